@@ -1,0 +1,1 @@
+//! Counts on a graph: where to measure them, and how to recover the rest.

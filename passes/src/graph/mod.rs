@@ -1,0 +1,1 @@
+//! Control-flow graphs: orders, dominators, components and loops.

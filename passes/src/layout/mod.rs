@@ -1,0 +1,1 @@
+//! Block order, function order and splitting.

@@ -1,0 +1,7 @@
+//! Profile files to plain records, and back. Knows no control-flow graph.
+//!
+//! This crate is a part of `rbolt` and changes with it; the stable interface is the `rbolt` crate's.
+
+pub mod cpu;
+pub mod input;
+pub mod rocm;

@@ -1,0 +1,1 @@
+//! ROCm's profile files.

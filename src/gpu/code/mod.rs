@@ -1,0 +1,1 @@
+//! GPU code: SPIR-V modules and AMDGPU code objects.

@@ -1,0 +1,4 @@
+//! GPU code and GPU profiles.
+
+pub mod code;
+pub mod profile;

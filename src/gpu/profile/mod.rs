@@ -1,0 +1,1 @@
+//! GPU profiles: tracing, conversion and reports.

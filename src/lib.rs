@@ -1,0 +1,7 @@
+//! A post-link optimizer for x86-64 ELF programs.
+
+#[doc(hidden)]
+pub mod cli;
+mod gpu;
+mod output_file;
+mod text;

@@ -1,0 +1,51 @@
+//! A file that appears under its name only once it is complete.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+/// Written beside its destination, and removed if it is dropped before [`OutputFile::finish`].
+pub struct OutputFile {
+    temporary: NamedTempFile,
+    destination: PathBuf,
+}
+
+impl OutputFile {
+    pub fn create(destination: &Path) -> io::Result<Self> {
+        // A rename would replace a device such as /dev/null with a plain file.
+        if destination.metadata().is_ok_and(|found| !found.is_file()) {
+            return Err(io::Error::other("it exists and is not a regular file"));
+        }
+        let folder = match destination.parent() {
+            Some(parent) if !parent.as_os_str().is_empty() => parent,
+            _ => Path::new("."),
+        };
+        // tempfile's own errors name the temporary file, which means nothing to the user.
+        let temporary = tempfile::Builder::new()
+            .prefix(".rbolt-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)
+            .map_err(|error| io::Error::from(error.kind()))?;
+        Ok(Self {
+            temporary,
+            destination: destination.to_owned(),
+        })
+    }
+
+    pub fn file(&self) -> &File {
+        self.temporary.as_file()
+    }
+
+    /// Where the content is until [`OutputFile::finish`].
+    pub fn temporary_path(&self) -> &Path {
+        self.temporary.path()
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.temporary.persist(&self.destination)?;
+        Ok(())
+    }
+}
