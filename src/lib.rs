@@ -3,5 +3,7 @@
 #[doc(hidden)]
 pub mod cli;
 mod gpu;
+mod measure;
 mod output_file;
+mod page;
 mod text;
