@@ -1,0 +1,1 @@
+//! rbolt's own formats: profiles, and the counter files of instrumented programs.
