@@ -96,11 +96,13 @@ struct Chain {
     cuts: Option<Vec<Cut>>,
 }
 
-/// A place in a chain where no fall-through would break.
+/// A place where a chain may be cut.
 struct Cut {
     offset: i64,
     /// What the chain's own jumps gain if the two parts change places.
     swap_gain: f64,
+    /// What they lose at least if another chain goes between the parts.
+    least_loss: f64,
 }
 
 /// A way to merge chain X, cut into X1 and X2, with chain Y.
@@ -255,32 +257,34 @@ impl Layout {
         if chain.blocks.len() > LONGEST_CHAIN_CUT_ANYWHERE {
             return Vec::new();
         }
-        let mut cuts: Vec<Cut> = (chain.blocks.windows(2))
-            .filter(|pair| {
-                let key = (pair[0], pair[1]);
-                let falls = self.edges.binary_search_by_key(&key, |e| (e.from, e.to));
-                falls.is_err() && !self.block(pair[1]).is_tied
-            })
-            .map(|pair| Cut {
-                offset: self.block(pair[1]).offset,
+        let mut cuts: Vec<Cut> = (chain.blocks[1..].iter().map(|&block| self.block(block)))
+            .filter(|block| !block.is_tied)
+            .map(|block| Cut {
+                offset: block.offset,
                 swap_gain: 0.0,
+                least_loss: 0.0,
             })
             .collect();
         *work += (chain.blocks.len() + chain.inner_edges.len()) as u64;
         for &edge in &chain.inner_edges {
             let (edge, from, to, distance) = self.span(edge);
-            if distance == 0 {
-                continue;
-            }
             let swapped = distance - (to - from).signum() * chain.size;
             let gain = edge.score(swapped) - edge.score(distance);
             let first = cuts.partition_point(|cut| cut.offset <= from.min(to));
             let spanned = cuts[first..].iter_mut();
             for cut in spanned.take_while(|cut| cut.offset <= from.max(to)) {
                 cut.swap_gain += gain;
+                if distance == 0 {
+                    cut.least_loss = edge.fall_through_score - edge.near_score;
+                }
             }
         }
         cuts
+    }
+
+    fn best_case(&self, edges: &[u32]) -> f64 {
+        let score = |&edge: &u32| self.edges[edge as usize].fall_through_score;
+        edges.iter().map(score).sum()
     }
 
     /// The score of the `edges` between the two chains.
@@ -331,20 +335,23 @@ impl Layout {
         work: &mut u64,
     ) {
         let (x_chain, y_blocks) = (self.chain(x), &self.chain(y).blocks);
-        let mut attempt = |shape, cut, swap_gain| {
+        let best_case = self.best_case(edges);
+        // `own_gain` is that of X's own jumps; for an insertion, an upper bound of it.
+        let mut attempt = |shape, cut, own_gain: f64| {
             let keeps_entry_first = match shape {
                 Shape::X1YX2 => y != 0,
                 Shape::YX2X1 => x != 0,
                 Shape::X2X1Y => x != 0 && y != 0,
             };
-            if !keeps_entry_first {
+            if !keeps_entry_first || best_case + own_gain <= best.0 {
                 return;
             }
             *work += edges.len() as u64;
             let plan = Plan { x, y, cut, shape };
-            let mut gain = self.score_between(plan, edges) + swap_gain;
+            let between = self.score_between(plan, edges);
+            let mut gain = between + own_gain;
             if shape == Shape::X1YX2 && cut < x_chain.size && gain > best.0 {
-                gain -= self.insertion_loss(plan, gain - best.0, work);
+                gain = between - self.insertion_loss(plan, between - best.0, work);
             }
             if gain > best.0 + EPSILON * best.0.min(1.0) {
                 *best = (gain, Some(plan));
@@ -364,7 +371,7 @@ impl Layout {
             }
         }
         for cut in x_chain.cuts.iter().flatten() {
-            attempt(Shape::X1YX2, cut.offset, 0.0);
+            attempt(Shape::X1YX2, cut.offset, -cut.least_loss);
             attempt(Shape::YX2X1, cut.offset, cut.swap_gain);
             attempt(Shape::X2X1Y, cut.offset, cut.swap_gain);
         }
@@ -415,11 +422,10 @@ impl Model for Layout {
     type Plan = Plan;
 
     fn bound(&self, chains: [u32; 2], edges: &[u32]) -> f64 {
-        if !self.may_merge(chains) {
-            return 0.0;
+        match self.may_merge(chains) {
+            true => self.best_case(edges),
+            false => 0.0,
         }
-        let best_case = |&edge: &u32| self.edges[edge as usize].fall_through_score;
-        edges.iter().map(best_case).sum()
     }
 
     fn evaluate(&mut self, [a, b]: [u32; 2], edges: &[u32], work: &mut u64) -> Option<(f64, Plan)> {

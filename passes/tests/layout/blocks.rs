@@ -170,3 +170,12 @@ fn a_huge_switch_has_its_hottest_case_beside_it() {
     assert_permutation(&order, blocks.len());
     assert!(order[..4].contains(&777) && order[..4].contains(&1));
 }
+
+#[test]
+fn a_loop_is_rotated_for_the_fall_through_into_it() {
+    let blocks = nodes(&[(87, 0), (16, 0), (37, 0), (7, 0), (5, 0), (24, 0)]);
+    let around = [(4, 2, 846), (2, 3, 458), (3, 4, 458), (2, 4, 388)];
+    let through = [(0, 1, 388), (1, 4, 388), (4, 5, 388)];
+    let edges = jumps(&[&around[..], &through].concat());
+    assert_eq!(order_blocks(&blocks, &edges), [0, 1, 4, 2, 3, 5]);
+}
