@@ -1,1 +1,56 @@
 //! Counts on a graph: where to measure them, and how to recover the rest.
+//!
+//! Blocks are plain indexes. Control enters and leaves a function along edges like any other, whose
+//! far end is `None`: the outside.
+
+pub mod counters;
+pub mod infer;
+mod odds;
+pub mod stale;
+mod union_find;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    /// `None` for a way in: the entry, a side entry, a landing pad.
+    pub from: Option<u32>,
+    /// `None` for a way out: a return, a tail call, a call that may not return.
+    pub to: Option<u32>,
+    /// It is seldom taken, for all that the code shows: an exception, or a path to `abort`.
+    pub unlikely: bool,
+}
+
+/// The algorithms number the outside 0, and block n as n + 1.
+const OUTSIDE: usize = 0;
+
+impl Edge {
+    fn source(&self) -> usize {
+        self.from.map_or(OUTSIDE, |block| block as usize + 1)
+    }
+
+    fn target(&self) -> usize {
+        self.to.map_or(OUTSIDE, |block| block as usize + 1)
+    }
+}
+
+/// For each node, the indexes of some of its edges.
+struct Incidence(crate::graph::Adjacency);
+
+impl Incidence {
+    /// `ends` are pairs of a node and an edge.
+    fn new(node_count: usize, ends: impl Iterator<Item = (usize, usize)>) -> Self {
+        use crate::graph::{Adjacency, BlockId};
+        let ends: Vec<_> = ends
+            .map(|(node, edge)| (BlockId::new(node), BlockId::new(edge)))
+            .collect();
+        Self(Adjacency::from_edges(node_count, &ends))
+    }
+
+    fn by(node_count: usize, edges: &[Edge], end: fn(&Edge) -> usize) -> Self {
+        Self::new(node_count, edges.iter().map(end).zip(0..))
+    }
+
+    fn of(&self, node: usize) -> impl ExactSizeIterator<Item = usize> + Clone {
+        let edges = &self.0[crate::graph::BlockId::new(node)];
+        edges.iter().map(|edge| edge.index())
+    }
+}

@@ -1,0 +1,243 @@
+//! Consistent counts from noisy or partial ones, by minimum-cost flow (after He, Mestre, Pupyrev,
+//! Wang and Yu, "Profile Inference Revisited").
+//!
+//! The cost of a count is how improbable it makes the samples seen, taken as Poisson draws. So a
+//! long block weighs more than a short one, and a block without samples is merely not hot. A second
+//! round adds the static odds of each branch as about one sample's worth of evidence. That decides
+//! where the samples are silent, and yields wherever they are not.
+
+mod repair;
+mod simplex;
+
+use super::odds::Shape;
+use super::{Edge, OUTSIDE};
+use crate::graph::{Adjacency, BlockId, Components};
+use repair::Routes;
+use simplex::{Arc, Cost};
+
+/// How many samples the static odds of one branch are worth.
+const ODDS_IN_SAMPLES: f64 = 1.0;
+/// How many samples one counted run is worth.
+const COUNT_IN_SAMPLES: f64 = 1000.0;
+/// Larger counts are scaled down meanwhile, so that sums of them fit.
+const COUNT_BITS: u32 = 44;
+
+/// What was seen of a block or an edge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weight {
+    /// It was counted, though perhaps in another build.
+    Counted(u64),
+    /// It got `samples`, each of which stands for `period` runs. For timer samples the period is a
+    /// large constant divided by the time that the block takes, such as 65,536 / instructions.
+    Sampled { samples: u64, period: u64 },
+}
+
+impl Weight {
+    fn count(self) -> u64 {
+        match self {
+            Weight::Counted(count) => count,
+            Weight::Sampled { samples, period } => samples.saturating_mul(period.max(1)),
+        }
+    }
+
+    fn cost(self, shift: u32) -> Cost {
+        Cost {
+            expected: self.count().div_ceil(1 << shift) as f64,
+            trust: match self {
+                Weight::Counted(_) => COUNT_IN_SAMPLES,
+                Weight::Sampled { period, .. } => 1.0 / (period >> shift).max(1) as f64,
+            },
+        }
+    }
+}
+
+/// A block's count is the sum of the edges into it, and of those out of it. The exceptions are
+/// where control has no way on: a block without successors, and one block of an endless loop.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Counts {
+    pub blocks: Vec<u64>,
+    pub edges: Vec<u64>,
+}
+
+/// The likeliest counts. `None` is an unknown weight; `edge_hints` is empty or has one for each
+/// edge. There must be an edge from the outside to each entry.
+///
+/// Every reachable block that was seen to run gets a count, and edges with counts lead to it.
+pub fn infer(blocks: &[Option<Weight>], edges: &[Edge], edge_hints: &[Option<Weight>]) -> Counts {
+    assert!(edge_hints.is_empty() || edge_hints.len() == edges.len());
+    let weights = blocks.iter().chain(edge_hints).flatten();
+    let largest = weights.map(|weight| weight.count()).max().unwrap_or(0);
+    let all_edges = with_exits(blocks.len(), edges);
+    let mut flows = vec![0; all_edges.len()];
+    if largest > 0 {
+        let shift = (largest.ilog2() + 1).saturating_sub(COUNT_BITS);
+        let cost = |weight: &Option<Weight>| weight.map(|weight| weight.cost(shift));
+        let mut edge_costs: Vec<_> = edge_hints.iter().map(cost).collect();
+        edge_costs.resize(all_edges.len(), None);
+        let problem = Problem {
+            shape: Shape::new(blocks.len(), &all_edges),
+            node_costs: [None].iter().chain(blocks).map(cost).collect(),
+            edge_costs,
+        };
+        flows = problem.solve();
+        let most = inflows(blocks.len() + 1, &all_edges, &flows).into_iter();
+        let room = most.max().unwrap_or(0).leading_zeros();
+        flows.iter_mut().for_each(|flow| *flow <<= shift.min(room));
+    }
+    let blocks = inflows(blocks.len() + 1, &all_edges, &flows).split_off(1);
+    flows.truncate(edges.len());
+    Counts {
+        blocks,
+        edges: flows,
+    }
+}
+
+fn inflows(node_count: usize, edges: &[Edge], flows: &[u64]) -> Vec<u64> {
+    let mut sums = vec![0u64; node_count];
+    for (edge, &flow) in edges.iter().zip(flows) {
+        sums[edge.target()] = sums[edge.target()].saturating_add(flow);
+    }
+    sums
+}
+
+/// `edges`, and one to the outside from each part of the graph that nothing leaves.
+fn with_exits(block_count: usize, edges: &[Edge]) -> Vec<Edge> {
+    let inner: Vec<_> = (edges.iter())
+        .filter_map(|edge| Some((BlockId(edge.from?), BlockId(edge.to?))))
+        .collect();
+    let components = Components::new(&Adjacency::from_edges(block_count, &inner));
+    let component = |block: Option<u32>| block.map(|block| components.component_of(BlockId(block)));
+    let mut is_left = vec![false; components.count()];
+    for edge in edges {
+        if let Some(from) = component(edge.from) {
+            is_left[from] |= component(edge.to) != Some(from);
+        }
+    }
+    let closed = (components.iter().zip(is_left)).filter(|(_, is_left)| !is_left);
+    let exits = closed.map(|(members, _)| Edge {
+        from: members.iter().map(|block| block.0).max(),
+        to: None,
+        unlikely: members.len() > 1,
+    });
+    edges.iter().copied().chain(exits).collect()
+}
+
+struct Problem<'a> {
+    shape: Shape<'a>,
+    node_costs: Vec<Option<Cost>>,
+    edge_costs: Vec<Option<Cost>>,
+}
+
+impl Problem<'_> {
+    fn solve(&self) -> Vec<u64> {
+        let chances = self.shape.static_chances();
+        let routes = Routes::new(&self.shape, &chances, &self.node_costs, &self.edge_costs);
+        let by_chance: Vec<Cost> = chances.iter().map(|&chance| Cost::slight(chance)).collect();
+        let mut flows = match self.cheapest_flow(&by_chance, &routes) {
+            Some(first) => {
+                let priors = self.priors(&chances, &first);
+                self.cheapest_flow(&priors, &routes).unwrap_or(first)
+            }
+            None => self.rough_flow(&chances, &routes),
+        };
+        let has_run = |cost: &Option<Cost>| cost.is_some_and(|cost| cost.expected > 0.0);
+        routes.connect(&mut flows, |node| has_run(&self.node_costs[node]));
+        flows
+    }
+
+    /// `defaults` are the costs of the edges without hints. `None` if it would take too long.
+    fn cheapest_flow(&self, defaults: &[Cost], routes: &Routes) -> Option<Vec<u64>> {
+        let (shape, edges) = (&self.shape, self.shape.edges);
+        // A node's own count is the flow on an arc from its first half to its second.
+        let halves = |node: usize| match self.node_costs[node] {
+            Some(_) => [2 * node, 2 * node + 1],
+            None => [2 * node; 2],
+        };
+        let mut arcs = Vec::new();
+        let mut arc_of_edge = vec![None; edges.len()];
+        for &node in shape.order.iter().rev() {
+            let [first, second] = halves(node);
+            for edge in shape.leaving.of(node) {
+                let cost = self.edge_costs[edge].unwrap_or(defaults[edge]);
+                let ends = [second, halves(edges[edge].target())[0]];
+                arc_of_edge[edge] = Some(arcs.len());
+                arcs.push(Arc::new(ends, cost, routes.way_out(node) == Some(edge)));
+            }
+            let own = self.node_costs[node].map(|cost| Arc::new([first, second], cost, true));
+            arcs.extend(own);
+        }
+        let flows = simplex::circulate(2 * shape.node_count(), arcs)?;
+        let flow = |arc: &Option<usize>| arc.map_or(0, |arc| flows[arc]);
+        Some(arc_of_edge.iter().map(flow).collect())
+    }
+
+    /// For each edge of a branch, its share by the static odds of what the branch seems to get.
+    fn priors(&self, chances: &[f64], flows: &[u64]) -> Vec<Cost> {
+        let shape = &self.shape;
+        let found = inflows(shape.node_count(), shape.edges, flows);
+        let trips = shape.frequencies(chances).trips;
+        let mut arriving = vec![0.0; shape.node_count()];
+        let mut returning = vec![0.0; shape.node_count()];
+        for (edge, &flow) in shape.edges.iter().zip(flows) {
+            if !shape.is_forward(edge) {
+                returning[edge.target()] += flow as f64;
+            }
+        }
+        let mut priors: Vec<Cost> = chances.iter().map(|&chance| Cost::slight(chance)).collect();
+        for &node in &shape.order {
+            let found = found[node] as f64;
+            let by_odds = (arriving[node] * trips[node]).max(arriving[node] + returning[node]);
+            let count = match self.node_costs[node] {
+                None if node != OUTSIDE => by_odds.min((1u64 << COUNT_BITS) as f64),
+                // Having got no sample, it ran no more than about one sample's worth.
+                Some(Cost {
+                    expected: 0.0,
+                    trust,
+                }) => found.max(by_odds / (1.0 + trust * by_odds)),
+                _ => found,
+            };
+            let is_branch = shape.leaving.of(node).len() > 1;
+            for index in shape.leaving.of(node) {
+                let (edge, expected) = (&shape.edges[index], count * chances[index]);
+                if is_branch && count.max(found) >= 1.0 {
+                    let trust = ODDS_IN_SAMPLES / count.max(found);
+                    priors[index] = Cost { expected, trust };
+                }
+                if shape.is_forward(edge) {
+                    arriving[edge.target()] += match self.edge_costs[index] {
+                        Some(_) => flows[index] as f64,
+                        None => expected,
+                    };
+                }
+            }
+        }
+        priors
+    }
+
+    /// The fallback, in linear time: each branch divides its flow by the weights of its targets.
+    fn rough_flow(&self, chances: &[f64], routes: &Routes) -> Vec<u64> {
+        let (shape, edges) = (&self.shape, self.shape.edges);
+        let odds = (edges.iter().enumerate()).map(|(index, edge)| {
+            let own = self.node_costs[edge.source()].map_or(1.0, |cost| cost.expected.max(1.0));
+            match self.edge_costs[index].or(self.node_costs[edge.target()]) {
+                Some(cost) => cost.expected.min(own) + chances[index] * own.min(1.0 / cost.trust),
+                None => chances[index] * own,
+            }
+        });
+        let chances = shape.normalized(odds.collect());
+        let frequencies = shape.frequencies(&chances).nodes;
+        let share = |index: usize| frequencies[edges[index].source()] * chances[index];
+        let of_nodes = self.node_costs.iter().zip(frequencies.iter().copied());
+        let of_edges = self.edge_costs.iter().zip((0..edges.len()).map(share));
+        let (mut seen, mut modelled) = (0.0, f64::MIN_POSITIVE);
+        for (cost, frequency) in of_nodes.chain(of_edges) {
+            seen += cost.map_or(0.0, |cost| cost.trust * cost.expected);
+            modelled += cost.map_or(0.0, |cost| cost.trust * frequency);
+        }
+        let mut flows: Vec<u64> = (0..edges.len())
+            .map(|index| ((share(index) * seen / modelled).round() as u64).min(1 << COUNT_BITS))
+            .collect();
+        routes.balance(&mut flows);
+        flows
+    }
+}
