@@ -13,6 +13,7 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
+use super::counts::merge;
 use super::lines::{self, Fields};
 use super::{Error, Problem};
 
@@ -68,22 +69,19 @@ impl Fdata {
         for location in ends.chain(self.samples.iter_mut().map(|sample| &mut sample.at)) {
             location.name = location.name.map(|name| new_indexes[name as usize]);
         }
-        (self.branches).sort_unstable_by_key(|branch| (branch.from, branch.to));
-        self.branches.dedup_by(|next, kept| {
-            let same = (next.from, next.to) == (kept.from, kept.to);
-            if same {
-                kept.count = kept.count.saturating_add(next.count);
-                kept.mispredictions = kept.mispredictions.saturating_add(next.mispredictions);
-            }
-            same
-        });
-        self.samples.sort_unstable_by_key(|sample| sample.at);
-        self.samples.dedup_by(|next, kept| {
-            if next.at == kept.at {
-                kept.count = kept.count.saturating_add(next.count);
-            }
-            next.at == kept.at
-        });
+        merge(
+            &mut self.branches,
+            |branch| (branch.from, branch.to),
+            |sum, part| {
+                sum.count = sum.count.saturating_add(part.count);
+                sum.mispredictions = sum.mispredictions.saturating_add(part.mispredictions);
+            },
+        );
+        merge(
+            &mut self.samples,
+            |sample| sample.at,
+            |sum, part| sum.count = sum.count.saturating_add(part.count),
+        );
     }
 }
 

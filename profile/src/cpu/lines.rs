@@ -6,6 +6,7 @@ use std::path::Path;
 use super::{Error, Problem};
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+pub const UTF_16: &str = "the text is UTF-16; save it as UTF-8";
 /// Far beyond any mangled name. It keeps a file without line breaks from filling the memory.
 const LONGEST_LINE: u64 = 1 << 24;
 const LONGEST_QUOTATION: usize = 40;
@@ -34,9 +35,7 @@ pub fn for_each_line(
             _ if length == 0 => break,
             _ if length as u64 == LONGEST_LINE => Err("the line is over 16 MiB long".to_owned()),
             [] => Ok(()),
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-                Err("the text is UTF-16; save it as UTF-8".to_owned())
-            }
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Err(UTF_16.to_owned()),
             text => visit(line, Fields(text)),
         };
         outcome.map_err(|message| Problem::Line { line, message })?;

@@ -1,8 +1,14 @@
 //! Profiles of CPU programs.
 
+pub mod counts;
+mod detect;
 mod error;
 pub mod fdata;
 mod lines;
 pub mod native;
+pub mod perf;
+pub mod pre_aggregated;
+pub mod yaml;
 
+pub use detect::{Content, Format, detect, detect_bytes, read};
 pub use error::{Error, Problem};

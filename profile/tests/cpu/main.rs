@@ -1,6 +1,8 @@
 //! The readers and writers of CPU profiles.
 
 mod fdata;
+mod perf;
+mod text_formats;
 
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
