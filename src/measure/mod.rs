@@ -1,1 +1,4 @@
 //! Sampling and timing running programs.
+
+pub mod compare;
+pub mod record;

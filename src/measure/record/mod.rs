@@ -1,0 +1,115 @@
+//! Samples a command, with its threads and children, into a perf.data file.
+
+mod ring;
+mod sampler;
+mod signals;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus};
+
+use anyhow::{Context, Result};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{LittleEndian, ReadCache, elf};
+use rbolt_profile::cpu::perf::{self, Recording, Trigger, Writer};
+
+use crate::output_file::OutputFile;
+use sampler::Sampler;
+
+/// Samples a second, for each thread that runs.
+const DEFAULT_FREQUENCY: u64 = 10_000;
+
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub trigger: Trigger,
+    pub frequency: u64,
+    /// What the file holds.
+    pub recording: Recording,
+}
+
+/// Runs `program` until it ends, whether well or not, and writes `output`.
+pub fn record(
+    program: &OsString,
+    arguments: &[OsString],
+    frequency: Option<u64>,
+    output: &Path,
+) -> Result<Outcome> {
+    let cannot_write = || format!("cannot write {}", output.display());
+    let file = OutputFile::create(output).with_context(cannot_write)?;
+    let limit = sampler::highest_frequency().unwrap_or(u64::MAX);
+    let actual_frequency = frequency.unwrap_or(DEFAULT_FREQUENCY).min(limit);
+    let mut sampler = Sampler::open(actual_frequency)?;
+    let mut writer = Writer::new(file.file(), sampler.attributes).with_context(cannot_write)?;
+
+    signals::catch();
+    let mut child = (Command::new(program).args(arguments).spawn())
+        .with_context(|| format!("cannot run {}", program.display()))?;
+    let status = follow(&mut child, &mut sampler, &mut writer).inspect_err(|_| {
+        // The first error is the one to report.
+        let _ = child.kill().and_then(|()| child.wait());
+    });
+    let status = status.with_context(cannot_write)?;
+
+    writer.finish(&[]).with_context(cannot_write)?;
+    let mut recording = perf::read(file.temporary_path())?;
+    recording.objects.retain(|object| !object.counts.is_empty());
+    for object in &mut recording.objects {
+        // Kernels before 5.12 give no build ids, and later ones only if the note is in memory.
+        object.build_id = object.build_id.take().or_else(|| build_id(&object.path));
+    }
+    (writer.finish(&recording.objects)).with_context(cannot_write)?;
+    drop(writer);
+    file.finish().with_context(cannot_write)?;
+    if frequency.is_some_and(|asked| asked > limit) {
+        recording.warnings.push(format!(
+            "the setting kernel.perf_event_max_sample_rate lowered the frequency to {limit}"
+        ));
+    }
+    Ok(Outcome {
+        status,
+        trigger: sampler.trigger,
+        frequency: actual_frequency,
+        recording,
+    })
+}
+
+fn follow(
+    child: &mut Child,
+    sampler: &mut Sampler,
+    writer: &mut Writer<impl Write + Seek>,
+) -> io::Result<ExitStatus> {
+    loop {
+        sampler.wait();
+        signals::forward(child);
+        let status = child.try_wait()?;
+        // An empty round still tells the reader that nothing earlier is to come.
+        sampler.drain(|records| writer.append(records))?;
+        writer.end_round()?;
+        if let Some(status) = status {
+            return Ok(status);
+        }
+    }
+}
+
+fn build_id(path: &Path) -> Option<Vec<u8>> {
+    let file = path.is_absolute().then(|| File::open(path).ok())??;
+    let data = &ReadCache::new(file);
+    let header = elf::FileHeader64::<LittleEndian>::parse(data).ok()?;
+    for segment in header.program_headers(LittleEndian, data).ok()? {
+        for note in segment
+            .notes(LittleEndian, data)
+            .ok()?
+            .into_iter()
+            .flatten()
+        {
+            let note = note.ok()?;
+            if note.name() == elf::ELF_NOTE_GNU && note.n_type(LittleEndian) == elf::NT_GNU_BUILD_ID
+            {
+                return Some(note.desc().to_owned());
+            }
+        }
+    }
+    None
+}
