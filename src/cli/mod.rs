@@ -3,7 +3,9 @@
 mod gpu_code;
 mod gpu_profile;
 mod measure;
+mod optimize;
 
+use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -12,10 +14,18 @@ use crate::text::printable;
 
 /// Makes a linked x86-64 program faster, from a profile of it.
 #[derive(Parser)]
-#[command(name = "rbolt", version)]
+#[command(
+    name = "rbolt",
+    version,
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
 struct Arguments {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    optimize: optimize::Arguments,
 }
 
 #[derive(Subcommand)]
@@ -39,14 +49,34 @@ enum GpuCommand {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
-        Command::Measure(command) => command.run(),
-        Command::Structurize(command) => command.run(),
-        Command::Gpu(GpuCommand::Code(command)) => command.run(),
-        Command::Gpu(GpuCommand::Profile(command)) => command.run(),
+    let arguments = Arguments::parse();
+    let result = match arguments.command {
+        None => arguments.optimize.run(),
+        Some(Command::Measure(command)) => command.run(),
+        Some(Command::Structurize(command)) => command.run(),
+        Some(Command::Gpu(GpuCommand::Code(command))) => command.run(),
+        Some(Command::Gpu(GpuCommand::Profile(command))) => command.run(),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("rbolt: error: {}", printable(&format!("{error:#}")));
+        tell("error", &format!("{error:#}"));
         ExitCode::FAILURE
     })
+}
+
+fn warn(message: &str) {
+    tell("warning", message);
+}
+
+fn tell(level: &str, message: &str) {
+    // There is nowhere left to report a failure to.
+    let _ = writeln!(io::stderr(), "rbolt: {level}: {}", printable(message));
+}
+
+/// Writes results to standard output. A reader that stops early, as `head` does, is no error.
+fn print(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
 }

@@ -1,0 +1,307 @@
+//! A function as blocks that can be put in any order.
+//!
+//! A block is a list of pieces and an exit. The exit is the only record of its branches; their instructions are made
+//! at emission.
+
+use std::ops::{Index, IndexMut, Range};
+
+pub use rbolt_passes::graph::BlockId;
+
+use crate::elf::Binary;
+use crate::lift::FunctionId;
+use crate::unwind::{Actions, Personality, RowId, Rows};
+use crate::x86::{Condition, Field, FlagUse};
+
+pub struct Cfg<'a> {
+    pub function: FunctionId,
+    /// The entry first, then in their old order, then any that passes added.
+    pub blocks: Vec<Block>,
+    /// The bytes of the pieces that are not copied from the input.
+    pub new_code: Vec<u8>,
+    /// Jump tables, of which the copy gets clones.
+    pub tables: Vec<Table>,
+    /// Where each indirect jump may go. Jumps share these lists.
+    pub target_sets: Vec<Vec<BlockId>>,
+    /// The addresses of labels whose value moves with the code, ascending.
+    pub labels: Vec<(u64, BlockId)>,
+    /// `None` for code that has no unwind information.
+    pub rows: Option<Rows<'a>>,
+    pub personality: Option<Personality>,
+    pub exceptions: Option<Exceptions<'a>>,
+    /// Where the old body can safely take a jump to the copy.
+    pub entry_patch: Option<u64>,
+    /// Whether the code could depend on its own address, or on a label's distance from it.
+    pub needs_old_address: bool,
+    /// How often the function was called.
+    pub entry_count: u64,
+    /// What the profile saw its indirect calls and tail calls reach, by site.
+    pub indirect_calls: Vec<IndirectCall>,
+}
+
+#[derive(Clone, Copy)]
+pub struct IndirectCall {
+    pub block: BlockId,
+    pub site: u64,
+    pub callee: u64,
+    pub count: u64,
+}
+
+#[derive(Clone)]
+pub struct Block {
+    /// The old addresses, padding included.
+    pub origin: Range<u64>,
+    pub pieces: Vec<Piece>,
+    pub exit: Exit,
+    /// The old address that the exit's branches stand for, and their unwind row.
+    pub exit_origin: u64,
+    pub exit_row: RowId,
+    pub flags: FlagUse,
+    pub count: u64,
+}
+
+/// A run of instructions with one unwind row, one exception handler and at most one address to fix.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub origin: u64,
+    pub size: u32,
+    pub source: Source,
+    pub role: Role,
+    pub row: RowId,
+    /// Indexes [`Exceptions::handlers`].
+    pub handler: Option<u32>,
+    pub fixup: Option<Fixup>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// The input's bytes at the piece's origin.
+    Input,
+    /// The bytes at this offset of [`Cfg::new_code`].
+    New(u32),
+}
+
+/// A piece of any role but `Plain` is that one instruction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Plain,
+    /// Its fixup names the callee.
+    Call,
+    IndirectCall,
+    IndirectJump,
+    SystemCall,
+    /// A comparison and a branch that leave for the old body.
+    Guard,
+}
+
+#[derive(Clone, Copy)]
+pub struct Fixup {
+    pub target: Target,
+    pub field: Field,
+    /// How far before the piece's end the field starts.
+    pub from_end: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    Block(BlockId),
+    /// Code that control passes to: the copy, if this is the entry of a function that moved.
+    Code(u64),
+    /// An address used as a value, which changes only if every use of it does.
+    Value(u64),
+    /// This very address of the input.
+    Old(u64),
+    /// The clone of one of [`Cfg::tables`], less what the load's base register holds.
+    Table(u32),
+    /// One of the function's counters, in instrumented code.
+    Counter(u32),
+}
+
+#[derive(Clone, Copy)]
+pub struct Edge {
+    pub to: Target,
+    pub count: u64,
+}
+
+#[derive(Clone)]
+pub enum Exit {
+    /// The last piece returns or traps.
+    Stop,
+    Goto(Edge),
+    Branch {
+        condition: Condition,
+        taken: Edge,
+        not_taken: Edge,
+    },
+    /// The last piece jumps to one of a target set, or out of the copy. `edges` are those that the profile saw.
+    Indirect {
+        targets: Option<u32>,
+        edges: Vec<Edge>,
+    },
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Table {
+    pub address: u64,
+    /// What the load's base register holds; 0 if it has none.
+    pub register_value: u64,
+    /// What 32-bit entries are added to; `None` for entries that are whole addresses.
+    pub base: Option<u64>,
+    pub entries: Vec<Target>,
+}
+
+#[derive(Clone)]
+pub struct Exceptions<'a> {
+    pub handlers: Vec<Handler>,
+    pub actions: Actions<'a>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Handler {
+    pub landing_pad: Option<Target>,
+    pub action: u32,
+}
+
+impl Table {
+    pub fn entry_size(&self) -> u64 {
+        if self.base.is_some() { 4 } else { 8 }
+    }
+}
+
+impl Fixup {
+    /// For a piece that ends in a branch's or a call's 32-bit displacement.
+    pub fn branch(target: Target) -> Self {
+        Self {
+            target,
+            field: Field::Relative(0),
+            from_end: 4,
+        }
+    }
+}
+
+impl Edge {
+    pub fn new(to: Target) -> Self {
+        Self { to, count: 0 }
+    }
+
+    pub fn block(&self) -> Option<BlockId> {
+        match self.to {
+            Target::Block(block) => Some(block),
+            _ => None,
+        }
+    }
+}
+
+impl Exit {
+    pub fn edges(&self) -> impl Iterator<Item = &Edge> {
+        let (first, second, rest): (_, _, &[Edge]) = match self {
+            Self::Stop => (None, None, &[]),
+            Self::Goto(edge) => (Some(edge), None, &[]),
+            Self::Branch {
+                taken, not_taken, ..
+            } => (Some(taken), Some(not_taken), &[]),
+            Self::Indirect { edges, .. } => (None, None, edges),
+        };
+        first.into_iter().chain(second).chain(rest)
+    }
+
+    pub fn edges_mut(&mut self) -> impl Iterator<Item = &mut Edge> {
+        let (first, second, rest): (_, _, &mut [Edge]) = match self {
+            Self::Stop => (None, None, &mut []),
+            Self::Goto(edge) => (Some(edge), None, &mut []),
+            Self::Branch {
+                taken, not_taken, ..
+            } => (Some(taken), Some(not_taken), &mut []),
+            Self::Indirect { edges, .. } => (None, None, edges),
+        };
+        first.into_iter().chain(second).chain(rest)
+    }
+}
+
+impl Piece {
+    /// The old address that a direct call goes to.
+    pub fn callee(&self) -> Option<u64> {
+        match (self.role, self.fixup?.target) {
+            (Role::Call, Target::Code(address)) => Some(address),
+            _ => None,
+        }
+    }
+}
+
+impl Block {
+    /// The old address of its first instruction that isn't padding.
+    pub fn start(&self) -> u64 {
+        self.pieces
+            .first()
+            .map_or(self.exit_origin, |piece| piece.origin)
+    }
+
+    /// Without the exit's branches.
+    pub fn size(&self) -> u32 {
+        self.pieces.iter().map(|piece| piece.size).sum()
+    }
+}
+
+impl Cfg<'_> {
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = BlockId> + use<> {
+        (0..self.blocks.len() as u32).map(BlockId)
+    }
+
+    /// Finds blocks by their old addresses. Passes that add blocks make it ambiguous.
+    pub fn block_finder(&self) -> impl Fn(u64) -> Option<BlockId> + use<> {
+        let mut ranges: Vec<_> = self.ids().map(|id| (self[id].origin.clone(), id)).collect();
+        ranges.sort_by_key(|(range, _)| range.start);
+        move |address| {
+            ranges
+                .get(ranges.partition_point(|(range, _)| range.end <= address))
+                .filter(|(range, _)| range.start <= address)
+                .map(|&(_, id)| id)
+        }
+    }
+
+    /// A piece's bytes, before its fixup is applied.
+    pub fn bytes_of<'b>(&'b self, binary: &Binary<'b>, piece: &Piece) -> &'b [u8] {
+        match piece.source {
+            Source::Input => binary
+                .read(piece.origin, piece.size.into())
+                .unwrap_or_default(),
+            Source::New(offset) => &self.new_code[offset as usize..][..piece.size as usize],
+        }
+    }
+
+    /// Stores `bytes`, and gives a piece of them that takes its origin, row and handler from `like`.
+    pub fn add_code(&mut self, bytes: &[u8], like: &Piece) -> Piece {
+        let source = Source::New(self.new_code.len() as u32);
+        self.new_code.extend(bytes);
+        Piece {
+            size: bytes.len() as u32,
+            source,
+            role: Role::Plain,
+            fixup: None,
+            ..*like
+        }
+    }
+
+    /// The blocks where exceptions from `block` land, with repeats.
+    pub fn landing_pads(&self, block: &Block) -> impl Iterator<Item = BlockId> {
+        block.pieces.iter().filter_map(|piece| {
+            match self.exceptions.as_ref()?.handlers[piece.handler? as usize].landing_pad? {
+                Target::Block(pad) => Some(pad),
+                _ => None,
+            }
+        })
+    }
+}
+
+impl Index<BlockId> for Cfg<'_> {
+    type Output = Block;
+
+    fn index(&self, id: BlockId) -> &Block {
+        &self.blocks[id.index()]
+    }
+}
+
+impl IndexMut<BlockId> for Cfg<'_> {
+    fn index_mut(&mut self, id: BlockId) -> &mut Block {
+        &mut self.blocks[id.index()]
+    }
+}

@@ -1,0 +1,112 @@
+//! `rbolt APP -o OUT`.
+
+use std::io::{self, BufWriter, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::ArgGroup;
+
+use super::{print, warn};
+use crate::input::{create_output, finish_output};
+use crate::options::{Options, SplitStrategy, regex_problem};
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("source").required(true).args(["data", "shuffle"])))]
+pub struct Arguments {
+    /// The executable or shared library to optimize
+    #[arg(value_name = "APP", required = true)]
+    input: Option<PathBuf>,
+    /// Where to write the result; it may be APP itself
+    #[arg(short, long, value_name = "OUT", required = true)]
+    output: Option<PathBuf>,
+    /// A profile, or a folder of them; repeat it to add more
+    #[arg(long, value_name = "PROFILE")]
+    data: Vec<PathBuf>,
+    /// For testing: use no profile, and rewrite every function in random order with random splits
+    #[arg(long, value_name = "SEED")]
+    shuffle: Option<u64>,
+    /// Explain the splits: on the terminal, or in FILE (.json)
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, value_parser = report_path)]
+    report: Option<Option<PathBuf>>,
+    /// How to split functions
+    #[arg(long, value_enum, value_name = "STRATEGY", default_value_t)]
+    split_strategy: SplitStrategy,
+    /// Leave alone the functions whose whole symbol matches; repeatable
+    #[arg(long, value_name = "REGEX", value_parser = pattern)]
+    skip_funcs: Vec<String>,
+    /// Don't check that the output does what the input does
+    #[arg(long)]
+    no_verify: bool,
+    /// How many threads to use [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Print how long each phase took
+    #[arg(long)]
+    time: bool,
+}
+
+pub fn pattern(text: &str) -> Result<String, String> {
+    regex::Regex::new(text)
+        .map(|_| text.to_owned())
+        .map_err(|error| regex_problem(&error))
+}
+
+fn report_path(text: &str) -> Result<PathBuf, &'static str> {
+    let is_known = Path::new(text)
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    is_known
+        .then(|| text.into())
+        .ok_or("its name must end in .json")
+}
+
+impl Arguments {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let (input, output) = self
+            .input
+            .zip(self.output)
+            .context("APP and -o OUT are both needed")?;
+        let options = Options {
+            profiles: self.data,
+            shuffle: self.shuffle,
+            split_strategy: self.split_strategy,
+            skip_functions: self.skip_funcs,
+            skip_verification: self.no_verify,
+        };
+        // Made first, so that a bad path fails before there is an output.
+        let report_file = self
+            .report
+            .iter()
+            .flatten()
+            .map(|path| create_output(path).map(|file| (file, path)))
+            .next()
+            .transpose()?;
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(self.threads.map_or(0, NonZeroUsize::get))
+            .build()?;
+        let report = pool.install(|| crate::optimize(&input, &output, &options))?;
+        report.warnings().iter().for_each(|warning| warn(warning));
+        if let Some((file, path)) = report_file {
+            let mut out = BufWriter::new(file.file());
+            report
+                .write_json(&mut out)
+                .and_then(|()| out.flush())
+                .with_context(|| format!("{}: can't write it", path.display()))?;
+            drop(out);
+            finish_output(file, path)?;
+        }
+        print(|out| {
+            if self.report == Some(None) {
+                report.write_splits(out)?;
+                writeln!(out)?;
+            }
+            write!(out, "{report}")
+        })?;
+        if self.time {
+            report.write_phases(&mut io::stderr())?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

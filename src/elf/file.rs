@@ -1,0 +1,31 @@
+//! A file, open and mapped.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use memmap2::Mmap;
+
+use crate::error::{Error, Result};
+
+pub struct MappedFile {
+    pub file: File,
+    pub bytes: Mmap,
+}
+
+impl MappedFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            // Checked first, as opening a pipe would wait for a writer.
+            if !path.metadata()?.is_file() {
+                return Err(io::Error::other("it is not a regular file"));
+            }
+            let file = File::open(path)?;
+            // SAFETY: rbolt never writes to a file that it maps. Like every linker, it relies on
+            // no one else doing so meanwhile.
+            let bytes = unsafe { Mmap::map(&file) }?;
+            Ok(Self { file, bytes })
+        };
+        open().map_err(|error| Error::io("read it", path, error))
+    }
+}

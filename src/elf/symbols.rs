@@ -1,0 +1,89 @@
+//! `.symtab` and `.dynsym`.
+
+use object::{elf, pod};
+
+use super::{Binary, Endian, LE};
+use crate::bytes::Cursor;
+
+#[derive(Clone, Copy, Default)]
+pub struct SymbolTable<'a> {
+    pub(super) entries: &'a [elf::Sym64<Endian>],
+    pub(super) strings: &'a [u8],
+}
+
+#[derive(Clone, Copy)]
+pub struct Symbol<'a> {
+    pub address: u64,
+    pub size: u64,
+    pub kind: elf::SymbolType,
+    pub is_local: bool,
+    /// Whether it stands in a section of this file.
+    pub is_defined: bool,
+    name_onward: &'a [u8],
+}
+
+impl<'a> Symbol<'a> {
+    /// Found on demand, since most names are never looked at.
+    pub fn name(&self) -> &'a [u8] {
+        Cursor::new(self.name_onward, 0)
+            .c_string()
+            .unwrap_or_default()
+    }
+
+    pub fn is_function(&self) -> bool {
+        self.is_defined && matches!(self.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC)
+    }
+}
+
+impl<'a> SymbolTable<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn get(&self, index: u32) -> Option<Symbol<'a>> {
+        self.entries.get(index as usize).map(|raw| self.decode(raw))
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Symbol<'a>> {
+        self.entries.iter().map(move |raw| self.decode(raw))
+    }
+
+    fn decode(&self, raw: &elf::Sym64<Endian>) -> Symbol<'a> {
+        let section = raw.st_shndx.get(LE).0;
+        Symbol {
+            address: raw.st_value.get(LE),
+            size: raw.st_size.get(LE),
+            kind: raw.st_info.st_type(),
+            is_local: raw.st_info.st_bind() == elf::STB_LOCAL,
+            is_defined: section != 0 && section < elf::SHN_LORESERVE,
+            name_onward: self
+                .strings
+                .get(raw.st_name.get(LE) as usize..)
+                .unwrap_or_default(),
+        }
+    }
+}
+
+impl<'a> Binary<'a> {
+    /// Empty in a stripped file.
+    pub fn symbols(&self) -> SymbolTable<'a> {
+        self.symbol_table(elf::SHT_SYMTAB).unwrap_or_default()
+    }
+
+    pub fn dynamic_symbols(&self) -> SymbolTable<'a> {
+        self.symbol_table(elf::SHT_DYNSYM).unwrap_or_default()
+    }
+
+    /// Both tables' symbols.
+    pub fn all_symbols(&self) -> impl Iterator<Item = Symbol<'a>> + use<'a> {
+        self.symbols().iter().chain(self.dynamic_symbols().iter())
+    }
+
+    pub(super) fn symbol_table(&self, kind: elf::SectionType) -> Option<SymbolTable<'a>> {
+        let section = self.sections.iter().find(|section| section.kind == kind)?;
+        Some(SymbolTable {
+            entries: pod::slice_from_all_bytes(section.data).ok()?,
+            strings: self.sections.get(section.link as usize)?.data,
+        })
+    }
+}

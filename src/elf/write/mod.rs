@@ -1,0 +1,146 @@
+//! Writes the new file: the old segments, patched; the new ones after them; then what isn't loaded.
+
+mod contents;
+mod headers;
+mod headroom;
+mod identity;
+mod sections;
+mod symbols;
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+
+use object::elf;
+
+use self::contents::Contents;
+use self::headroom::Headroom;
+use self::sections::SectionTable;
+use super::{Binary, PAGE_SIZE};
+use crate::address_map::AddressMap;
+use crate::error::Result;
+
+/// A change to a few loaded bytes of the input.
+#[derive(Clone, Copy)]
+pub struct Patch {
+    pub address: u64,
+    pub size: u8,
+    pub bytes: [u8; 8],
+}
+
+/// A loaded section to add. Neighbours with the same flags share a segment.
+pub struct NewSection {
+    pub name: &'static str,
+    kind: elf::SectionType,
+    flags: u64,
+    pub address: u64,
+    alignment: u64,
+    size: u64,
+    pub bytes: Vec<u8>,
+}
+
+/// All that makes the output differ from the input.
+pub struct Changes<'c> {
+    /// By address, from [`first_free_address`] on.
+    pub sections: Vec<NewSection>,
+    /// By address.
+    pub patches: Vec<Patch>,
+    /// New contents, by index, for sections that aren't loaded. `None` drops one.
+    pub replaced: Vec<(usize, Option<Vec<u8>>)>,
+    pub map: &'c AddressMap,
+    /// For each of the map's functions, whether exported symbols follow it.
+    pub pointer_moves: &'c [bool],
+    /// For an address, the old entry of the function that holds it.
+    pub entry_of: &'c (dyn Fn(u64) -> Option<u64> + Sync),
+    /// Whether the program's code or data refers to any of these addresses.
+    pub is_referenced: &'c (dyn Fn(Range<u64>) -> bool + Sync),
+}
+
+impl NewSection {
+    fn new(
+        name: &'static str,
+        kind: elf::SectionType,
+        flags: u64,
+        address: u64,
+        alignment: u64,
+        bytes: Vec<u8>,
+    ) -> Self {
+        Self {
+            name,
+            kind,
+            flags: elf::SHF_ALLOC.0 | flags,
+            address,
+            alignment,
+            size: bytes.len() as u64,
+            bytes,
+        }
+    }
+
+    pub fn code(name: &'static str, address: u64, bytes: Vec<u8>) -> Self {
+        Self::new(
+            name,
+            elf::SHT_PROGBITS,
+            elf::SHF_EXECINSTR.0,
+            address,
+            64,
+            bytes,
+        )
+    }
+
+    pub fn constant(name: &'static str, address: u64, alignment: u64, bytes: Vec<u8>) -> Self {
+        Self::new(name, elf::SHT_PROGBITS, 0, address, alignment, bytes)
+    }
+
+    /// Loaded, because `llvm-strip` drops notes that aren't.
+    pub fn note(name: &'static str, address: u64, bytes: Vec<u8>) -> Self {
+        Self::new(name, elf::SHT_NOTE, 0, address, 4, bytes)
+    }
+
+    pub fn addresses(&self) -> Range<u64> {
+        self.address..self.address + self.size
+    }
+}
+
+/// Where the first new segment can start: above `.bss`, on a page of its own.
+pub fn first_free_address(binary: &Binary) -> u64 {
+    binary.image().end.next_multiple_of(PAGE_SIZE)
+}
+
+/// Where a segment starts that follows one ending at `end`: on a page of its own, but with no padding in the file.
+pub fn next_segment_address(end: u64) -> u64 {
+    end.next_multiple_of(64) + PAGE_SIZE
+}
+
+/// The output, laid out but not yet written.
+pub struct Output {
+    contents: Contents,
+}
+
+impl Output {
+    pub fn plan(binary: &Binary, mut changes: Changes) -> Result<Self> {
+        identity::renew_build_id(binary, &mut changes);
+        identity::cover_probes(binary, &mut changes);
+        let headroom = Headroom::make(
+            binary,
+            headers::added_count(binary, &changes.sections),
+            changes.is_referenced,
+        )?;
+        let mut contents =
+            Contents::new(binary, headroom.shift, std::mem::take(&mut changes.patches));
+        let mut table = SectionTable::new(binary, &headroom, &mut changes, &mut contents);
+        symbols::rewrite(binary, &changes, &mut table, &mut contents);
+        headers::update_dynamic_tags(binary, &headroom, &table, &mut contents);
+        let segments = headers::program_headers(binary, &headroom, &table);
+        let section_headers = table.finish(binary, &mut contents);
+        headers::write(binary, &headroom, &segments, section_headers, &mut contents);
+        Ok(Self { contents })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.contents.size
+    }
+
+    pub fn write(&self, input: &File, output: &File) -> io::Result<()> {
+        self.contents.write(input, output)
+    }
+}

@@ -1,0 +1,196 @@
+//! Turns one function's blocks into bytes, unwind instructions and call sites that don't yet have addresses.
+
+use std::ops::Range;
+
+use super::relax::{Place, Relaxed, relax};
+use crate::address_map::{Span, Temperature};
+use crate::cfg::{BlockId, Cfg, Handler, Piece, Source, Table, Target};
+use crate::elf::Binary;
+use crate::layout::FragmentPlan;
+use crate::lift::FunctionId;
+use crate::unwind::{Actions, Personality, RowWriter};
+use crate::x86::{Field, encode};
+
+/// All that linking needs of a function, so that its graph can be dropped.
+pub struct Object<'a> {
+    pub function: FunctionId,
+    pub fragments: Vec<Fragment>,
+    /// By block.
+    pub places: Vec<Place>,
+    pub(super) tables: Vec<Table>,
+    pub(super) labels: Vec<(u64, BlockId)>,
+    pub(super) personality: Option<Personality>,
+    pub(super) actions: Option<Actions<'a>>,
+    pub(super) entry_patch: Option<u64>,
+    pub(super) needs_old_address: bool,
+}
+
+pub struct Fragment {
+    pub temperature: Temperature,
+    pub(super) code: Vec<u8>,
+    pub(super) relocations: Vec<Relocation>,
+    pub(super) frame_program: Option<Vec<u8>>,
+    pub(super) call_sites: Vec<(Range<u32>, Handler)>,
+    /// The end of the last piece that no call site may cover.
+    uncovered_end: u32,
+    pub(super) spans: Vec<Span>,
+}
+
+pub(super) struct Relocation {
+    pub offset: u32,
+    pub field: Field,
+    pub target: Target,
+}
+
+pub fn assemble<'a>(binary: &Binary, cfg: &Cfg<'a>, plans: &[FragmentPlan]) -> Object<'a> {
+    let relaxed = relax(cfg, plans);
+    Object {
+        function: cfg.function,
+        fragments: plans
+            .iter()
+            .map(|plan| assemble_fragment(binary, cfg, plan, &relaxed))
+            .collect(),
+        places: relaxed.places,
+        tables: cfg.tables.clone(),
+        labels: cfg.labels.clone(),
+        personality: cfg.personality,
+        actions: cfg
+            .exceptions
+            .as_ref()
+            .map(|exceptions| exceptions.actions.clone()),
+        entry_patch: cfg.entry_patch,
+        needs_old_address: cfg.needs_old_address,
+    }
+}
+
+fn assemble_fragment(
+    binary: &Binary,
+    cfg: &Cfg,
+    plan: &FragmentPlan,
+    relaxed: &Relaxed,
+) -> Fragment {
+    let size_with_branches = |id: BlockId| {
+        cfg[id].size()
+            + relaxed.branches[id.index()]
+                .iter()
+                .map(|branch| branch.size())
+                .sum::<u32>()
+    };
+    let size = plan.blocks.last().map_or(0, |&last| {
+        relaxed.places[last.index()].offset + size_with_branches(last)
+    });
+    let mut fragment = Fragment {
+        temperature: plan.temperature,
+        code: Vec::with_capacity(size as usize),
+        relocations: Vec::new(),
+        frame_program: None,
+        call_sites: Vec::new(),
+        uncovered_end: 0,
+        spans: Vec::with_capacity(plan.blocks.len()),
+    };
+    let mut rows = cfg.rows.as_ref().map(RowWriter::new);
+    let mut set_row = |offset, row| rows.iter_mut().for_each(|rows| rows.set(offset, row));
+    for &id in &plan.blocks {
+        let block = &cfg[id];
+        for piece in &block.pieces {
+            set_row(fragment.size(), piece.row);
+            fragment.add_piece(binary, cfg, piece);
+        }
+        for branch in &relaxed.branches[id.index()] {
+            set_row(fragment.size(), block.exit_row);
+            let end = fragment.size() + branch.size();
+            let displacement = match branch.target {
+                Target::Block(to)
+                    if relaxed.places[to.index()].fragment
+                        == relaxed.places[id.index()].fragment =>
+                {
+                    relaxed.places[to.index()].offset.wrapping_sub(end) as i32
+                }
+                target => {
+                    fragment.relocations.push(Relocation {
+                        offset: end - 4,
+                        field: Field::Relative(0),
+                        target,
+                    });
+                    0
+                }
+            };
+            encode::put_branch(
+                &mut fragment.code,
+                branch.condition,
+                branch.is_long,
+                displacement,
+            );
+            fragment.add_span(Span {
+                origin: block.exit_origin,
+                copied: 0,
+                made: branch.size(),
+            });
+        }
+    }
+    fragment.frame_program = rows.map(RowWriter::finish);
+    fragment
+}
+
+impl Fragment {
+    pub fn size(&self) -> u32 {
+        self.code.len() as u32
+    }
+
+    fn add_piece(&mut self, binary: &Binary, cfg: &Cfg, piece: &Piece) {
+        let start = self.size();
+        self.code.extend(cfg.bytes_of(binary, piece));
+        let copied = if piece.source == Source::Input {
+            piece.size
+        } else {
+            0
+        };
+        self.add_span(Span {
+            origin: piece.origin,
+            copied,
+            made: piece.size - copied,
+        });
+        let end = self.size();
+        if let Some(fixup) = piece.fixup {
+            self.relocations.push(Relocation {
+                offset: end - u32::from(fixup.from_end),
+                field: fixup.field,
+                target: fixup.target,
+            });
+        }
+        if let Some(exceptions) = &cfg.exceptions {
+            self.add_call_site(
+                start..end,
+                piece
+                    .handler
+                    .map(|handler| exceptions.handlers[handler as usize]),
+            );
+        }
+    }
+
+    /// Branches can't throw, so one call site may run on over them.
+    fn add_call_site(&mut self, code: Range<u32>, handler: Option<Handler>) {
+        match (self.call_sites.last_mut(), handler) {
+            (Some((last, known)), Some(handler))
+                if *known == handler && last.end >= self.uncovered_end =>
+            {
+                last.end = code.end
+            }
+            (_, Some(handler)) => self.call_sites.push((code, handler)),
+            (_, None) => self.uncovered_end = code.end,
+        }
+    }
+
+    fn add_span(&mut self, span: Span) {
+        match self.spans.last_mut() {
+            Some(last)
+                if last.copied_range().end == span.origin
+                    && (last.made == 0 || span.copied == 0) =>
+            {
+                last.copied += span.copied;
+                last.made += span.made;
+            }
+            _ => self.spans.push(span),
+        }
+    }
+}

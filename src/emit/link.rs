@@ -1,0 +1,173 @@
+//! Places the assembled functions, and makes the new sections and the address map.
+
+use rayon::prelude::*;
+
+use super::assemble::Object;
+use super::place::{Placement, Setting};
+use super::redirect;
+use super::unwind_tables::unwind_sections;
+use crate::address_map::{AddressMap, MappedFragment, MappedFunction, MappedTable, Temperature};
+use crate::elf::RBOLT_NOTE;
+use crate::elf::write::{NewSection, Patch};
+use crate::error::{Error, Result};
+use crate::lift::Program;
+use crate::x86::{Field, encode};
+
+pub struct Linked {
+    /// By address.
+    pub sections: Vec<NewSection>,
+    pub patches: Vec<Patch>,
+    pub map: AddressMap,
+    /// For each of the map's functions, whether its address as a value is now the copy's.
+    pub pointer_moves: Vec<bool>,
+}
+
+/// `objects` are in the order of their functions.
+pub fn link<'a>(
+    program: &'a Program<'a>,
+    objects: &[Object<'a>],
+    setting: &Setting,
+) -> Result<Linked> {
+    let placement = Placement::new(program, objects, setting);
+    let map = address_map(&placement);
+    let ((code, patches), (unwind, note)) = rayon::join(
+        || {
+            rayon::join(
+                || code_and_tables(&placement),
+                || redirect::patches(&placement),
+            )
+        },
+        || {
+            rayon::join(
+                || unwind_sections(&placement, placement.table_section.end),
+                || map.to_note(),
+            )
+        },
+    );
+    let (Some(mut sections), Some(patches), Some(unwind)) = (code, patches, unwind) else {
+        return Err(Error::unsupported(
+            "new code above its data would be out of the 2 GiB reach of its references; allocate the largest static arrays at run time",
+        ));
+    };
+    sections.extend(unwind);
+    let end = sections.last().map_or(0, |last| last.addresses().end);
+    sections.push(NewSection::note(RBOLT_NOTE, end.next_multiple_of(4), note));
+    sections.retain(|section| !section.addresses().is_empty());
+    Ok(Linked {
+        sections,
+        patches,
+        map,
+        pointer_moves: placement.pointer_moves,
+    })
+}
+
+fn code_and_tables(placement: &Placement) -> Option<Vec<NewSection>> {
+    Temperature::ALL
+        .into_iter()
+        .map(|temperature| code_section(placement, temperature))
+        .chain([table_section(placement)])
+        .collect()
+}
+
+fn code_section(placement: &Placement, temperature: Temperature) -> Option<NewSection> {
+    let addresses = placement.text[temperature as usize].clone();
+    let mut bytes = vec![encode::TRAP; (addresses.end - addresses.start) as usize];
+    let (mut rest, mut rest_address) = (bytes.as_mut_slice(), addresses.start);
+    let mut slices = Vec::new();
+    for &(index, number) in placement.setting.order {
+        let (index, number) = (index as usize, number as usize);
+        let (fragment, address) = (
+            &placement.objects[index].fragments[number],
+            placement.fragments[index][number],
+        );
+        if fragment.temperature == temperature {
+            let slice;
+            (slice, rest) =
+                rest[(address - rest_address) as usize..].split_at_mut(fragment.code.len());
+            rest_address = address + slice.len() as u64;
+            slices.push((index, fragment, address, slice));
+        }
+    }
+    slices
+        .into_par_iter()
+        .try_for_each(|(index, fragment, address, slice)| {
+            slice.copy_from_slice(&fragment.code);
+            for relocation in &fragment.relocations {
+                let value = relocation.field.encode(
+                    address + u64::from(relocation.offset),
+                    placement.resolve(index, relocation.target),
+                )?;
+                let size = usize::from(relocation.field.size());
+                slice[relocation.offset as usize..][..size].copy_from_slice(&value[..size]);
+            }
+            Some(())
+        })?;
+    Some(NewSection::code(
+        temperature.section_name(),
+        addresses.start,
+        bytes,
+    ))
+}
+
+fn table_section(placement: &Placement) -> Option<NewSection> {
+    let start = placement.table_section.start;
+    let mut bytes = vec![0; (placement.table_section.end - start) as usize];
+    for (index, object) in placement.objects.iter().enumerate() {
+        for (table, address) in object.tables.iter().zip(&placement.tables[index]) {
+            let field = if table.base.is_some() {
+                Field::Absolute32
+            } else {
+                Field::Absolute64
+            };
+            let slots = bytes[(address - start) as usize..].chunks_mut(field.size().into());
+            for (slot, &entry) in slots.zip(&table.entries) {
+                let value = field.encode(
+                    0,
+                    placement
+                        .resolve(index, entry)
+                        .wrapping_sub(table.base.unwrap_or(0)),
+                )?;
+                slot.copy_from_slice(&value[..slot.len()]);
+            }
+        }
+    }
+    Some(NewSection::constant(".rodata.rbolt", start, 8, bytes))
+}
+
+fn address_map(placement: &Placement) -> AddressMap {
+    let map_function = |(index, object): (usize, &Object)| {
+        let fragments = object.fragments.iter().zip(&placement.fragments[index]);
+        let tables =
+            object
+                .tables
+                .iter()
+                .zip(&placement.tables[index])
+                .map(|(table, &new_address)| MappedTable {
+                    old_address: table.address,
+                    new_address,
+                    entry_count: table.entries.len() as u32,
+                    register_value: table.register_value,
+                    base: table.base.unwrap_or(0),
+                });
+        MappedFunction {
+            old_entry: placement.program.entry(object.function),
+            fragments: fragments
+                .map(|(fragment, &address)| MappedFragment {
+                    temperature: fragment.temperature,
+                    address,
+                    spans: fragment.spans.clone(),
+                })
+                .collect(),
+            tables: tables.collect(),
+        }
+    };
+    AddressMap {
+        input_identity: placement.program.binary.identity(),
+        functions: placement
+            .objects
+            .par_iter()
+            .enumerate()
+            .map(map_function)
+            .collect(),
+    }
+}

@@ -1,0 +1,14 @@
+//! From blocks in their new order to the bytes of the new sections, and the patches to the old ones.
+//!
+//! Each function is assembled alone, at no address. Linking then places the fragments and fills in their fixups.
+
+mod assemble;
+mod link;
+mod place;
+mod redirect;
+mod relax;
+mod unwind_tables;
+
+pub use assemble::{Object, assemble};
+pub use link::{Linked, link};
+pub use place::Setting;

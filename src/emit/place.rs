@@ -1,0 +1,222 @@
+//! Gives every fragment and table an address, and so every target a value.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use smallvec::SmallVec;
+
+use super::assemble::Object;
+use crate::address_map::Temperature;
+use crate::cfg::{BlockId, Target};
+use crate::elf::PAGE_SIZE;
+use crate::elf::write::next_segment_address;
+use crate::lift::{FunctionId, Mention, Program};
+
+const CACHE_LINE: u64 = 64;
+
+pub struct Setting<'s> {
+    /// Where the code starts.
+    pub start: u64,
+    /// Every fragment, as its object's index and its own.
+    pub order: &'s [(u32, u32)],
+    /// Functions of which no byte may change.
+    pub frozen: &'s [FunctionId],
+    /// For instrumented code, where each object's counters start. Old code then reaches the copies only through
+    /// the old entries, as those lead to the check that sets the counters up.
+    pub counters: Option<&'s [u64]>,
+}
+
+pub struct Placement<'p, 'a> {
+    pub program: &'a Program<'a>,
+    pub objects: &'p [Object<'a>],
+    pub setting: &'p Setting<'p>,
+    // These are by function.
+    object_of: Vec<Option<u32>>,
+    is_frozen: Vec<bool>,
+    // These are by object.
+    pub fragments: Vec<SmallVec<[u64; 3]>>,
+    pub tables: Vec<SmallVec<[u64; 1]>>,
+    pub pointer_moves: Vec<bool>,
+    /// The addresses of the hot, warm and cold code.
+    pub text: [Range<u64>; 3],
+    pub table_section: Range<u64>,
+}
+
+impl<'p, 'a> Placement<'p, 'a> {
+    pub fn new(
+        program: &'a Program<'a>,
+        objects: &'p [Object<'a>],
+        setting: &'p Setting<'p>,
+    ) -> Self {
+        let mut placement = Self {
+            program,
+            objects,
+            setting,
+            object_of: vec![None; program.function_count()],
+            is_frozen: program
+                .functions()
+                .map(|function| setting.counters.is_some() || program.trouble(function).is_some())
+                .collect(),
+            fragments: objects
+                .iter()
+                .map(|object| SmallVec::from_elem(0, object.fragments.len()))
+                .collect(),
+            tables: vec![SmallVec::new(); objects.len()],
+            pointer_moves: Vec::new(),
+            text: [0..0, 0..0, 0..0],
+            table_section: 0..0,
+        };
+        setting
+            .frozen
+            .iter()
+            .for_each(|function| placement.is_frozen[function.index()] = true);
+        for (index, object) in objects.iter().enumerate() {
+            placement.object_of[object.function.index()] = Some(index as u32);
+        }
+        placement.pointer_moves = objects
+            .par_iter()
+            .map(|object| setting.counters.is_none() && placement.can_move_pointer(object))
+            .collect();
+        placement.place_code();
+        placement.place_tables();
+        placement
+    }
+
+    pub fn is_frozen(&self, function: FunctionId) -> bool {
+        self.is_frozen[function.index()]
+    }
+
+    /// A function's address may change only if every use of it is known and changes too.
+    fn can_move_pointer(&self, object: &Object) -> bool {
+        let program = self.program;
+        let entry = program.entry(object.function);
+        let can_follow = |mention: &Mention| {
+            mention.usage.is_movable()
+                && program
+                    .function_at(mention.place)
+                    .is_none_or(|holder| !self.is_frozen(holder))
+        };
+        program.has_static_relocations
+            && !object.needs_old_address
+            && program.has_plain_surroundings(object.function)
+            && program.mentions(entry..entry + 1).iter().all(can_follow)
+    }
+
+    /// Programs keep tags in the low bits of pointers, so one that moves stays as aligned as it may have asked to be.
+    fn required_alignment(&self, index: usize) -> u64 {
+        let entry = self.program.entry(self.objects[index].function);
+        let limit = match self.program.mentions(entry..entry + 1) {
+            _ if !self.pointer_moves[index] => 1,
+            // Another module may take the address, and C++ marks virtual members by an odd one.
+            [] => 2,
+            _ => self
+                .program
+                .binary
+                .section_at(entry)
+                .map_or(2, |section| section.alignment.clamp(2, PAGE_SIZE)),
+        };
+        1 << (entry | limit).trailing_zeros()
+    }
+
+    fn place_code(&mut self) {
+        let mut next = self.setting.start;
+        for temperature in Temperature::ALL {
+            let section_start = next.next_multiple_of(CACHE_LINE);
+            let mut end = section_start;
+            for &(index, number) in self.setting.order {
+                let (index, number) = (index as usize, number as usize);
+                let fragment = &self.objects[index].fragments[number];
+                if fragment.temperature != temperature {
+                    continue;
+                }
+                let size = u64::from(fragment.size());
+                let mut address = end.next_multiple_of(if number == 0 {
+                    self.required_alignment(index)
+                } else {
+                    1
+                });
+                let padding = address.wrapping_neg() % CACHE_LINE;
+                let saves_a_line =
+                    (address % CACHE_LINE + size).div_ceil(CACHE_LINE) > size.div_ceil(CACHE_LINE);
+                if temperature == Temperature::Hot && saves_a_line && padding <= CACHE_LINE / 2 {
+                    address += padding;
+                }
+                self.fragments[index][number] = address;
+                end = address + size;
+                next = end;
+            }
+            self.text[temperature as usize] = if end == section_start {
+                next..next
+            } else {
+                section_start..end
+            };
+        }
+    }
+
+    fn place_tables(&mut self) {
+        let start = next_segment_address(self.text[Temperature::Cold as usize].end);
+        let mut next = start;
+        for &(index, _) in self
+            .setting
+            .order
+            .iter()
+            .filter(|&&(_, number)| number == 0)
+        {
+            for table in &self.objects[index as usize].tables {
+                next = next.next_multiple_of(table.entry_size());
+                self.tables[index as usize].push(next);
+                next += table.entry_size() * table.entries.len() as u64;
+            }
+        }
+        self.table_section = start..next;
+    }
+
+    pub fn object_of(&self, function: FunctionId) -> Option<usize> {
+        self.object_of[function.index()].map(|index| index as usize)
+    }
+
+    /// Where the old entry leads.
+    pub fn new_entry(&self, index: usize) -> u64 {
+        self.fragments[index][0]
+    }
+
+    fn block_address(&self, index: usize, block: BlockId) -> u64 {
+        let place = self.objects[index].places[block.index()];
+        self.fragments[index][place.fragment as usize] + u64::from(place.offset)
+    }
+
+    /// The new value of a function's or a label's address, if it has one.
+    pub fn moved_value(&self, address: u64) -> Option<u64> {
+        let function = self.program.function_at(address)?;
+        let index = self.object_of(function)?;
+        if address == self.program.entry(function) {
+            return self.pointer_moves[index].then(|| self.new_entry(index));
+        }
+        let labels = &self.objects[index].labels;
+        labels
+            .binary_search_by_key(&address, |&(label, _)| label)
+            .ok()
+            .map(|found| self.block_address(index, labels[found].1))
+    }
+
+    /// The value of a target in the object at `index`.
+    pub fn resolve(&self, index: usize, target: Target) -> u64 {
+        match target {
+            Target::Block(block) => self.block_address(index, block),
+            Target::Code(address) => {
+                let callee = self
+                    .program
+                    .function_entered_at(address)
+                    .and_then(|function| self.object_of(function));
+                callee.map_or(address, |callee| self.block_address(callee, BlockId::ENTRY))
+            }
+            Target::Value(address) => self.moved_value(address).unwrap_or(address),
+            Target::Old(address) => address,
+            Target::Table(table) => self.tables[index][table as usize]
+                .wrapping_sub(self.objects[index].tables[table as usize].register_value),
+            Target::Counter(number) => {
+                self.setting.counters.map_or(0, |starts| starts[index]) + 8 * u64::from(number)
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The exception tables and unwind entries of the placed fragments.
+
+use super::place::Placement;
+use crate::elf::write::NewSection;
+use crate::unwind::{NewCallSite, NewFde, NewLsda, write_frames};
+
+/// The sections, from `start` on. `None` if a pointer can't reach its target.
+pub fn unwind_sections(placement: &Placement, start: u64) -> Option<Vec<NewSection>> {
+    let mut tables = Vec::new();
+    let mut fdes = Vec::new();
+    for (index, object) in placement.objects.iter().enumerate() {
+        for (fragment, &address) in object.fragments.iter().zip(&placement.fragments[index]) {
+            let Some(program) = &fragment.frame_program else {
+                continue;
+            };
+            let mut lsda = None;
+            if let Some(actions) = &object.actions {
+                let call_sites = fragment
+                    .call_sites
+                    .iter()
+                    .map(|(code, handler)| NewCallSite {
+                        code: code.clone(),
+                        landing_pad: handler.landing_pad.map(|pad| placement.resolve(index, pad)),
+                        action: handler.action,
+                    });
+                lsda = Some(start + tables.len() as u64);
+                NewLsda {
+                    start: address,
+                    call_sites: call_sites.collect(),
+                    actions,
+                }
+                .write(&mut tables, start)?;
+            }
+            fdes.push(NewFde {
+                start: address,
+                size: fragment.size(),
+                program,
+                personality: object.personality,
+                lsda,
+            });
+        }
+    }
+    if fdes.is_empty() {
+        return Some(Vec::new());
+    }
+    let frames_address = (start + tables.len() as u64).next_multiple_of(8);
+    let frames = write_frames(&placement.program.frames, fdes.into_iter(), frames_address)?;
+    let header_address = (frames_address + frames.size()).next_multiple_of(4);
+    let (frames, header) = frames.finish(header_address)?;
+    Some(vec![
+        NewSection::constant(".gcc_except_table.rbolt", start, 1, tables),
+        NewSection::constant(".eh_frame", frames_address, 8, frames),
+        NewSection::constant(".eh_frame_hdr", header_address, 4, header),
+    ])
+}

@@ -1,0 +1,152 @@
+//! Decides the order of blocks and functions and where each function is split, by handing the graphs to the passes.
+
+mod call_graph;
+mod shuffle;
+mod split;
+
+use rayon::prelude::*;
+use rbolt_passes::layout::cdsplit::Split;
+use rbolt_passes::layout::{Jump, Node, order_blocks};
+
+pub use shuffle::shuffled;
+
+use crate::address_map::Temperature;
+use crate::cfg::{Block, BlockId, Cfg, Exit};
+use crate::lift::Program;
+use crate::options::SplitStrategy;
+use crate::x86::encode::BRANCH_SIZES;
+
+/// Blocks that are emitted one after another.
+pub struct FragmentPlan {
+    pub temperature: Temperature,
+    pub blocks: Vec<BlockId>,
+}
+
+pub struct FunctionLayout {
+    /// None is empty, and the first starts with the entry.
+    pub fragments: Vec<FragmentPlan>,
+    /// What CDSplit weighed, if it ran.
+    pub split: Option<Split>,
+}
+
+pub struct Layout {
+    /// One for each graph.
+    pub functions: Vec<FunctionLayout>,
+    /// Every fragment, as its function's index and its own, in the order that each section takes them.
+    pub order: Vec<(u32, u32)>,
+}
+
+/// A function's blocks in their new order, of which the first `executed` ran.
+struct BlockOrder {
+    blocks: Vec<BlockId>,
+    executed: usize,
+}
+
+impl FunctionLayout {
+    /// Cuts `blocks` into a hot, a warm and a cold fragment.
+    fn cut(blocks: &[BlockId], hot_end: usize, warm_end: usize, split: Option<Split>) -> Self {
+        let parts = Temperature::ALL.into_iter().zip([
+            &blocks[..hot_end],
+            &blocks[hot_end..warm_end],
+            &blocks[warm_end..],
+        ]);
+        let fragments =
+            parts
+                .filter(|(_, blocks)| !blocks.is_empty())
+                .map(|(temperature, blocks)| FragmentPlan {
+                    temperature,
+                    blocks: blocks.to_vec(),
+                });
+        Self {
+            fragments: fragments.collect(),
+            split,
+        }
+    }
+}
+
+impl Layout {
+    fn in_function_order(functions: Vec<FunctionLayout>, order: &[u32]) -> Self {
+        let fragments_of = |&index: &u32| {
+            (0..functions[index as usize].fragments.len() as u32).map(move |number| (index, number))
+        };
+        Self {
+            order: order.iter().flat_map(fragments_of).collect(),
+            functions,
+        }
+    }
+}
+
+/// `cfgs` are in the order of their functions.
+pub fn plan(program: &Program, cfgs: &[Cfg], strategy: SplitStrategy) -> Layout {
+    let orders: Vec<_> = cfgs.par_iter().map(block_order).collect();
+    let graph = call_graph::CallGraph::new(program, cfgs, &orders);
+    let function_order = graph.function_order(cfgs, &orders);
+    let splits = match strategy {
+        SplitStrategy::CdSplit => split::warm_splits(cfgs, &orders, &graph, &function_order),
+        _ => cfgs.iter().map(|_| None).collect(),
+    };
+    let cut = |(order, split): (BlockOrder, Option<Split>)| {
+        let warm_end = if strategy == SplitStrategy::None {
+            order.blocks.len()
+        } else {
+            order.executed
+        };
+        FunctionLayout::cut(
+            &order.blocks,
+            split
+                .as_ref()
+                .map_or(warm_end, |split| split.last_hot as usize + 1),
+            warm_end,
+            split,
+        )
+    };
+    Layout::in_function_order(
+        orders.into_iter().zip(splits).map(cut).collect(),
+        &function_order,
+    )
+}
+
+/// A block's size with the branch that it will most likely need.
+fn likely_size(block: &Block) -> u32 {
+    block.size()
+        + if matches!(block.exit, Exit::Branch { .. }) {
+            BRANCH_SIZES.short_branch
+        } else {
+            0
+        }
+}
+
+fn block_order(cfg: &Cfg) -> BlockOrder {
+    // Blocks that never ran keep their old order, and with it their fall-throughs.
+    let (executed, cold): (Vec<_>, Vec<_>) = cfg
+        .ids()
+        .partition(|&id| id == BlockId::ENTRY || cfg[id].count != 0);
+    let mut positions = vec![None; cfg.blocks.len()];
+    for (position, id) in executed.iter().enumerate() {
+        positions[id.index()] = Some(position as u32);
+    }
+    let nodes: Vec<_> = executed
+        .iter()
+        .map(|&id| Node {
+            size: likely_size(&cfg[id]).max(1),
+            count: cfg[id].count,
+        })
+        .collect();
+    let mut jumps = Vec::new();
+    for (from, &id) in executed.iter().enumerate() {
+        jumps.extend(cfg[id].exit.edges().filter_map(|edge| {
+            Some(Jump {
+                from: from as u32,
+                to: positions[edge.block()?.index()]?,
+                count: edge.count,
+            })
+        }));
+    }
+    let ordered = order_blocks(&nodes, &jumps)
+        .into_iter()
+        .map(|position| executed[position as usize]);
+    BlockOrder {
+        blocks: ordered.chain(cold).collect(),
+        executed: executed.len(),
+    }
+}

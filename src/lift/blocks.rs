@@ -1,0 +1,373 @@
+//! Turns the reachable part of a function's skeleton into blocks of pieces.
+
+use std::collections::BTreeMap;
+
+use super::evidence::Use;
+use super::labels::Labels;
+use super::listing::Listing;
+use super::tables::{Resolution, TableJump};
+use crate::cfg::{
+    Block, BlockId, Cfg, Edge, Exceptions, Exit, Fixup, Handler, Piece, Role, Source, Table, Target,
+};
+use crate::x86::{Field, Flow, Instruction, Node, Operand, encode};
+
+struct Builder<'l, 'a> {
+    listing: &'l Listing<'a>,
+    resolution: &'l Resolution,
+    /// By node of the skeleton.
+    ids: Vec<Option<BlockId>>,
+    /// The clones so far, by found table and base register's value.
+    clones: BTreeMap<(usize, u64), u32>,
+    cfg: Cfg<'a>,
+}
+
+pub fn build_cfg<'a>(
+    listing: &Listing<'a>,
+    labels: &Labels,
+    resolution: &Resolution,
+) -> Option<Cfg<'a>> {
+    let skeleton = &resolution.skeleton;
+    let mut reachable: Vec<_> = skeleton
+        .order
+        .iter()
+        .map(|&node| node as usize)
+        .filter(|&node| node < skeleton.block_count)
+        .collect();
+    reachable.sort_unstable();
+    let mut ids = vec![None; skeleton.block_count];
+    for (id, &node) in reachable.iter().enumerate() {
+        ids[node] = Some(BlockId(id as u32));
+    }
+    let cfg = Cfg {
+        function: listing.function,
+        blocks: Vec::with_capacity(reachable.len()),
+        new_code: Vec::new(),
+        tables: Vec::new(),
+        target_sets: resolution
+            .destinations
+            .sets
+            .iter()
+            .map(|set| {
+                set.iter()
+                    .filter_map(|&target| ids[skeleton.node_of[target] as usize])
+                    .collect()
+            })
+            .collect(),
+        labels: Vec::new(),
+        rows: None,
+        personality: listing.personality,
+        exceptions: None,
+        entry_patch: None,
+        needs_old_address: false,
+        entry_count: 0,
+        indirect_calls: Vec::new(),
+    };
+    let mut builder = Builder {
+        listing,
+        resolution,
+        ids,
+        clones: BTreeMap::new(),
+        cfg,
+    };
+    for node in reachable {
+        let block = builder.block(&skeleton.nodes[node])?;
+        builder.cfg.blocks.push(block);
+    }
+    builder.cfg.labels = labels
+        .addresses
+        .iter()
+        .map(|&label| Some((label, builder.block_at(label)?)))
+        .collect::<Option<_>>()?;
+    builder.cfg.exceptions = listing.actions.clone().map(|actions| {
+        // The unwinder may enter the old body as well as the copy.
+        let landing = |pad: u64| {
+            builder
+                .block_at(pad)
+                .map_or(Target::Old(pad), Target::Block)
+        };
+        Exceptions {
+            handlers: listing
+                .handlers
+                .iter()
+                .map(|&(pad, action)| Handler {
+                    landing_pad: pad.map(landing),
+                    action,
+                })
+                .collect(),
+            actions,
+        }
+    });
+    Some(builder.cfg)
+}
+
+impl Builder<'_, '_> {
+    fn block_at(&self, address: u64) -> Option<BlockId> {
+        self.block_starting_with(self.listing.arrival(address)?)
+    }
+
+    fn block_starting_with(&self, index: usize) -> Option<BlockId> {
+        let skeleton = &self.resolution.skeleton;
+        let node = skeleton.node_of[index] as usize;
+        self.ids[node].filter(|_| skeleton.nodes[node].instructions.start == index)
+    }
+
+    fn edge(&self, address: u64) -> Edge {
+        Edge::new(
+            self.block_at(address)
+                .map_or(Target::Code(address), Target::Block),
+        )
+    }
+
+    /// To what follows the instruction, which at the end of a part is some other code.
+    fn fall_through(&self, index: usize) -> Edge {
+        let next = self
+            .listing
+            .following(index)
+            .and_then(|next| self.block_starting_with(next));
+        Edge::new(next.map_or(
+            Target::Code(self.listing.instructions()[index].end()),
+            Target::Block,
+        ))
+    }
+
+    /// The function that a call or jump through the GOT always reaches.
+    fn constant_callee(&self, instruction: &Instruction) -> Option<u64> {
+        self.listing.program.constant_callee(instruction.slot()?)
+    }
+
+    fn block(&mut self, node: &Node) -> Option<Block> {
+        let listing = self.listing;
+        let (first, last) = (node.instructions.start, node.instructions.end - 1);
+        let instruction = &listing.instructions()[last];
+        let (mut exit_origin, mut exit_row) = (instruction.address, listing.row_of[last]);
+        let (exit, has_branch) = match instruction.flow {
+            Flow::Jump(target) => (Exit::Goto(self.edge(target)), true),
+            Flow::Branch(condition, target) => (
+                Exit::Branch {
+                    condition,
+                    taken: self.edge(target),
+                    not_taken: self.fall_through(last),
+                },
+                true,
+            ),
+            Flow::IndirectJump => match self.constant_callee(instruction) {
+                Some(callee) => (Exit::Goto(Edge::new(Target::Code(callee))), true),
+                None => {
+                    let destinations = &self.resolution.destinations;
+                    (
+                        Exit::Indirect {
+                            targets: destinations
+                                .jumps
+                                .get(&last)
+                                .copied()
+                                .or(destinations.labels),
+                            edges: Vec::new(),
+                        },
+                        false,
+                    )
+                }
+            },
+            Flow::Return => (Exit::Stop, false),
+            // If we were wrong to think so, or a signal handler steps over the trap, the old body carries on.
+            _ if listing.is_dead_end(last) => {
+                (Exit::Goto(Edge::new(Target::Old(instruction.end()))), false)
+            }
+            _ => {
+                if let Some(next) = listing.following(last) {
+                    (exit_origin, exit_row) =
+                        (listing.instructions()[next].address, listing.row_of[next]);
+                }
+                (Exit::Goto(self.fall_through(last)), false)
+            }
+        };
+        let mut pieces = Vec::new();
+        for index in first..=last {
+            if !(has_branch && index == last) {
+                self.add_instruction(&mut pieces, index)?;
+            }
+        }
+        pieces.shrink_to_fit();
+        // Leading padding goes with the block, as that is where branches to it may point.
+        let (_, part) = listing
+            .parts
+            .iter()
+            .find(|(_, indexes)| indexes.contains(&first))?;
+        let padded = (part.start..first)
+            .rev()
+            .take_while(|&index| listing.instructions()[index].flow == Flow::Padding)
+            .last()
+            .unwrap_or(first);
+        let origin = listing.instructions()[padded].address..instruction.end();
+        Some(Block {
+            origin,
+            pieces,
+            exit,
+            exit_origin,
+            exit_row,
+            flags: listing.body.flag_use(node.instructions.clone()),
+            count: 0,
+        })
+    }
+
+    fn add_instruction(&mut self, pieces: &mut Vec<Piece>, index: usize) -> Option<()> {
+        let instruction = &self.listing.instructions()[index];
+        let role = match instruction.flow {
+            Flow::Padding => return Some(()),
+            Flow::Call(_) => Role::Call,
+            Flow::IndirectCall => Role::IndirectCall,
+            Flow::IndirectJump => Role::IndirectJump,
+            Flow::SystemCall => Role::SystemCall,
+            _ => Role::Plain,
+        };
+        let mut piece = Piece {
+            origin: instruction.address,
+            size: instruction.size.into(),
+            source: Source::Input,
+            role,
+            row: self.listing.row_of[index],
+            handler: self.listing.handler_of(index),
+            fixup: None,
+        };
+        if let Flow::Call(callee) = instruction.flow {
+            pieces.push(Piece {
+                fixup: Some(Fixup::branch(Target::Code(callee))),
+                ..piece
+            });
+        } else if let Some(callee) = self.constant_callee(instruction) {
+            pieces.push(Piece {
+                role: Role::Call,
+                fixup: Some(Fixup::branch(Target::Code(callee))),
+                ..self.cfg.add_code(&encode::CALL, &piece)
+            });
+        } else if let Some(jump) = self.resolution.cloned.get(&index) {
+            self.add_table_load(pieces, jump, &piece)?;
+        } else {
+            for operand in instruction
+                .operands
+                .iter()
+                .flatten()
+                .filter(|operand| self.may_change(instruction, operand))
+            {
+                let field_start = instruction.address + u64::from(operand.offset);
+                if let Some(earlier) = piece.fixup {
+                    // A piece has one fixup, so an instruction with two is cut before the second.
+                    let rest = (instruction.end() - field_start) as u8;
+                    append(
+                        pieces,
+                        Piece {
+                            size: piece.size - u32::from(rest),
+                            fixup: Some(Fixup {
+                                from_end: earlier.from_end - rest,
+                                ..earlier
+                            }),
+                            ..piece
+                        },
+                    );
+                    (piece.origin, piece.size) = (field_start, rest.into());
+                }
+                let target = if operand.is_access {
+                    Target::Old(operand.target)
+                } else {
+                    Target::Value(operand.target)
+                };
+                piece.fixup = Some(Fixup {
+                    target,
+                    field: operand.field,
+                    from_end: (instruction.end() - field_start) as u8,
+                });
+            }
+            append(pieces, piece);
+        }
+        Some(())
+    }
+
+    /// An absolute operand changes only if it is proven to be an address of code.
+    fn may_change(&self, instruction: &Instruction, operand: &Operand) -> bool {
+        let is_proven = || {
+            let mentions = self
+                .listing
+                .program
+                .mentions(operand.target..operand.target + 1);
+            let place = instruction.address + u64::from(operand.offset);
+            mentions
+                .binary_search_by_key(&(place, Use::Code(operand.field)), |mention| {
+                    (mention.place, mention.usage)
+                })
+                .is_ok()
+        };
+        matches!(operand.field, Field::Relative(_)) || is_proven()
+    }
+
+    fn add_table_load(
+        &mut self,
+        pieces: &mut Vec<Piece>,
+        jump: &TableJump,
+        old: &Piece,
+    ) -> Option<()> {
+        let found = &self.resolution.tables[jump.table];
+        let register_value = jump.load.register_value;
+        let next = self.cfg.tables.len() as u32;
+        let table = *self
+            .clones
+            .entry((jump.table, register_value))
+            .or_insert(next);
+        if table == next {
+            let entries = found
+                .targets
+                .iter()
+                .map(|&target| {
+                    self.block_at(target)
+                        .map_or(Target::Old(target), Target::Block)
+                })
+                .collect();
+            self.cfg.tables.push(Table {
+                address: found.address,
+                register_value,
+                base: found.base,
+                entries,
+            });
+        }
+        if jump.needs_guard {
+            let guard = self.cfg.add_code(
+                &encode::table_guard(&jump.load, found.targets.len() as u32),
+                old,
+            );
+            pieces.push(Piece {
+                role: Role::Guard,
+                fixup: Some(Fixup::branch(Target::Old(old.origin))),
+                ..guard
+            });
+        }
+        let load = self.cfg.add_code(
+            &self.listing.body.table_load_with_displacement(&jump.load)?,
+            old,
+        );
+        pieces.push(Piece {
+            role: old.role,
+            fixup: Some(Fixup {
+                target: Target::Table(table),
+                field: Field::Absolute32,
+                from_end: 4,
+            }),
+            ..load
+        });
+        Some(())
+    }
+}
+
+/// Adds `piece`, as more of the last one if that can be.
+fn append(pieces: &mut Vec<Piece>, piece: Piece) {
+    match pieces.last_mut() {
+        Some(last)
+            if last.fixup.is_none()
+                && (last.role, piece.role, last.source)
+                    == (Role::Plain, Role::Plain, Source::Input)
+                && (last.origin + u64::from(last.size), last.row, last.handler)
+                    == (piece.origin, piece.row, piece.handler) =>
+        {
+            last.size += piece.size;
+            last.fixup = piece.fixup;
+        }
+        _ => pieces.push(piece),
+    }
+}

@@ -1,0 +1,201 @@
+//! One function's instructions, each with its unwind row and its exception handler.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::program::{FunctionId, Program};
+use super::reason::Reason;
+use super::scan::absolute_range;
+use crate::unwind::{Actions, Lsda, Personality, RowId, Rows};
+use crate::x86::{Body, Flow, Instruction};
+
+pub struct Listing<'a> {
+    pub program: &'a Program<'a>,
+    pub function: FunctionId,
+    pub body: Body,
+    /// Each part's addresses and instructions.
+    pub parts: SmallVec<[(Range<u64>, Range<usize>); 2]>,
+    pub rows: Option<Rows<'a>>,
+    pub row_of: Vec<RowId>,
+    pub personality: Option<Personality>,
+    pub actions: Option<Actions<'a>>,
+    /// Each call site's landing pad and action.
+    pub handlers: Vec<(Option<u64>, u32)>,
+    /// By instruction; empty if the function has no exception table.
+    handler_of: Vec<Option<u32>>,
+}
+
+impl<'a> Listing<'a> {
+    pub fn read(program: &'a Program<'a>, function: FunctionId) -> Result<Self, Reason> {
+        let mut listing = Self {
+            program,
+            function,
+            body: Body::default(),
+            parts: SmallVec::new(),
+            rows: None,
+            row_of: Vec::new(),
+            personality: None,
+            actions: None,
+            handlers: Vec::new(),
+            handler_of: Vec::new(),
+        };
+        listing.decode()?;
+        listing.read_rows().ok_or(Reason::UnwindTable)?;
+        listing.read_handlers().ok_or(Reason::ExceptionTable)?;
+        Ok(listing)
+    }
+
+    pub fn instructions(&self) -> &[Instruction] {
+        &self.body.instructions
+    }
+
+    pub fn entry(&self) -> u64 {
+        self.parts[0].0.start
+    }
+
+    pub fn handler_of(&self, index: usize) -> Option<u32> {
+        *self.handler_of.get(index)?
+    }
+
+    pub fn holds(&self, address: u64) -> bool {
+        self.parts
+            .iter()
+            .any(|(addresses, _)| addresses.contains(&address))
+    }
+
+    /// The first instruction that does anything when control arrives at `address`. `None` if no instruction of
+    /// this function starts there, or only padding follows.
+    pub fn arrival(&self, address: u64) -> Option<usize> {
+        let (_, indexes) = self
+            .parts
+            .iter()
+            .find(|(addresses, _)| addresses.contains(&address))?;
+        let offset = self.instructions()[indexes.clone()]
+            .binary_search_by_key(&address, |instruction| instruction.address)
+            .ok()?;
+        (indexes.start + offset..indexes.end)
+            .find(|&index| self.instructions()[index].flow != Flow::Padding)
+    }
+
+    fn decode(&mut self) -> Result<(), Reason> {
+        let binary = self.program.binary;
+        for addresses in self.program.ranges(self.function) {
+            let first = self.body.instructions.len();
+            let code = binary
+                .read(addresses.start, addresses.end - addresses.start)
+                .ok_or(Reason::UnclearBounds)?;
+            self.body
+                .append(code, addresses.start, &absolute_range(binary));
+            // A static probe is a `nop` that a tracer replaces.
+            let instructions = &mut self.body.instructions[first..];
+            for &probe in self.program.probes(addresses.clone()) {
+                match instructions.binary_search_by_key(&probe, |instruction| instruction.address) {
+                    Ok(index) if instructions[index].flow == Flow::Padding => {
+                        instructions[index].flow = Flow::Next
+                    }
+                    _ => {}
+                }
+            }
+            self.parts
+                .push((addresses, first..self.body.instructions.len()));
+        }
+        for instruction in self.instructions() {
+            match instruction.flow {
+                Flow::RareBranch(_) => return Err(Reason::RareBranch),
+                Flow::Call(target) if target != self.entry() && self.holds(target) => {
+                    return Err(Reason::CallsItsOwnMiddle);
+                }
+                _ => {}
+            }
+        }
+        self.arrival(self.entry()).map(drop).ok_or(Reason::Empty)
+    }
+
+    fn read_rows(&mut self) -> Option<()> {
+        let frames = &self.program.frames;
+        self.row_of = vec![RowId::default(); self.instructions().len()];
+        if self
+            .program
+            .parts_of(self.function)
+            .all(|part| part.fde.is_none())
+        {
+            return Some(());
+        }
+        let mut rows = Rows::default();
+        for (part, (_, indexes)) in self.program.parts_of(self.function).zip(&self.parts) {
+            let fde = &frames.fdes[part.fde? as usize];
+            if let Some(personality) = frames.personality(fde) {
+                (*self.personality.get_or_insert(personality) == personality).then_some(())?;
+            }
+            let (mut next, mut current) = (indexes.start, RowId::default());
+            frames.for_each_row(fde, |address, row| {
+                while next < indexes.end && self.body.instructions[next].address < address {
+                    self.row_of[next] = current;
+                    next += 1;
+                }
+                current = rows.intern(row);
+                true
+            })?;
+            self.row_of[next..indexes.end].fill(current);
+        }
+        self.rows = Some(rows);
+        Some(())
+    }
+
+    fn read_handlers(&mut self) -> Option<()> {
+        let program = self.program;
+        let tables: SmallVec<[_; 2]> = program
+            .parts_of(self.function)
+            .map(|part| program.frames.fdes[part.fde? as usize].lsda)
+            .collect();
+        if tables.iter().all(Option::is_none) {
+            return Some(());
+        }
+        self.handler_of = vec![None; self.instructions().len()];
+        for (table, (addresses, indexes)) in tables.into_iter().zip(&self.parts) {
+            let Some(table) = table else {
+                // Exceptions pass through code that has no table, but not through code that a table leaves out.
+                self.handler_of[indexes.clone()].fill(Some(self.handlers.len() as u32));
+                self.handlers.push((None, 0));
+                continue;
+            };
+            let lsda = Lsda::parse(program.binary.cursor(table)?, addresses.clone())?;
+            if lsda.actions.holds_absolute_addresses() && program.binary.is_position_independent() {
+                return None;
+            }
+            self.actions = Some(match self.actions.take() {
+                Some(known) => known.union(lsda.actions)?,
+                None => lsda.actions,
+            });
+            let mut site = 0;
+            for index in indexes.clone() {
+                // The unwinder looks up the byte before a return address.
+                let instruction = &self.body.instructions[index];
+                let address = if matches!(instruction.flow, Flow::Call(_) | Flow::IndirectCall) {
+                    instruction.end() - 1
+                } else {
+                    instruction.address
+                };
+                while lsda
+                    .call_sites
+                    .get(site)
+                    .is_some_and(|site| site.code.end <= address)
+                {
+                    site += 1;
+                }
+                let is_covered = lsda
+                    .call_sites
+                    .get(site)
+                    .is_some_and(|site| site.code.start <= address);
+                self.handler_of[index] = is_covered.then_some((self.handlers.len() + site) as u32);
+            }
+            self.handlers.extend(
+                lsda.call_sites
+                    .iter()
+                    .map(|site| (site.landing_pad, site.action)),
+            );
+        }
+        Some(())
+    }
+}

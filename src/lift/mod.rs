@@ -1,0 +1,23 @@
+//! From bytes to functions, the references between them, and their control-flow graphs.
+
+mod blocks;
+mod evidence;
+mod fragments;
+mod function;
+mod imports;
+mod labels;
+mod listing;
+mod names;
+mod parts;
+mod program;
+mod reason;
+mod scan;
+mod skeleton;
+mod tables;
+
+pub use evidence::{Mention, Use};
+pub use function::lift_function;
+pub use names::Names;
+pub use parts::cold_suffix;
+pub use program::{FunctionId, Program};
+pub use reason::Reason;

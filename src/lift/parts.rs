@@ -1,0 +1,248 @@
+//! The contiguous ranges of code that unwind entries and symbols describe.
+
+use std::ops::{Deref, Range};
+
+use super::program::FunctionId;
+use super::reason::Reason;
+use crate::elf::{Binary, Section};
+use crate::unwind::Frames;
+
+/// No compiler makes a function near this size, and offsets within one fit easily in 32 bits.
+const SIZE_LIMIT: u64 = 1 << 28;
+
+/// A function, or a cold fragment of one.
+pub struct Part {
+    pub start: u64,
+    pub end: u64,
+    pub fde: Option<u32>,
+    pub function: FunctionId,
+    /// Why its bytes must not change, if something is known against it.
+    pub trouble: Option<Reason>,
+    pub symbol: Naming,
+    pub is_called: bool,
+    /// Whether it has a return, or a jump that might lead to one.
+    pub may_return: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Naming {
+    None,
+    ColdFragment,
+    Function,
+}
+
+impl Part {
+    fn new(code: Range<u64>, fde: Option<u32>) -> Self {
+        let trouble = (code.end - code.start > SIZE_LIMIT).then_some(Reason::UnclearBounds);
+        Self {
+            start: code.start,
+            end: code.end,
+            fde,
+            function: FunctionId(0),
+            trouble,
+            symbol: Naming::None,
+            is_called: false,
+            may_return: true,
+        }
+    }
+
+    pub fn addresses(&self) -> Range<u64> {
+        self.start..self.end
+    }
+}
+
+/// Parts in address order, without overlaps.
+pub struct Parts {
+    list: Vec<Part>,
+    /// For each span of `1 << shift` bytes, how many parts start before it. It saves a search per call instruction.
+    buckets: Vec<u32>,
+    shift: u32,
+    /// Symbols that stand inside a part.
+    pub side_entries: Vec<u64>,
+}
+
+impl Deref for Parts {
+    type Target = [Part];
+
+    fn deref(&self) -> &[Part] {
+        &self.list
+    }
+}
+
+impl std::ops::DerefMut for Parts {
+    fn deref_mut(&mut self) -> &mut [Part] {
+        &mut self.list
+    }
+}
+
+pub fn is_linkage_table(section: &Section) -> bool {
+    section.name.starts_with(b".plt") || section.is(".iplt")
+}
+
+impl Parts {
+    pub fn find(binary: &Binary, frames: &Frames) -> Self {
+        let mut code: Vec<_> = binary
+            .sections
+            .iter()
+            .filter(|section| section.is_code() && !is_linkage_table(section))
+            .map(Section::addresses)
+            .collect();
+        code.sort_by_key(|range| range.start);
+        let section_end = |address: u64| {
+            code.get(code.partition_point(|range| range.end <= address))
+                .filter(|range| range.start <= address)
+                .map(|range| range.end)
+        };
+
+        let mut described = Vec::new();
+        for (index, fde) in frames.fdes.iter().enumerate() {
+            if fde.size != 0
+                && section_end(fde.start).is_some_and(|end| fde.start + fde.size <= end)
+            {
+                described.push(Part::new(
+                    fde.start..fde.start + fde.size,
+                    Some(index as u32),
+                ));
+            }
+        }
+        let described = Self::index(merge_overlaps(described));
+
+        let mut starts: Vec<_> = binary
+            .all_symbols()
+            .filter(|symbol| symbol.is_function() && described.at(symbol.address).is_none())
+            .map(|symbol| (symbol.address, symbol.size))
+            .collect();
+        starts.sort_unstable_by_key(|&(address, size)| (address, std::cmp::Reverse(size)));
+        starts.dedup_by_key(|&mut (address, _)| address);
+        let mut named = Vec::new();
+        for (index, &(start, size)) in starts.iter().enumerate() {
+            let Some(section_end) = section_end(start) else {
+                continue;
+            };
+            let next_described = described
+                .get(described.partition_point(|part| part.start < start))
+                .map(|part| part.start);
+            let limits = [
+                next_described,
+                starts.get(index + 1).map(|next| next.0),
+                (size != 0).then(|| start.saturating_add(size)),
+            ];
+            named.push(Part::new(
+                start..limits.into_iter().flatten().fold(section_end, u64::min),
+                None,
+            ));
+        }
+
+        let mut list = described.list;
+        list.append(&mut named);
+        list.sort_by_key(|part| part.start);
+        let mut parts = Self::index(list);
+        parts.apply_symbols(binary);
+        parts
+    }
+
+    fn index(list: Vec<Part>) -> Self {
+        let (low, high) = (
+            list.first().map_or(0, |part| part.start),
+            list.last().map_or(0, |part| part.end),
+        );
+        let shift = ((high - low) / (2 * list.len() as u64 + 1)).max(1).ilog2();
+        let mut before = 0;
+        let count_before = |bucket: u64| {
+            while list
+                .get(before)
+                .is_some_and(|part| part.start < low + (bucket << shift))
+            {
+                before += 1;
+            }
+            before as u32
+        };
+        let buckets = (0..((high - low) >> shift) + 2).map(count_before).collect();
+        Self {
+            list,
+            buckets,
+            shift,
+            side_entries: Vec::new(),
+        }
+    }
+
+    /// The index of the part that holds `address`.
+    pub fn at(&self, address: u64) -> Option<usize> {
+        let bucket =
+            usize::try_from(address.checked_sub(self.list.first()?.start)? >> self.shift).ok()?;
+        let (first, last) = (
+            *self.buckets.get(bucket)? as usize,
+            *self.buckets.get(bucket + 1)? as usize,
+        );
+        let index = (first + self.list[first..last].partition_point(|part| part.start <= address))
+            .checked_sub(1)?;
+        (address < self.list[index].end).then_some(index)
+    }
+
+    pub fn starting_at(&self, address: u64) -> Option<usize> {
+        self.at(address)
+            .filter(|&index| self.list[index].start == address)
+    }
+
+    fn apply_symbols(&mut self, binary: &Binary) {
+        for symbol in binary
+            .all_symbols()
+            .filter(|symbol| symbol.is_defined && symbol.kind != object::elf::STT_TLS)
+        {
+            let Some(index) = self.at(symbol.address) else {
+                continue;
+            };
+            let part = &mut self.list[index];
+            if symbol.address != part.start {
+                if symbol.is_function() || !symbol.is_local {
+                    self.side_entries.push(symbol.address);
+                }
+            } else if symbol.is_function() {
+                let is_cold = symbol.is_local && cold_suffix(symbol.name()).is_some();
+                part.symbol = part.symbol.max(if is_cold {
+                    Naming::ColdFragment
+                } else {
+                    Naming::Function
+                });
+            }
+            // V8 finds a builtin by its offset in a blob, which it may checksum or map elsewhere.
+            if part.fde.is_none() && symbol.name().starts_with(b"Builtins_") {
+                part.trouble = Some(Reason::Embedded);
+            }
+            if symbol.kind == object::elf::STT_OBJECT && symbol.size != 0 {
+                part.trouble.get_or_insert(Reason::DataInCode);
+            }
+        }
+    }
+}
+
+/// Where the suffix starts in a name like `f.cold` or `f.cold.3`.
+pub fn cold_suffix(name: &[u8]) -> Option<usize> {
+    let digits = name
+        .iter()
+        .rev()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count();
+    let stem = if digits == 0 {
+        name
+    } else {
+        name[..name.len() - digits].strip_suffix(b".")?
+    };
+    stem.strip_suffix(b".cold").map(<[u8]>::len)
+}
+
+fn merge_overlaps(mut parts: Vec<Part>) -> Vec<Part> {
+    parts.sort_by_key(|part| part.start);
+    parts.dedup_by(|next, kept| {
+        // Identical code folding leaves a copy of the entry for each function that it folded.
+        if next.start < kept.end && next.addresses() != kept.addresses() {
+            kept.trouble = Some(Reason::UnclearBounds);
+        }
+        let overlaps = next.start < kept.end;
+        if overlaps {
+            kept.end = kept.end.max(next.end);
+        }
+        overlaps
+    });
+    parts
+}

@@ -1,0 +1,253 @@
+//! The program's functions, and what refers to them.
+
+use std::ops::Range;
+
+use object::elf;
+use rayon::prelude::*;
+use smallvec::SmallVec;
+
+use super::evidence::{self, Mention};
+use super::fragments::find_parents;
+use super::imports::Imports;
+use super::parts::{Part, Parts};
+use super::reason::Reason;
+use super::scan::{self, DirectCall};
+use crate::elf::{Binary, Relocation};
+use crate::error::Result;
+use crate::unwind::Frames;
+use crate::x86::{Flow, Instruction};
+
+/// Functions are numbered in the order of their entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(pub u32);
+
+impl FunctionId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+pub struct Program<'a> {
+    pub binary: &'a Binary<'a>,
+    pub frames: Frames<'a>,
+    pub imports: Imports<'a>,
+    pub has_static_relocations: bool,
+    /// Whether any code uses the `gs` segment.
+    pub uses_spare_segment: bool,
+    pub(super) parts: Parts,
+    /// Each function's parts, its entry's first.
+    functions: Vec<SmallVec<[u32; 2]>>,
+    calls: Vec<DirectCall>,
+    dynamic: Vec<Relocation>,
+    // These are sorted, mentions by their targets.
+    mentions: Vec<Mention>,
+    landings: Vec<u64>,
+    anchors: Vec<u64>,
+    pub(super) probes: Vec<u64>,
+}
+
+impl<'a> Program<'a> {
+    pub fn analyze(binary: &'a Binary<'a>) -> Result<Self> {
+        let (frames, dynamic) =
+            rayon::join(|| Frames::parse(binary), || binary.dynamic_relocations());
+        let (frames, dynamic) = (frames?, dynamic?);
+        let mut parts = Parts::find(binary, &frames);
+        let mut scan = scan::scan(binary, &mut parts);
+        evidence::gather(binary, &mut parts, &dynamic, &mut scan)?;
+
+        let is_mentioned = |address| {
+            scan.mentions
+                .binary_search_by_key(&address, |mention| mention.target)
+                .is_ok()
+        };
+        let parents = find_parents(&parts, &frames, &scan.jumps, is_mentioned);
+        let mut functions: Vec<SmallVec<_>> = Vec::new();
+        for index in (0..parts.len()).filter(|&index| parents[index].is_none()) {
+            parts[index].function = FunctionId(functions.len() as u32);
+            functions.push(smallvec::smallvec![index as u32]);
+        }
+        for (index, parent) in parents.iter().enumerate() {
+            if let Some(parent) = *parent {
+                parts[index].function = parts[parent as usize].function;
+                functions[parts[index].function.index()].push(index as u32);
+            }
+        }
+
+        let mut probes: Vec<_> = binary.probes().map(|(address, _)| address).collect();
+        probes.sort_unstable();
+        let mut landings = scan.landings;
+        landings.append(&mut parts.side_entries);
+        landings.par_sort_unstable();
+        Ok(Self {
+            binary,
+            frames,
+            imports: Imports::find(binary, &dynamic),
+            has_static_relocations: binary.has_static_relocations(),
+            uses_spare_segment: scan.uses_spare_segment,
+            parts,
+            functions,
+            calls: scan.calls,
+            dynamic,
+            mentions: scan.mentions,
+            landings,
+            anchors: scan.anchors,
+            probes,
+        })
+    }
+
+    pub fn function_count(&self) -> usize {
+        self.functions.len()
+    }
+
+    pub fn functions(&self) -> impl IndexedParallelIterator<Item = FunctionId> + use<> {
+        (0..self.functions.len() as u32)
+            .into_par_iter()
+            .map(FunctionId)
+    }
+
+    pub(super) fn parts_of(&self, function: FunctionId) -> impl Iterator<Item = &Part> {
+        self.functions[function.index()]
+            .iter()
+            .map(|&index| &self.parts[index as usize])
+    }
+
+    /// The function's own range, then those of its cold fragments.
+    pub fn ranges(&self, function: FunctionId) -> impl Iterator<Item = Range<u64>> {
+        self.parts_of(function).map(Part::addresses)
+    }
+
+    pub(super) fn main_part(&self, function: FunctionId) -> &Part {
+        &self.parts[self.functions[function.index()][0] as usize]
+    }
+
+    pub fn entry(&self, function: FunctionId) -> u64 {
+        self.main_part(function).start
+    }
+
+    pub fn size(&self, function: FunctionId) -> u64 {
+        self.ranges(function)
+            .map(|range| range.end - range.start)
+            .sum()
+    }
+
+    pub fn function_at(&self, address: u64) -> Option<FunctionId> {
+        self.parts
+            .at(address)
+            .map(|index| self.parts[index].function)
+    }
+
+    /// The function's own range, or the cold fragment, that holds `address`.
+    pub fn part_at(&self, address: u64) -> Option<Range<u64>> {
+        self.parts
+            .at(address)
+            .map(|index| self.parts[index].addresses())
+    }
+
+    pub fn function_entered_at(&self, address: u64) -> Option<FunctionId> {
+        self.function_at(address)
+            .filter(|&function| self.entry(function) == address)
+    }
+
+    /// What is known against changing any byte of the function, before it is lifted.
+    pub fn trouble(&self, function: FunctionId) -> Option<Reason> {
+        self.parts_of(function).find_map(|part| part.trouble)
+    }
+
+    /// Whether what precedes the entry is other code or padding, and so not data that belongs to the function.
+    pub fn has_plain_surroundings(&self, function: FunctionId) -> bool {
+        let index = self.functions[function.index()][0] as usize;
+        let start = self.parts[index].start;
+        let Some(section) = self
+            .binary
+            .section_at(start)
+            .filter(|section| section.name.starts_with(b".text"))
+        else {
+            return false;
+        };
+        let gap_start = index
+            .checked_sub(1)
+            .map_or(0, |previous| self.parts[previous].end)
+            .max(section.address);
+        self.binary
+            .read(gap_start, start - gap_start)
+            .is_some_and(crate::x86::is_padding)
+    }
+
+    pub fn mentions(&self, targets: Range<u64>) -> &[Mention] {
+        within(&self.mentions, targets, |mention| mention.target)
+    }
+
+    pub(super) fn landings(&self, range: Range<u64>) -> &[u64] {
+        within(&self.landings, range, |&landing| landing)
+    }
+
+    pub(super) fn probes(&self, range: Range<u64>) -> &[u64] {
+        within(&self.probes, range, |&probe| probe)
+    }
+
+    /// The first address above `address` that something refers to.
+    pub fn next_anchor(&self, address: u64) -> Option<u64> {
+        self.anchors
+            .get(self.anchors.partition_point(|&anchor| anchor <= address))
+            .copied()
+    }
+
+    /// Every direct call or jump to a function's entry, ascending: the caller, its displacement's address, the callee.
+    pub fn direct_calls(&self) -> impl ParallelIterator<Item = (FunctionId, u64, FunctionId)> {
+        self.calls.par_iter().filter_map(|call| {
+            let (from, to) = (
+                &self.parts[call.from as usize],
+                &self.parts[call.to as usize],
+            );
+            (self.functions[to.function.index()][0] == call.to).then_some((
+                from.function,
+                from.start + u64::from(call.offset),
+                to.function,
+            ))
+        })
+    }
+
+    /// The function of this file that a GOT slot holds for as long as the program runs.
+    pub fn constant_callee(&self, slot: u64) -> Option<u64> {
+        if !self.imports.is_sealed(slot) {
+            return None;
+        }
+        let address = match within(&self.dynamic, slot..slot + 1, |relocation| relocation.place) {
+            [relocation] if relocation.kind == elf::R_X86_64_RELATIVE => relocation.addend as u64,
+            [] if !self.binary.is_position_independent() => self.binary.cursor(slot)?.u64()?,
+            _ => return None,
+        };
+        self.function_entered_at(address).map(|_| address)
+    }
+
+    /// Where a call to `address` ends up, if no other module interposes.
+    pub fn past_linkage_table(&self, address: u64) -> u64 {
+        let symbol = self
+            .imports
+            .slot_of_stub(address)
+            .and_then(|slot| self.imports.symbol_of_slot(slot));
+        symbol
+            .filter(|symbol| symbol.is_defined)
+            .map_or(address, |symbol| symbol.address)
+    }
+
+    /// Whether `call` is believed not to return.
+    pub(super) fn never_returns(&self, call: &Instruction) -> bool {
+        let (callee, slot) = match call.flow {
+            Flow::Call(target) => (Some(target), self.imports.slot_of_stub(target)),
+            _ => (
+                call.slot().and_then(|slot| self.constant_callee(slot)),
+                call.slot(),
+            ),
+        };
+        slot.is_some_and(|slot| self.imports.never_returns(slot))
+            || callee
+                .and_then(|callee| self.parts.starting_at(callee))
+                .is_some_and(|index| !self.parts[index].may_return)
+    }
+}
+
+fn within<T>(sorted: &[T], range: Range<u64>, key: impl Fn(&T) -> u64) -> &[T] {
+    let rest = &sorted[sorted.partition_point(|item| key(item) < range.start)..];
+    &rest[..rest.partition_point(|item| key(item) < range.end)]
+}

@@ -1,0 +1,41 @@
+//! Why a function is left alone.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Skipped,
+    UnknownInstruction,
+    OverlappingInstructions,
+    RareBranch,
+    SplitStack,
+    CallsItsOwnMiddle,
+    DataInCode,
+    AddressInUse,
+    ListedByAddress,
+    UnclearBounds,
+    Embedded,
+    UnwindTable,
+    ExceptionTable,
+    Empty,
+}
+
+impl Reason {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Skipped => "named by --skip-funcs",
+            Self::UnknownInstruction => "holds data, or an instruction that rbolt doesn't know",
+            Self::OverlappingInstructions => "branches into the middle of an instruction",
+            Self::RareBranch => "uses loop, jrcxz or xbegin",
+            Self::SplitStack => "is compiled with -fsplit-stack",
+            Self::CallsItsOwnMiddle => "calls into its own middle, as a retpoline does",
+            Self::DataInCode => "its bytes are read as data",
+            Self::AddressInUse => "an address inside it is used as a value",
+            Self::ListedByAddress => "a table for run-time patching or rseq lists addresses in it",
+            Self::UnclearBounds => "overlaps another function",
+            Self::Embedded => "is one of V8's embedded builtins",
+            Self::UnwindTable => "its unwind information can't describe a copy",
+            Self::ExceptionTable => "its exception table is in a form that rbolt doesn't know",
+            Self::Empty => "holds no instruction",
+        }
+    }
+}

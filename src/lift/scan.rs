@@ -1,0 +1,295 @@
+//! Decodes all code once, in parallel, and keeps only its references.
+
+use std::ops::Range;
+
+use fixedbitset::FixedBitSet;
+use rayon::prelude::*;
+
+use super::evidence::{Mention, Use};
+use super::parts::{Part, Parts, is_linkage_table};
+use super::reason::Reason;
+use crate::elf::Binary;
+use crate::x86::{self, Field, Flow, Instruction};
+
+const PARTS_PER_TASK: usize = 256;
+
+/// A call or jump to a part's start, by the 32-bit displacement that ends it.
+#[derive(Clone, Copy)]
+pub struct DirectCall {
+    pub from: u32,
+    /// Of the displacement, from the start of its part.
+    pub offset: u32,
+    pub to: u32,
+}
+
+#[derive(Default)]
+pub struct Scan {
+    /// By address.
+    pub calls: Vec<DirectCall>,
+    /// Pairs of different parts, of which the first jumps to the second.
+    pub jumps: Vec<(u32, u32)>,
+    /// Where other code branches to, other than the starts of parts.
+    pub landings: Vec<u64>,
+    pub mentions: Vec<Mention>,
+    /// The data addresses that code refers to, each of which probably starts an object.
+    pub anchors: Vec<u64>,
+    pub uses_spare_segment: bool,
+    called: Vec<u32>,
+    verdicts: Vec<(Option<Reason>, bool)>,
+}
+
+struct Scanner<'s> {
+    binary: &'s Binary<'s>,
+    parts: &'s Parts,
+    absolute: Range<u64>,
+    found: Scan,
+    starts: FixedBitSet,
+    inner_targets: Vec<u64>,
+}
+
+/// The numbers that could be addresses without a relocation.
+pub fn absolute_range(binary: &Binary) -> Range<u64> {
+    if binary.is_position_independent() {
+        0..0
+    } else {
+        binary.image()
+    }
+}
+
+/// Also records in each part what its code shows.
+pub fn scan(binary: &Binary, parts: &mut Parts) -> Scan {
+    let shared = &*parts;
+    let scanner = || Scanner {
+        binary,
+        parts: shared,
+        absolute: absolute_range(binary),
+        found: Scan::default(),
+        starts: FixedBitSet::new(),
+        inner_targets: Vec::new(),
+    };
+    let scan_parts = |indexes: Vec<usize>| {
+        let mut scanner = scanner();
+        indexes.into_iter().for_each(|index| scanner.part(index));
+        scanner.found
+    };
+    let scan_gaps = |gaps: &[Range<u64>]| {
+        let mut scanner = scanner();
+        gaps.iter()
+            .for_each(|gap| scanner.unknown_code(gap.clone()));
+        scanner.found
+    };
+    let gaps = gaps(binary, shared);
+    let tasks: Vec<Scan> = (0..shared.len())
+        .into_par_iter()
+        .chunks(PARTS_PER_TASK)
+        .map(scan_parts)
+        .chain(gaps.par_chunks(PARTS_PER_TASK).map(scan_gaps))
+        .collect();
+
+    let mut all = Scan::default();
+    all.calls
+        .reserve(tasks.iter().map(|task| task.calls.len()).sum());
+    let mut next_part = 0;
+    for mut task in tasks {
+        all.calls.append(&mut task.calls);
+        all.jumps.append(&mut task.jumps);
+        all.landings.append(&mut task.landings);
+        all.mentions.append(&mut task.mentions);
+        all.anchors.append(&mut task.anchors);
+        all.uses_spare_segment |= task.uses_spare_segment;
+        for (trouble, may_return) in task.verdicts {
+            let part = &mut parts[next_part];
+            (part.trouble, part.may_return) = (part.trouble.or(trouble), may_return);
+            next_part += 1;
+        }
+        for callee in task.called {
+            parts[callee as usize].is_called = true;
+        }
+    }
+    all
+}
+
+/// The ranges of code sections that no part covers.
+fn gaps(binary: &Binary, parts: &Parts) -> Vec<Range<u64>> {
+    let mut gaps = Vec::new();
+    for section in binary
+        .sections
+        .iter()
+        .filter(|section| section.is_code() && !is_linkage_table(section))
+    {
+        let Range { mut start, end } = section.addresses();
+        for part in parts[parts.partition_point(|part| part.start < start)..]
+            .iter()
+            .take_while(|part| part.start < end)
+        {
+            gaps.push(start..part.start);
+            start = part.end;
+        }
+        gaps.push(start..end);
+    }
+    gaps.retain(|gap| !gap.is_empty());
+    gaps
+}
+
+impl Scanner<'_> {
+    fn part(&mut self, index: usize) {
+        let part = &self.parts[index];
+        let code = self
+            .binary
+            .read(part.start, part.end - part.start)
+            .unwrap_or_default();
+        self.starts.clear();
+        self.starts.grow(code.len());
+        self.inner_targets.clear();
+        let (mut trouble, mut may_return, mut last_flow) = (None, false, Flow::Next);
+        x86::decode(code, part.start, &self.absolute.clone(), |instruction| {
+            let offset = (instruction.address - part.start) as usize;
+            self.starts.insert(offset);
+            match instruction.flow {
+                Flow::Padding => return,
+                Flow::Invalid => trouble = Some(Reason::UnknownInstruction),
+                Flow::StackLimitCheck => trouble = trouble.or(Some(Reason::SplitStack)),
+                Flow::SpareSegment => self.found.uses_spare_segment = true,
+                Flow::Return | Flow::IndirectJump => may_return = true,
+                _ => {}
+            }
+            last_flow = instruction.flow;
+            if let Some(target) = instruction.branch_target() {
+                let is_call = matches!(instruction.flow, Flow::Call(_));
+                if part.addresses().contains(&target) && !(is_call && target == part.start) {
+                    self.inner_targets.push(target);
+                } else {
+                    may_return |= !is_call;
+                    self.outward_branch(index, part, &instruction, target, &code[offset..]);
+                }
+            }
+            self.operands(&instruction);
+        });
+        if self
+            .inner_targets
+            .iter()
+            .any(|target| !self.starts.contains((target - part.start) as usize))
+        {
+            trouble = trouble.or(Some(Reason::OverlappingInstructions));
+        }
+        if trouble.is_some() {
+            self.every_window(code, part.start);
+        }
+        let falls_off = !matches!(
+            last_flow,
+            Flow::Call(_) | Flow::IndirectCall | Flow::Jump(_) | Flow::Trap
+        );
+        self.found
+            .verdicts
+            .push((trouble, may_return || falls_off || trouble.is_some()));
+    }
+
+    fn outward_branch(
+        &mut self,
+        index: usize,
+        part: &Part,
+        instruction: &Instruction,
+        target: u64,
+        code: &[u8],
+    ) {
+        let Some(to) = self.parts.at(target) else {
+            // It may be padding that an entry patch would use. Calls into the PLT are too many to keep.
+            if (1..16).any(|distance| self.parts.at(target.wrapping_sub(distance)).is_some()) {
+                self.found.landings.push(target);
+            }
+            return;
+        };
+        let is_call = matches!(instruction.flow, Flow::Call(_));
+        if !is_call {
+            self.found.jumps.push((index as u32, to as u32));
+        }
+        if target != self.parts[to].start {
+            self.found.landings.push(target);
+            return;
+        }
+        if is_call {
+            self.found.called.push(to as u32);
+        }
+        if instruction.has_long_displacement(code) {
+            self.found.calls.push(DirectCall {
+                from: index as u32,
+                offset: (instruction.end() - 4 - part.start) as u32,
+                to: to as u32,
+            });
+        }
+    }
+
+    #[inline]
+    fn operands(&mut self, instruction: &Instruction) {
+        for operand in instruction.operands.iter().flatten() {
+            if self.parts.at(operand.target).is_none() {
+                self.found.anchors.push(operand.target);
+                continue;
+            }
+            let usage = match (operand.field, operand.is_access) {
+                (Field::Relative(_), true) => Use::Access,
+                (Field::Relative(_), false) => Use::Code(operand.field),
+                (field, is_access) => Use::Number { field, is_access },
+            };
+            self.found.mentions.push(Mention {
+                target: operand.target,
+                place: instruction.address + u64::from(operand.offset),
+                usage,
+            });
+        }
+    }
+
+    /// Bytes that may be code or data. Whatever they seem to refer to is protected, and none of them is changed.
+    fn unknown_code(&mut self, gap: Range<u64>) {
+        let code = self
+            .binary
+            .read(gap.start, gap.end - gap.start)
+            .unwrap_or_default();
+        if x86::is_padding(code) {
+            return;
+        }
+        x86::decode(code, gap.start, &self.absolute.clone(), |instruction| {
+            if let Some(target) = instruction.branch_target() {
+                match self.parts.starting_at(target) {
+                    Some(callee) => self.found.called.push(callee as u32),
+                    None => self.found.landings.push(target),
+                }
+            }
+            for operand in instruction
+                .operands
+                .iter()
+                .flatten()
+                .filter(|operand| self.parts.at(operand.target).is_some())
+            {
+                self.found.mentions.push(Mention {
+                    target: operand.target,
+                    place: instruction.address,
+                    usage: Use::Suspect,
+                });
+            }
+        });
+        self.every_window(code, gap.start);
+    }
+
+    /// Where decoding may have lost its footing, any four bytes could be the end of a `lea` or a branch.
+    fn every_window(&mut self, code: &[u8], address: u64) {
+        for (window, place) in code.array_windows::<5>().zip(address + 1..) {
+            let [before, field @ ..] = *window;
+            let target = (place + 4).wrapping_add_signed(i32::from_le_bytes(field).into());
+            let Some(part) = self.parts.at(target) else {
+                continue;
+            };
+            match (before, target == self.parts[part].start) {
+                (0xe8 | 0xe9 | 0x80..=0x8f, false) => self.found.landings.push(target),
+                (operand_byte, true) if operand_byte & 0xc7 == 0x05 => {
+                    self.found.mentions.push(Mention {
+                        target,
+                        place,
+                        usage: Use::Suspect,
+                    })
+                }
+                _ => {}
+            }
+        }
+    }
+}

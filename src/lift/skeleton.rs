@@ -1,0 +1,227 @@
+//! A function's graph over its instructions, for a given idea of where its indirect jumps go.
+
+use std::collections::BTreeMap;
+
+use fixedbitset::FixedBitSet;
+use rbolt_passes::graph::{Adjacency, BlockId, reverse_postorder};
+
+use super::listing::Listing;
+use crate::x86::{Flow, Node};
+
+/// Where indirect jumps go, as instructions.
+#[derive(Clone, Default, PartialEq)]
+pub struct Destinations {
+    pub sets: Vec<Vec<usize>>,
+    /// For each jump whose targets are known, their set.
+    pub jumps: BTreeMap<usize, u32>,
+    /// The set of the labels that move.
+    pub labels: Option<u32>,
+}
+
+pub struct Skeleton {
+    /// The blocks in instruction order, then one node for each set of destinations.
+    pub nodes: Vec<Node>,
+    pub block_count: usize,
+    /// The nodes that control can reach, in reverse postorder.
+    pub order: Vec<u32>,
+    /// By instruction.
+    pub node_of: Vec<u32>,
+    only_predecessor: Vec<Option<u32>>,
+}
+
+impl Listing<'_> {
+    /// Whether control is believed to stop at this instruction, though the processor might go on.
+    pub fn is_dead_end(&self, index: usize) -> bool {
+        let instruction = &self.instructions()[index];
+        match instruction.flow {
+            Flow::Trap => true,
+            Flow::Call(_) | Flow::IndirectCall => {
+                self.program.never_returns(instruction) || self.frame_changes_after(index)
+            }
+            _ => false,
+        }
+    }
+
+    /// A call leaves the frame as it was, so code with another frame can't be what it returns to.
+    fn frame_changes_after(&self, call: usize) -> bool {
+        let (Some(rows), Some(&after)) = (&self.rows, self.row_of.get(call + 1)) else {
+            return false;
+        };
+        rows[self.row_of[call]].cfa != rows[after].cfa
+    }
+
+    /// The landing pad for exceptions thrown at an instruction.
+    pub fn landing_pad(&self, index: usize) -> Option<usize> {
+        self.arrival(self.handlers[self.handler_of(index)? as usize].0?)
+    }
+
+    /// The instructions that start blocks whatever the indirect jumps do.
+    pub fn direct_leaders(&self) -> FixedBitSet {
+        let mut leaders = FixedBitSet::with_capacity(self.instructions().len());
+        leaders.extend(
+            self.parts
+                .iter()
+                .filter_map(|(addresses, _)| self.arrival(addresses.start)),
+        );
+        leaders.extend(
+            self.handlers
+                .iter()
+                .filter_map(|&(pad, _)| self.arrival(pad?)),
+        );
+        for (index, instruction) in self.instructions().iter().enumerate() {
+            let ends_block = match instruction.flow {
+                Flow::Jump(target) | Flow::Branch(_, target) => {
+                    leaders.extend(self.arrival(target));
+                    true
+                }
+                Flow::IndirectJump | Flow::Return => true,
+                _ => self.is_dead_end(index),
+            };
+            if ends_block {
+                leaders.extend(self.following(index));
+            }
+        }
+        leaders
+    }
+
+    /// The next instruction of the same part that isn't padding.
+    pub fn following(&self, index: usize) -> Option<usize> {
+        let (_, indexes) = self
+            .parts
+            .iter()
+            .find(|(_, indexes)| indexes.contains(&index))?;
+        (index + 1..indexes.end).find(|&next| self.instructions()[next].flow != Flow::Padding)
+    }
+}
+
+impl Skeleton {
+    pub fn build(
+        listing: &Listing,
+        direct_leaders: &FixedBitSet,
+        destinations: &Destinations,
+    ) -> Self {
+        let instructions = listing.instructions();
+        let mut leaders = direct_leaders.clone();
+        leaders.extend(destinations.sets.iter().flatten().copied());
+        let mut nodes: Vec<Node> =
+            Vec::with_capacity(leaders.count_ones(..) + destinations.sets.len());
+        let mut node_of = vec![0; instructions.len()];
+        for index in
+            (0..instructions.len()).filter(|&index| instructions[index].flow != Flow::Padding)
+        {
+            match nodes.last_mut() {
+                Some(node) if !leaders.contains(index) => node.instructions.end = index + 1,
+                _ => nodes.push(Node {
+                    instructions: index..index + 1,
+                    ..Node::default()
+                }),
+            }
+            node_of[index] = nodes.len() as u32 - 1;
+        }
+        let block_count = nodes.len();
+        let set_node = |set: u32| block_count as u32 + set;
+        for node in &mut nodes {
+            let last = node.instructions.end - 1;
+            let targets = match instructions[last].flow {
+                Flow::Jump(target) => [listing.arrival(target), None],
+                Flow::Branch(_, target) => [listing.arrival(target), listing.following(last)],
+                Flow::IndirectJump => {
+                    node.successors.extend(
+                        destinations
+                            .jumps
+                            .get(&last)
+                            .copied()
+                            .or(destinations.labels)
+                            .map(set_node),
+                    );
+                    node.is_open = !destinations.jumps.contains_key(&last)
+                        && instructions[last].slot().is_none();
+                    [None; 2]
+                }
+                Flow::Return => [None; 2],
+                _ => [
+                    listing
+                        .following(last)
+                        .filter(|_| !listing.is_dead_end(last)),
+                    None,
+                ],
+            };
+            node.successors
+                .extend(targets.into_iter().flatten().map(|target| node_of[target]));
+            let calls = node.instructions.clone().filter(|&index| {
+                matches!(instructions[index].flow, Flow::Call(_) | Flow::IndirectCall)
+            });
+            node.landing_pads = calls
+                .filter_map(|call| Some((call, node_of[listing.landing_pad(call)?])))
+                .collect();
+        }
+        nodes.extend(destinations.sets.iter().map(|set| Node {
+            successors: set.iter().map(|&target| node_of[target]).collect(),
+            ..Node::default()
+        }));
+
+        let mut edges = Vec::with_capacity(2 * nodes.len());
+        for (from, node) in nodes.iter().enumerate() {
+            let pads = node.landing_pads.iter().map(|(_, pad)| pad);
+            edges.extend(
+                node.successors
+                    .iter()
+                    .chain(pads)
+                    .map(|&to| (BlockId(from as u32), BlockId(to))),
+            );
+        }
+        // A label that moves needs a copy even if we see no jump to it.
+        edges.extend(
+            destinations
+                .labels
+                .map(|labels| (BlockId(0), BlockId(set_node(labels)))),
+        );
+        let order: Vec<u32> = reverse_postorder(&Adjacency::from_edges(nodes.len(), &edges))
+            .into_iter()
+            .map(|node| node.0)
+            .collect();
+
+        let mut skeleton = Self {
+            only_predecessor: Vec::new(),
+            nodes,
+            block_count,
+            order,
+            node_of,
+        };
+        if instructions
+            .iter()
+            .any(|instruction| instruction.flow == Flow::IndirectJump)
+        {
+            skeleton.find_only_predecessors();
+        }
+        skeleton
+    }
+
+    fn find_only_predecessors(&mut self) {
+        let mut ways_in = vec![0u32; self.nodes.len()];
+        ways_in[0] = 2;
+        self.only_predecessor = vec![None; self.nodes.len()];
+        for &from in &self.order {
+            let node = &self.nodes[from as usize];
+            node.landing_pads
+                .iter()
+                .for_each(|&(_, pad)| ways_in[pad as usize] = 2);
+            for &to in &node.successors {
+                ways_in[to as usize] += 1;
+                self.only_predecessor[to as usize] = Some(from);
+            }
+        }
+        for (predecessor, _) in self
+            .only_predecessor
+            .iter_mut()
+            .zip(ways_in)
+            .filter(|&(_, ways)| ways != 1)
+        {
+            *predecessor = None;
+        }
+    }
+
+    pub fn only_predecessor(&self, node: u32) -> Option<u32> {
+        self.only_predecessor[node as usize]
+    }
+}

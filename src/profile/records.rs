@@ -1,0 +1,166 @@
+//! A profile in the one form that every format is turned into. All of it adds up, so merging is exact.
+
+use rayon::prelude::*;
+
+use crate::lift::{FunctionId, Program};
+use crate::x86::{self, Flow};
+
+/// Stands for an address outside the program, or an unknown one.
+pub const OUTSIDE: u64 = 0;
+
+/// A sample stands for the time of very many branches. The ratio matters only when both kinds are added up.
+const SAMPLE_WEIGHT: u64 = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Transfer {
+    pub from: u64,
+    pub to: u64,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    /// Edges between blocks, fall-throughs and tail calls included. `from` is anywhere in its block. A count of zero
+    /// says that a call never returned.
+    pub jumps: Vec<Transfer>,
+    /// `from` is the call instruction.
+    pub calls: Vec<Transfer>,
+    /// Addresses, and how often a timer found the program there.
+    pub samples: Vec<(u64, u64)>,
+    /// Blocks of which nothing is known, as they are new since the profile was taken.
+    pub doubts: Vec<u64>,
+}
+
+/// The part of a profile that concerns one function.
+pub struct FunctionRecords {
+    pub function: FunctionId,
+    /// Those that start in it.
+    pub profile: Profile,
+    /// Calls and jumps from elsewhere: where they land, and their counts.
+    pub arrivals: Vec<(u64, u64)>,
+}
+
+impl Profile {
+    /// Adds a taken branch or a fall-through, of whichever kind the instruction at `from` shows it to be.
+    pub fn add_branch(&mut self, program: &Program, transfer: Transfer) {
+        let code = program
+            .binary
+            .cursor(transfer.from)
+            .filter(|_| transfer.from != OUTSIDE);
+        let is_entry = || program.function_entered_at(transfer.to).is_some();
+        match code.map(|code| x86::decode_one(code.rest(), transfer.from)) {
+            // What comes from outside to the middle of a function is a return, and those say nothing new.
+            None => self.calls.extend(is_entry().then_some(transfer)),
+            Some(instruction) => match instruction.flow {
+                Flow::Return => {}
+                // BOLT also records the way on after a call that may throw.
+                Flow::Call(_) | Flow::IndirectCall
+                    if transfer.to != instruction.end() || is_entry() =>
+                {
+                    self.calls.push(transfer)
+                }
+                _ => self.jumps.push(transfer),
+            },
+        }
+    }
+
+    pub fn append(&mut self, mut other: Self) {
+        self.jumps.append(&mut other.jumps);
+        self.calls.append(&mut other.calls);
+        self.samples.append(&mut other.samples);
+        self.doubts.append(&mut other.doubts);
+    }
+
+    /// Sorts the records, and adds up equal ones.
+    pub fn normalize(&mut self) {
+        fn merge<T: Ord + Send>(records: &mut Vec<T>, mut absorb: impl FnMut(&mut T, &T) -> bool) {
+            records.par_sort_unstable();
+            records.dedup_by(|next, kept| absorb(kept, next));
+        }
+        let add = |is_same: bool, total: &mut u64, count: u64| {
+            *total = total.saturating_add(if is_same { count } else { 0 });
+            is_same
+        };
+        for transfers in [&mut self.jumps, &mut self.calls] {
+            merge(transfers, |kept, next| {
+                add(
+                    (kept.from, kept.to) == (next.from, next.to),
+                    &mut kept.count,
+                    next.count,
+                )
+            });
+        }
+        merge(&mut self.samples, |kept, next| {
+            add(kept.0 == next.0, &mut kept.1, next.1)
+        });
+        merge(&mut self.doubts, |kept, next| kept == next);
+    }
+
+    /// How much of a run these records stand for.
+    pub fn weight(&self) -> u64 {
+        let transfers = self
+            .jumps
+            .iter()
+            .chain(&self.calls)
+            .map(|transfer| transfer.count);
+        transfers
+            .chain(self.samples.iter().map(|&(_, count)| sample_weight(count)))
+            .fold(0, u64::saturating_add)
+    }
+
+    /// For each function that ran, ascending.
+    pub fn by_function(&self, program: &Program) -> Vec<FunctionRecords> {
+        let mut all: Vec<Option<Box<FunctionRecords>>> =
+            (0..program.function_count()).map(|_| None).collect();
+        let mut add = |address: u64, change: &dyn Fn(&mut FunctionRecords)| {
+            if let Some(function) = program.function_at(address) {
+                change(all[function.index()].get_or_insert_with(|| {
+                    Box::new(FunctionRecords {
+                        function,
+                        profile: Self::default(),
+                        arrivals: Vec::new(),
+                    })
+                }));
+            }
+        };
+        for &jump in &self.jumps {
+            add(jump.from, &|records| records.profile.jumps.push(jump));
+            if program.function_at(jump.from) != program.function_at(jump.to) {
+                add(jump.to, &|records| {
+                    records.arrivals.push((jump.to, jump.count))
+                });
+            }
+        }
+        for &call in &self.calls {
+            add(call.from, &|records| records.profile.calls.push(call));
+            add(call.to, &|records| {
+                records.arrivals.push((call.to, call.count))
+            });
+        }
+        self.samples
+            .iter()
+            .for_each(|&sample| add(sample.0, &|records| records.profile.samples.push(sample)));
+        self.doubts
+            .iter()
+            .for_each(|&doubt| add(doubt, &|records| records.profile.doubts.push(doubt)));
+        all.into_iter()
+            .flatten()
+            .map(|records| *records)
+            .filter(|records| records.weight() != 0)
+            .collect()
+    }
+}
+
+pub fn sample_weight(count: u64) -> u64 {
+    count.saturating_mul(SAMPLE_WEIGHT)
+}
+
+impl FunctionRecords {
+    /// Arrivals count too, or a function without branches would weigh nothing.
+    pub fn weight(&self) -> u64 {
+        self.arrivals
+            .iter()
+            .map(|&(_, count)| count)
+            .fold(self.profile.weight(), u64::saturating_add)
+    }
+}

@@ -1,0 +1,139 @@
+//! Chooses the functions to rewrite, and builds their graphs.
+
+use std::path::PathBuf;
+
+use rayon::iter::Either;
+use rayon::prelude::*;
+
+use crate::cfg::Cfg;
+use crate::error::{Error, Result};
+use crate::input::Input;
+use crate::lift::{FunctionId, Program, Reason, lift_function};
+use crate::profile::{self, Fit};
+use crate::report::Stopwatch;
+
+pub struct Selection<'a> {
+    /// By function.
+    pub cfgs: Vec<Cfg<'a>>,
+    /// The functions that were wanted but can't move, by function.
+    pub left_alone: Vec<LeftAlone>,
+    /// Each graph's share of the profile, in the units of `fit`.
+    pub weights: Vec<u64>,
+    pub fit: Fit,
+    pub warnings: Vec<String>,
+    skipped: Vec<FunctionId>,
+}
+
+pub struct LeftAlone {
+    pub function: FunctionId,
+    pub reason: Reason,
+    pub weight: u64,
+}
+
+impl Selection<'_> {
+    /// The functions of which no byte may change.
+    pub fn frozen(&self) -> Vec<FunctionId> {
+        self.left_alone
+            .iter()
+            .map(|left| left.function)
+            .chain(self.skipped.iter().copied())
+            .collect()
+    }
+}
+
+/// `skipped` is sorted.
+pub fn lift_unless_skipped<'a>(
+    program: &'a Program<'a>,
+    function: FunctionId,
+    skipped: &[FunctionId],
+) -> Result<Cfg<'a>, Reason> {
+    match skipped.binary_search(&function) {
+        Ok(_) => Err(Reason::Skipped),
+        Err(_) => lift_function(program, function),
+    }
+}
+
+pub fn everything<'a>(program: &'a Program<'a>, skipped: &[FunctionId]) -> Result<Selection<'a>> {
+    let (cfgs, left_alone): (Vec<_>, Vec<_>) = program.functions().partition_map(|function| {
+        match lift_unless_skipped(program, function, skipped) {
+            Ok(cfg) => Either::Left(cfg),
+            Err(reason) => Either::Right(LeftAlone {
+                function,
+                reason,
+                weight: 0,
+            }),
+        }
+    });
+    if program.function_count() == 0 {
+        return Err(no_functions());
+    }
+    Ok(Selection {
+        weights: vec![0; cfgs.len()],
+        cfgs,
+        left_alone,
+        fit: Fit::default(),
+        warnings: Vec::new(),
+        skipped: skipped.to_vec(),
+    })
+}
+
+pub fn no_functions() -> Error {
+    Error::unsupported(
+        "it has neither unwind tables nor symbols that show where its functions are; give it before it is stripped",
+    )
+}
+
+/// The functions that the profiles saw run, with their counts.
+pub fn executed<'a>(
+    input: &Input<'a>,
+    profiles: &[PathBuf],
+    skipped: &[FunctionId],
+    watch: &mut Stopwatch,
+) -> Result<Selection<'a>> {
+    let program = input.program;
+    let loaded = profile::load(profiles, input)?;
+    watch.lap("read profiles");
+    let by_function = loaded.profile.by_function(program);
+    let results: Vec<Result<_, LeftAlone>> = by_function
+        .par_iter()
+        .map(|records| {
+            let mut cfg =
+                lift_unless_skipped(program, records.function, skipped).map_err(|reason| {
+                    LeftAlone {
+                        function: records.function,
+                        reason,
+                        weight: records.weight(),
+                    }
+                })?;
+            let misfit = profile::attach(program, &mut cfg, records);
+            Ok((cfg, records.weight() - misfit, misfit))
+        })
+        .collect();
+
+    let mut selection = Selection {
+        cfgs: Vec::new(),
+        left_alone: Vec::new(),
+        weights: Vec::new(),
+        fit: loaded.fit,
+        warnings: loaded.warnings,
+        skipped: skipped.to_vec(),
+    };
+    for result in results {
+        match result {
+            Ok((cfg, weight, misfit)) => {
+                selection.cfgs.push(cfg);
+                selection.weights.push(weight);
+                selection.fit.matched += weight as f64;
+                selection.fit.stale += misfit as f64;
+            }
+            Err(left) => {
+                selection.fit.matched += left.weight as f64;
+                selection.left_alone.push(left);
+            }
+        }
+    }
+    selection
+        .warnings
+        .extend(selection.fit.check(profiles, input.path)?);
+    Ok(selection)
+}

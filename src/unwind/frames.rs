@@ -1,0 +1,189 @@
+//! An index of the input's `.eh_frame`.
+
+use super::pointer::Encoding;
+use crate::bytes::Cursor;
+use crate::elf::Binary;
+use crate::error::{Error, Result};
+
+#[derive(Default)]
+pub struct Frames<'a> {
+    pub(super) address: u64,
+    pub(super) bytes: &'a [u8],
+    pub(super) cies: Vec<Cie<'a>>,
+    /// In file order.
+    pub fdes: Vec<Fde<'a>>,
+    /// The pointers that must be adjusted when the section moves: offset, encoding and target.
+    pub(super) pointers: Vec<(u32, Encoding, u64)>,
+    /// Offsets of the zero-length entries, at which readers stop.
+    pub(super) terminators: Vec<u32>,
+}
+
+/// The routine that interprets a function's LSDA.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Personality {
+    pub(super) encoding: Encoding,
+    pub(super) address: u64,
+}
+
+pub(super) struct Cie<'a> {
+    offset: u32,
+    has_augmentation: bool,
+    address_encoding: Encoding,
+    lsda_encoding: Encoding,
+    personality: Option<Personality>,
+    /// Whether it has x86-64's usual factors and return column, and is no signal frame.
+    pub is_ordinary: bool,
+    pub instructions: &'a [u8],
+}
+
+pub struct Fde<'a> {
+    pub start: u64,
+    pub size: u64,
+    pub lsda: Option<u64>,
+    pub(super) offset: u32,
+    pub(super) cie: u32,
+    pub(super) instructions: &'a [u8],
+}
+
+impl<'a> Frames<'a> {
+    pub fn parse(binary: &Binary<'a>) -> Result<Self> {
+        let Some(section) = binary
+            .section(".eh_frame")
+            .filter(|section| section.is_loaded())
+        else {
+            return Ok(Self::default());
+        };
+        Self::parse_section(section.data, section.address)
+    }
+
+    pub fn parse_section(bytes: &'a [u8], address: u64) -> Result<Self> {
+        if bytes.len() > i32::MAX as usize {
+            return Err(Error::unsupported("its .eh_frame is larger than 2 GiB"));
+        }
+        let mut frames = Self {
+            address,
+            bytes,
+            ..Self::default()
+        };
+        let mut cursor = Cursor::new(bytes, address);
+        while cursor.rest().len() >= 4 {
+            let offset = (cursor.address() - address) as u32;
+            frames.parse_entry(&mut cursor, offset).ok_or_else(|| {
+                Error::malformed(format!(
+                    "the entry at offset {offset:#x} of .eh_frame can't be read"
+                ))
+            })?;
+        }
+        frames.bytes = &bytes[..bytes.len() - cursor.rest().len()];
+        Ok(frames)
+    }
+
+    pub fn personality(&self, fde: &Fde) -> Option<Personality> {
+        self.cies[fde.cie as usize].personality
+    }
+
+    pub(super) fn cie_offset(&self, fde: &Fde) -> u32 {
+        self.cies[fde.cie as usize].offset
+    }
+
+    fn parse_entry(&mut self, cursor: &mut Cursor<'a>, offset: u32) -> Option<()> {
+        let length = cursor.u32()?;
+        if length == 0 {
+            self.terminators.push(offset);
+            return Some(());
+        }
+        let mut entry = cursor.split(length.into())?;
+        match entry.u32()? {
+            0 => self.parse_cie(entry, offset),
+            distance => self.parse_fde(entry, offset, (offset + 4).checked_sub(distance)?),
+        }
+    }
+
+    fn pointer(&mut self, cursor: &mut Cursor, encoding: Encoding) -> Option<u64> {
+        let offset = (cursor.address() - self.address) as u32;
+        let target = encoding.read(cursor)?;
+        if encoding.is_relative() {
+            encoding.size()?;
+            self.pointers.push((offset, encoding, target));
+        }
+        Some(target)
+    }
+
+    fn parse_cie(&mut self, mut entry: Cursor<'a>, offset: u32) -> Option<()> {
+        let version = entry.u8().filter(|version| matches!(version, 1 | 3))?;
+        let augmentation = entry.c_string()?;
+        let factors = (entry.uleb()?, entry.sleb()?);
+        let return_column = if version == 1 {
+            entry.u8()?.into()
+        } else {
+            entry.uleb()?
+        };
+        let mut cie = Cie {
+            offset,
+            has_augmentation: !augmentation.is_empty(),
+            address_encoding: Encoding::ABSOLUTE,
+            lsda_encoding: Encoding::OMITTED,
+            personality: None,
+            is_ordinary: factors == (1, -8) && return_column == 16,
+            instructions: &[],
+        };
+        if cie.has_augmentation {
+            let size = entry.uleb()?;
+            let mut data = entry.split(size)?;
+            for letter in augmentation.strip_prefix(b"z")? {
+                match letter {
+                    b'R' => cie.address_encoding = Encoding(data.u8()?),
+                    b'L' => cie.lsda_encoding = Encoding(data.u8()?),
+                    b'P' => {
+                        let encoding = Encoding(data.u8()?);
+                        cie.personality = Some(Personality {
+                            encoding,
+                            address: self.pointer(&mut data, encoding)?,
+                        });
+                    }
+                    b'S' => cie.is_ordinary = false,
+                    _ => return None,
+                }
+            }
+        }
+        cie.is_ordinary &=
+            cie.lsda_encoding == Encoding::OMITTED || !cie.lsda_encoding.is_indirect();
+        cie.instructions = entry.rest();
+        self.cies.push(cie);
+        Some(())
+    }
+
+    fn parse_fde(&mut self, mut entry: Cursor<'a>, offset: u32, cie_offset: u32) -> Option<()> {
+        let cie = self
+            .cies
+            .binary_search_by_key(&cie_offset, |cie| cie.offset)
+            .ok()?;
+        let Cie {
+            has_augmentation,
+            address_encoding,
+            lsda_encoding,
+            ..
+        } = self.cies[cie];
+        let start = self.pointer(&mut entry, address_encoding)?;
+        let size = address_encoding.read_number(&mut entry)?;
+        start.checked_add(size)?;
+        let mut lsda = None;
+        if has_augmentation {
+            let size = entry.uleb()?;
+            let mut data = entry.split(size)?;
+            if lsda_encoding != Encoding::OMITTED {
+                lsda =
+                    Some(self.pointer(&mut data, lsda_encoding)?).filter(|&address| address != 0);
+            }
+        }
+        self.fdes.push(Fde {
+            start,
+            size,
+            lsda,
+            offset,
+            cie: cie as u32,
+            instructions: entry.rest(),
+        });
+        Some(())
+    }
+}

@@ -1,0 +1,19 @@
+//! `.eh_frame` and the exception tables (LSDAs), in the formats of the Linux Standard Base.
+//!
+//! These parsers are our own because rewriting needs the place of every pointer. The verifier reads the same
+//! tables with gimli.
+
+mod frames;
+mod lsda;
+mod pointer;
+mod rows;
+mod write_frames;
+mod write_lsda;
+mod write_rows;
+
+pub use frames::{Frames, Personality};
+pub use lsda::{Actions, Lsda};
+pub use rows::{RowId, Rows};
+pub use write_frames::{NewFde, write_frames};
+pub use write_lsda::{NewCallSite, NewLsda};
+pub use write_rows::RowWriter;

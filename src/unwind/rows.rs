@@ -1,0 +1,308 @@
+//! Runs call-frame programs, to learn how to unwind from each instruction.
+
+use std::ops::Index;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::frames::{Fde, Frames};
+use crate::bytes::Cursor;
+
+pub(super) const STACK_POINTER: u8 = 7;
+pub(super) const RETURN_COLUMN: u8 = 16;
+/// Far deeper than compilers nest `DW_CFA_remember_state`.
+const STATE_LIMIT: usize = 64;
+
+/// Where the canonical frame address is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cfa<'a> {
+    Register(u8, i32),
+    Expression(&'a [u8]),
+}
+
+/// Where the caller's value of a register is. Offsets count slots of -8 bytes from the CFA.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Rule<'a> {
+    Undefined,
+    SameValue,
+    Offset(i32),
+    ValueOffset(i32),
+    Register(u8),
+    Expression(&'a [u8]),
+    ValueExpression(&'a [u8]),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Row<'a> {
+    pub cfa: Cfa<'a>,
+    /// By register number.
+    pub(super) rules: SmallVec<[(u8, Rule<'a>); 7]>,
+    /// Bytes of pushed arguments, which the unwinder pops before it enters a landing pad.
+    pub(super) argument_size: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RowId(u32);
+
+/// One function's distinct rows. The default id is [`Row::at_entry`].
+#[derive(Clone)]
+pub struct Rows<'a> {
+    rows: Vec<Row<'a>>,
+    /// Filled only when there are too many rows to search.
+    ids: FxHashMap<Row<'a>, RowId>,
+}
+
+impl<'a> Row<'a> {
+    /// The state just after a call.
+    pub fn at_entry() -> Self {
+        Self {
+            cfa: Cfa::Register(STACK_POINTER, 8),
+            rules: smallvec::smallvec![(RETURN_COLUMN, Rule::Offset(1))],
+            argument_size: 0,
+        }
+    }
+
+    /// Whether nothing but the return address is on the stack.
+    pub fn is_frameless(&self) -> bool {
+        self.cfa == Cfa::Register(STACK_POINTER, 8)
+    }
+
+    /// The row that holds after the stack pointer is lowered by `bytes`, if that is simple to say.
+    pub fn pushed(&self, bytes: i32) -> Option<Self> {
+        let cfa = match self.cfa {
+            Cfa::Register(STACK_POINTER, offset) => {
+                Cfa::Register(STACK_POINTER, offset.checked_add(bytes)?)
+            }
+            Cfa::Expression(expression) if mentions(expression, STACK_POINTER) => return None,
+            other => other,
+        };
+        Some(Self {
+            cfa,
+            ..self.clone()
+        })
+    }
+
+    pub(super) fn rule(&self, register: u8) -> Option<Rule<'a>> {
+        self.rules
+            .iter()
+            .find(|&&(number, _)| number == register)
+            .map(|&(_, rule)| rule)
+    }
+
+    fn set(&mut self, register: u8, rule: Option<Rule<'a>>) {
+        match (
+            self.rules
+                .binary_search_by_key(&register, |&(number, _)| number),
+            rule,
+        ) {
+            (Ok(index), Some(rule)) => self.rules[index].1 = rule,
+            (Ok(index), None) => drop(self.rules.remove(index)),
+            (Err(index), Some(rule)) => self.rules.insert(index, (register, rule)),
+            (Err(_), None) => {}
+        }
+    }
+}
+
+impl Default for Rows<'_> {
+    fn default() -> Self {
+        Self {
+            rows: vec![Row::at_entry()],
+            ids: FxHashMap::default(),
+        }
+    }
+}
+
+impl<'a> Rows<'a> {
+    pub fn intern(&mut self, row: &Row<'a>) -> RowId {
+        const SEARCHED: usize = 32;
+        if let Some(index) = self
+            .rows
+            .iter()
+            .take(SEARCHED)
+            .position(|known| known == row)
+        {
+            return RowId(index as u32);
+        }
+        let next = RowId(self.rows.len() as u32);
+        let id = if self.rows.len() < SEARCHED {
+            next
+        } else {
+            *self.ids.entry(row.clone()).or_insert(next)
+        };
+        if id == next {
+            self.rows.push(row.clone());
+        }
+        id
+    }
+}
+
+impl<'a> Index<RowId> for Rows<'a> {
+    type Output = Row<'a>;
+
+    fn index(&self, id: RowId) -> &Row<'a> {
+        &self.rows[id.0 as usize]
+    }
+}
+
+impl<'a> Frames<'a> {
+    /// Calls `visit` with each row of `fde` and the address where it starts, until it returns false.
+    /// `None` if the rows could not be written for a copy of the code.
+    pub fn for_each_row(
+        &self,
+        fde: &Fde<'a>,
+        mut visit: impl FnMut(u64, &Row<'a>) -> bool,
+    ) -> Option<()> {
+        let cie = &self.cies[fde.cie as usize];
+        if !cie.is_ordinary {
+            return None;
+        }
+        let blank = Row {
+            rules: SmallVec::new(),
+            ..Row::at_entry()
+        };
+        let mut machine = Machine {
+            row: blank.clone(),
+            initial: blank,
+            saved: Vec::new(),
+        };
+        let mut cursor = Cursor::new(cie.instructions, 0);
+        while !cursor.is_empty() {
+            machine.step(&mut cursor).filter(|&advance| advance == 0)?;
+        }
+        machine.initial = machine.row.clone();
+        let mut address = fde.start;
+        let mut cursor = Cursor::new(fde.instructions, 0);
+        loop {
+            let advance = if cursor.is_empty() {
+                u64::MAX
+            } else {
+                machine.step(&mut cursor)?
+            };
+            if advance != 0 {
+                // Our CIEs give the return address a rule, and no instruction takes a rule away.
+                machine.row.rule(RETURN_COLUMN)?;
+                let wants_more = visit(address, &machine.row);
+                address = address.saturating_add(advance);
+                if !wants_more || address >= fde.start + fde.size {
+                    return Some(());
+                }
+            }
+        }
+    }
+
+    /// Whether the code starts as a function does, and not with a frame set up.
+    pub fn starts_frameless(&self, fde: &Fde<'a>) -> bool {
+        let mut is_frameless = true;
+        self.for_each_row(fde, |_, row| {
+            is_frameless = row.is_frameless();
+            false
+        });
+        is_frameless
+    }
+}
+
+struct Machine<'a> {
+    row: Row<'a>,
+    initial: Row<'a>,
+    saved: Vec<Row<'a>>,
+}
+
+impl<'a> Machine<'a> {
+    /// Runs one instruction, and gives the number of bytes that it advances by.
+    fn step(&mut self, cursor: &mut Cursor<'a>) -> Option<u64> {
+        let register = |cursor: &mut Cursor| u8::try_from(cursor.uleb()?).ok();
+        let unsigned = |cursor: &mut Cursor| i32::try_from(cursor.uleb()?).ok();
+        let signed = |cursor: &mut Cursor| i32::try_from(cursor.sleb()?).ok();
+        // An expression over the program counter, as in a PLT, would be wrong in a copy.
+        let expression = |cursor: &mut Cursor<'a>| {
+            cursor
+                .counted_bytes()
+                .filter(|bytes| !mentions(bytes, RETURN_COLUMN))
+        };
+        let row = &mut self.row;
+        let opcode = cursor.u8()?;
+        match opcode {
+            0x40..=0x7f => return Some((opcode & 0x3f).into()),
+            0x02 => return cursor.u8().map(u64::from),
+            0x03 => return cursor.u16().map(u64::from),
+            0x04 => return cursor.u32().map(u64::from),
+            0x00 => {}
+            0x80..=0xbf => row.set(opcode & 0x3f, Some(Rule::Offset(unsigned(cursor)?))),
+            0xc0..=0xff | 0x06 => {
+                let number = if opcode == 0x06 {
+                    register(cursor)?
+                } else {
+                    opcode & 0x3f
+                };
+                row.set(number, self.initial.rule(number));
+            }
+            0x05 => row.set(register(cursor)?, Some(Rule::Offset(unsigned(cursor)?))),
+            0x07 => row.set(register(cursor)?, Some(Rule::Undefined)),
+            0x08 => row.set(register(cursor)?, Some(Rule::SameValue)),
+            0x09 => row.set(register(cursor)?, Some(Rule::Register(register(cursor)?))),
+            0x10 => row.set(
+                register(cursor)?,
+                Some(Rule::Expression(expression(cursor)?)),
+            ),
+            0x11 => row.set(register(cursor)?, Some(Rule::Offset(signed(cursor)?))),
+            0x14 => row.set(
+                register(cursor)?,
+                Some(Rule::ValueOffset(unsigned(cursor)?)),
+            ),
+            0x15 => row.set(register(cursor)?, Some(Rule::ValueOffset(signed(cursor)?))),
+            0x16 => row.set(
+                register(cursor)?,
+                Some(Rule::ValueExpression(expression(cursor)?)),
+            ),
+            0x0a if self.saved.len() < STATE_LIMIT => self.saved.push(row.clone()),
+            // libgcc keeps the argument size outside the remembered state.
+            0x0b => {
+                *row = Row {
+                    argument_size: row.argument_size,
+                    ..self.saved.pop()?
+                }
+            }
+            0x0c => row.cfa = Cfa::Register(register(cursor)?, unsigned(cursor)?),
+            0x12 => row.cfa = Cfa::Register(register(cursor)?, signed(cursor)?.checked_mul(-8)?),
+            0x0f => row.cfa = Cfa::Expression(expression(cursor)?),
+            0x0d | 0x0e | 0x13 => {
+                let Cfa::Register(number, offset) = &mut row.cfa else {
+                    return None;
+                };
+                match opcode {
+                    0x0d => *number = register(cursor)?,
+                    0x0e => *offset = unsigned(cursor)?,
+                    _ => *offset = signed(cursor)?.checked_mul(-8)?,
+                }
+            }
+            0x2e => row.argument_size = cursor.uleb32()?,
+            _ => return None,
+        }
+        Some(0)
+    }
+}
+
+/// Whether a DWARF expression reads `wanted`, or can't be parsed.
+fn mentions(expression: &[u8], wanted: u8) -> bool {
+    use gimli::Operation::{Register, RegisterOffset};
+    let encoding = gimli::Encoding {
+        address_size: 8,
+        format: gimli::Format::Dwarf32,
+        version: 4,
+    };
+    let mut operations =
+        gimli::Expression(gimli::EndianSlice::new(expression, gimli::LittleEndian))
+            .operations(encoding);
+    loop {
+        match operations.next() {
+            Ok(None) => return false,
+            Ok(Some(Register { register } | RegisterOffset { register, .. }))
+                if register.0 == u16::from(wanted) =>
+            {
+                return true;
+            }
+            Ok(Some(_)) => {}
+            Err(_) => return true,
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! Instructions, reduced to what a rewriter must know: their size, where control goes, and the addresses in them.
+
+use std::ops::Range;
+
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
+
+/// The low four bits of a conditional branch's opcode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Condition(pub(super) u8);
+
+impl Condition {
+    pub const NOT_EQUAL: Self = Self(5);
+
+    pub fn inverse(self) -> Self {
+        Self(self.0 ^ 1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    Padding,
+    /// `endbr64`, which must stay first wherever indirect branches land.
+    BranchMark,
+    Call(u64),
+    IndirectCall,
+    Jump(u64),
+    Branch(Condition, u64),
+    IndirectJump,
+    Return,
+    Trap,
+    SystemCall,
+    /// A branch that can't be inverted or widened (`loop`, `jrcxz`, `xbegin`), and its target.
+    RareBranch(u64),
+    /// Uses the `gs` segment.
+    SpareSegment,
+    /// The check of `-fsplit-stack`, whose run-time support jumps to one byte past a return address.
+    StackLimitCheck,
+    Invalid,
+}
+
+/// How an address is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Field {
+    /// 32 bits, counted from this many bytes past the field's end.
+    Relative(u8),
+    Absolute32,
+    Absolute64,
+}
+
+impl Field {
+    pub fn size(self) -> u8 {
+        if self == Self::Absolute64 { 8 } else { 4 }
+    }
+
+    /// The field's bytes when it stands at `place` and refers to `target`. `None` if that is out of reach.
+    pub fn encode(self, place: u64, target: u64) -> Option<[u8; 8]> {
+        let value = match self {
+            Self::Relative(tail) => target.wrapping_sub(place + 4 + u64::from(tail)),
+            Self::Absolute32 | Self::Absolute64 => target,
+        };
+        (self == Self::Absolute64 || i32::try_from(value as i64).is_ok())
+            .then(|| value.to_le_bytes())
+    }
+}
+
+/// An address in an instruction; or, in an absolute field, a number that could be one.
+#[derive(Clone, Copy)]
+pub struct Operand {
+    pub target: u64,
+    pub offset: u8,
+    pub field: Field,
+    /// Whether the memory there is read or written, as opposed to its address taken.
+    pub is_access: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Instruction {
+    pub address: u64,
+    pub size: u8,
+    pub flow: Flow,
+    /// The memory operand, then the immediate.
+    pub operands: [Option<Operand>; 2],
+}
+
+impl Instruction {
+    pub fn end(&self) -> u64 {
+        self.address + u64::from(self.size)
+    }
+
+    pub fn branch_target(&self) -> Option<u64> {
+        match self.flow {
+            Flow::Call(target)
+            | Flow::Jump(target)
+            | Flow::Branch(_, target)
+            | Flow::RareBranch(target) => Some(target),
+            _ => None,
+        }
+    }
+
+    /// The word that an indirect call or jump reads its target from, if its address is fixed.
+    pub fn slot(&self) -> Option<u64> {
+        let operand =
+            self.operands[0].filter(|operand| matches!(operand.field, Field::Relative(_)))?;
+        matches!(self.flow, Flow::IndirectCall | Flow::IndirectJump).then_some(operand.target)
+    }
+
+    /// Whether a direct branch ends in a 32-bit displacement. `code` starts at the instruction.
+    pub fn has_long_displacement(&self, code: &[u8]) -> bool {
+        let Some(before) = usize::from(self.size)
+            .checked_sub(4)
+            .and_then(|size| code.get(..size))
+        else {
+            return false;
+        };
+        matches!(before, [.., 0xe8 | 0xe9] | [.., 0x0f, 0x80..=0x8f])
+    }
+}
+
+/// Decodes `bytes` from first to last. Numbers count as addresses only within `absolute`.
+pub fn decode(
+    bytes: &[u8],
+    address: u64,
+    absolute: &Range<u64>,
+    mut visit: impl FnMut(Instruction),
+) {
+    decode_raw(bytes, address, absolute, |instruction, _| {
+        visit(instruction)
+    });
+}
+
+/// The instruction that `bytes` start with, without its operands.
+pub fn decode_one(bytes: &[u8], address: u64) -> Instruction {
+    let raw = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode();
+    Instruction {
+        address,
+        size: raw.len() as u8,
+        flow: flow_of(&raw),
+        operands: [None; 2],
+    }
+}
+
+#[inline]
+fn decode_raw(
+    bytes: &[u8],
+    address: u64,
+    absolute: &Range<u64>,
+    mut visit: impl FnMut(Instruction, &iced_x86::Instruction),
+) {
+    let mut decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
+    let mut raw = iced_x86::Instruction::default();
+    while decoder.can_decode() {
+        decoder.decode_out(&mut raw);
+        let flow = flow_of(&raw);
+        let mut operands = [None; 2];
+        if flow != Flow::Padding {
+            operands[0] = memory_operand(&decoder, &raw, absolute);
+            if !absolute.is_empty() {
+                operands[1] = immediate_operand(&decoder, &raw, absolute);
+            }
+        }
+        visit(
+            Instruction {
+                address: raw.ip(),
+                size: raw.len() as u8,
+                flow,
+                operands,
+            },
+            &raw,
+        );
+    }
+}
+
+#[inline]
+fn flow_of(raw: &iced_x86::Instruction) -> Flow {
+    if raw.memory_base() == Register::EIP {
+        return Flow::Invalid;
+    }
+    match raw.flow_control() {
+        FlowControl::Next => match (raw.mnemonic(), raw.segment_prefix()) {
+            (Mnemonic::Nop, _) => Flow::Padding,
+            (Mnemonic::Endbr64, _) => Flow::BranchMark,
+            (Mnemonic::Wrgsbase, _) | (_, Register::GS) => Flow::SpareSegment,
+            (Mnemonic::Cmp, Register::FS)
+                if raw.memory_displacement64() == 0x70 && raw.memory_base() == Register::None =>
+            {
+                Flow::StackLimitCheck
+            }
+            _ => Flow::Next,
+        },
+        FlowControl::Call if raw.is_call_near() => Flow::Call(raw.near_branch_target()),
+        FlowControl::Call => Flow::SystemCall,
+        FlowControl::UnconditionalBranch => Flow::Jump(raw.near_branch_target()),
+        // iced numbers the conditions in opcode order, from 1.
+        FlowControl::ConditionalBranch if raw.is_jcc_short_or_near() => Flow::Branch(
+            Condition(raw.condition_code() as u8 - 1),
+            raw.near_branch_target(),
+        ),
+        FlowControl::XbeginXabortXend if raw.mnemonic() != Mnemonic::Xbegin => Flow::Next,
+        FlowControl::ConditionalBranch | FlowControl::XbeginXabortXend => {
+            Flow::RareBranch(raw.near_branch_target())
+        }
+        FlowControl::IndirectCall if raw.code() == Code::Call_rm64 => Flow::IndirectCall,
+        FlowControl::IndirectBranch if raw.code() == Code::Jmp_rm64 => Flow::IndirectJump,
+        FlowControl::Return => Flow::Return,
+        FlowControl::Interrupt => Flow::SystemCall,
+        FlowControl::Exception if !raw.is_invalid() => Flow::Trap,
+        _ => Flow::Invalid,
+    }
+}
+
+#[inline]
+fn memory_operand(
+    decoder: &Decoder,
+    raw: &iced_x86::Instruction,
+    absolute: &Range<u64>,
+) -> Option<Operand> {
+    let target = raw.memory_displacement64();
+    let is_relative = raw.memory_base() == Register::RIP;
+    if !is_relative && !(absolute.contains(&target) && raw.memory_displ_size() >= 4) {
+        return None;
+    }
+    let offsets = decoder.get_constant_offsets(raw);
+    let offset = offsets.displacement_offset();
+    let field = match offsets.displacement_size() {
+        4 if is_relative => Field::Relative((raw.len() - offset - 4) as u8),
+        4 => Field::Absolute32,
+        8 => Field::Absolute64,
+        _ => return None,
+    };
+    // An instruction prefetch names code without reading it.
+    let is_access = !matches!(
+        raw.mnemonic(),
+        Mnemonic::Lea | Mnemonic::Prefetchit0 | Mnemonic::Prefetchit1
+    );
+    Some(Operand {
+        target,
+        offset: offset as u8,
+        field,
+        is_access,
+    })
+}
+
+fn immediate_operand(
+    decoder: &Decoder,
+    raw: &iced_x86::Instruction,
+    absolute: &Range<u64>,
+) -> Option<Operand> {
+    let last = raw.op_count().checked_sub(1)?;
+    let field = match raw.op_kind(last) {
+        OpKind::Immediate32 | OpKind::Immediate32to64 => Field::Absolute32,
+        OpKind::Immediate64 => Field::Absolute64,
+        _ => return None,
+    };
+    let target = Some(raw.immediate(last)).filter(|target| absolute.contains(target))?;
+    Some(Operand {
+        target,
+        offset: decoder.get_constant_offsets(raw).immediate_offset() as u8,
+        field,
+        is_access: false,
+    })
+}
+
+/// Whether `bytes` are only what assemblers and linkers put between functions.
+pub fn is_padding(mut bytes: &[u8]) -> bool {
+    loop {
+        match bytes {
+            [] => return true,
+            [0x00 | 0xcc | 0x90, rest @ ..] => bytes = rest,
+            _ => {
+                let raw = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
+                if raw.mnemonic() != Mnemonic::Nop {
+                    return false;
+                }
+                bytes = &bytes[raw.len()..];
+            }
+        }
+    }
+}
+
+/// A whole function's instructions, kept only while it is being lifted.
+#[derive(Default)]
+pub struct Body {
+    pub instructions: Vec<Instruction>,
+    pub(super) raw: Vec<iced_x86::Instruction>,
+}
+
+impl Body {
+    pub fn append(&mut self, bytes: &[u8], address: u64, absolute: &Range<u64>) {
+        // Instructions average about four bytes.
+        self.instructions.reserve(bytes.len() / 3);
+        self.raw.reserve(bytes.len() / 3);
+        decode_raw(bytes, address, absolute, |instruction, raw| {
+            self.instructions.push(instruction);
+            self.raw.push(*raw);
+        });
+    }
+}

@@ -1,0 +1,14 @@
+//! All that knows the instruction set.
+
+mod bounds;
+mod decode;
+mod dispatch;
+pub mod encode;
+mod liveness;
+
+pub use bounds::Bound;
+pub use decode::{
+    Body, Condition, Field, Flow, Instruction, Operand, decode, decode_one, is_padding,
+};
+pub use dispatch::{Dispatch, Node, TableLoad};
+pub use liveness::FlagUse;
