@@ -261,7 +261,7 @@ fn invalid(message: String) -> io::Error {
 }
 
 fn escaped(name: &[u8]) -> io::Result<Vec<u8>> {
-    if name.is_empty() || name.contains(&b'\n') {
+    if name.is_empty() || name.contains(&b'\n') || name.contains(&b'\r') {
         let name = lines::quoted(name);
         return Err(invalid(format!("fdata can't hold the name {name}")));
     }

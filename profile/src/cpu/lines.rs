@@ -36,6 +36,9 @@ pub fn for_each_line(
             _ if length as u64 == LONGEST_LINE => Err("the line is over 16 MiB long".to_owned()),
             [] => Ok(()),
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Err(UTF_16.to_owned()),
+            text if text.contains(&b'\r') => {
+                Err("lines end with a bare CR; save the file with LF or CRLF".to_owned())
+            }
             text => visit(line, Fields(text)),
         };
         outcome.map_err(|message| Problem::Line { line, message })?;

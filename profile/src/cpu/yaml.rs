@@ -108,12 +108,23 @@ pub fn parse(mut input: impl BufRead) -> Result<Yaml, Problem> {
     };
     let yaml: Yaml = serde_saphyr::from_slice_with_options(&bytes, options)
         .map_err(|error| Problem::Content(format!("not a valid YAML profile: {error}")))?;
-    match yaml.header.version {
-        VERSION => Ok(yaml),
-        version => Err(Problem::Content(format!(
+    let version = yaml.header.version;
+    if version != VERSION {
+        return Err(Problem::Content(format!(
             "the YAML profile has version {version}, and rbolt reads version {VERSION}"
-        ))),
+        )));
     }
+    for function in &yaml.functions {
+        if let Some(block) = (function.blocks.iter()).find(|block| block.id > 0 && block.hash == 0)
+        {
+            return Err(Problem::Content(format!(
+                "block {} of {} has no hash, so its place is unknown; use a profile in fdata form",
+                block.id,
+                lines::quoted(function.name.as_bytes())
+            )));
+        }
+    }
+    Ok(yaml)
 }
 
 impl Function {
@@ -126,10 +137,9 @@ impl Function {
         }
     }
 
-    /// The offset of each block that has a hash, by its id.
+    /// The offset of each block, by its id.
     fn offsets(&self, is_in_address_order: bool) -> FxHashMap<u32, u64> {
         let mut hashes: Vec<_> = (self.blocks.iter())
-            .filter(|block| block.id == 0 || block.hash != 0)
             .map(|block| (block.id, block.hash))
             .collect();
         hashes.sort_unstable();
@@ -149,8 +159,7 @@ impl Function {
 
 impl Yaml {
     /// The same counts by symbol and offset. A jump's source, and a sample, is the start of its
-    /// block. Blocks without a hash are left out. What the recorded calls don't explain of a
-    /// function's count comes from outside.
+    /// block. What the recorded calls don't explain of a function's count comes from outside.
     pub fn to_fdata(&self) -> Fdata {
         let mut data = Fdata::default();
         let names: FxHashMap<u32, u32> = self.functions.iter().map(|f| f.id).zip(0..).collect();

@@ -85,6 +85,7 @@ fn a_bad_line_is_named_with_its_fault() {
     for (line, fault) in [
         ("1 f 0 1 f 2 0", "ends where the count"),
         ("1 f 0 1", "cut short"),
+        ("no_lbr\r1 f 0 1", "bare CR"),
         ("1 f 0 1 f 2 0 -5", "the count is \"-5\""),
         ("1 f 0 1 f 2 0 18446744073709551616", "64-bit"),
         ("1 f g 1 f 2 0 5", "an offset is \"g\""),

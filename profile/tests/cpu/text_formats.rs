@@ -118,6 +118,7 @@ fn yaml_counts_are_placed_by_the_offsets_in_their_hashes() {
 fn bad_yaml_gets_one_line() {
     for (old, new, fault) in [
         ("cnt: 6 }", "cnt: many }", "line 22"),
+        ("hash: 0x10010", "insns: 1", "has no hash"),
         ("version: 1", "version: 2", "version 2"),
     ] {
         let error = yaml::parse(YAML.replace(old, new).as_bytes()).unwrap_err();
