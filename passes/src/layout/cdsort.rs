@@ -88,11 +88,14 @@ impl<'a> Layout<'a> {
                 misses: 0.0,
             })
             .collect();
+        // A function is entered at least as often as it is called, and as calls return to it.
+        let mut traffic = vec![[0.0f64; 2]; functions.len()];
         for call in calls {
-            for function in [call.caller, call.callee] {
-                let chain = &mut chains[function as usize];
-                chain.samples = chain.samples.max(call.count as f64);
-            }
+            traffic[call.caller as usize][0] += call.count as f64;
+            traffic[call.callee as usize][1] += call.count as f64;
+        }
+        for (chain, [made, received]) in chains.iter_mut().zip(traffic) {
+            chain.samples = chain.samples.max(made).max(received);
         }
         let executed = || chains.iter().filter(|chain| chain.samples > 0.0);
         let mut layout = Self {
