@@ -1,0 +1,36 @@
+//! A graph's structure, checked.
+
+use rbolt_passes::graph::Adjacency;
+use rbolt_passes::structurize::{
+    DEFAULT_MAX_DEPTH, Hints, Statement, Structure, Violation, check, outline, structurize,
+};
+
+/// The checker refused the structurizer's result.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("the structured graph failed its check, which is a bug in rbolt: {0}")]
+pub struct CheckError(Violation);
+
+#[derive(Clone, Debug)]
+pub struct Structured {
+    pub structure: Structure,
+    /// How deep its constructs nest.
+    pub depth: u32,
+}
+
+impl Structured {
+    pub fn new(graph: &Adjacency) -> Result<Self, CheckError> {
+        Self::with(graph, &Hints::default(), DEFAULT_MAX_DEPTH)
+    }
+
+    pub fn with(graph: &Adjacency, hints: &Hints, max_depth: u32) -> Result<Self, CheckError> {
+        let structure = structurize(graph, hints, max_depth);
+        let depth = check(graph, &structure).map_err(CheckError)?.depth;
+        Ok(Self { structure, depth })
+    }
+
+    /// The tree of loops and branches, in preorder. Each statement names its parent, and each
+    /// reachable block is in exactly one statement.
+    pub fn statements(&self) -> Vec<Statement> {
+        outline(&self.structure)
+    }
+}
