@@ -66,3 +66,10 @@ fn a_huge_program_with_a_hub_keeps_its_hot_pairs_close() {
         assert!(function >= PAIRS || order[position + 1] == PAIRS + function);
     }
 }
+
+#[test]
+fn a_function_that_calls_much_is_hot_though_entered_once() {
+    let functions = nodes(&[(100, 50), (100, 1), (100, 0), (100, 0)]);
+    let order = order_functions(&functions, &[call(1, 2, 10, 45), call(1, 3, 90, 45)]);
+    assert_eq!(order, [2, 1, 3, 0]);
+}
