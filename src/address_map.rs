@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::bytes::{Append, Cursor};
-use crate::elf::{Binary, RBOLT_NOTE, encode_note};
+use crate::elf::{RBOLT_NOTE, Section, encode_note};
 use crate::error::{Error, Result};
 
 const NOTE_OWNER: &[u8] = b"rbolt";
@@ -13,7 +13,7 @@ const VERSION: u64 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AddressMap {
-    /// The input's [`Binary::identity`].
+    /// The input's [identity](crate::elf::Binary::identity).
     pub input_identity: Vec<u8>,
     /// By entry.
     pub functions: Vec<MappedFunction>,
@@ -137,12 +137,14 @@ impl AddressMap {
         encode_note(NOTE_OWNER, NOTE_KIND, &content)
     }
 
-    /// `None` if rbolt didn't make `binary`.
-    pub fn read(binary: &Binary) -> Result<Option<Self>> {
-        let Some(section) = binary.section(RBOLT_NOTE) else {
-            return Ok(None);
-        };
+    /// Reads what [`AddressMap::to_note`] wrote.
+    pub fn from_note(section: &[u8]) -> Result<Self> {
         let damaged = || Error::malformed(format!("the address map in {RBOLT_NOTE} can't be read"));
+        let section = Section {
+            kind: object::elf::SHT_NOTE,
+            data: section,
+            ..Section::default()
+        };
         let note = section
             .notes()
             .find(|note| note.owner == NOTE_OWNER && note.kind == NOTE_KIND)
@@ -154,7 +156,7 @@ impl AddressMap {
                 "its address map has version {version}, from a later rbolt; use that one"
             )));
         }
-        Self::decode(cursor).map(Some).ok_or_else(damaged)
+        Self::decode(cursor).ok_or_else(damaged)
     }
 
     fn decode(mut cursor: Cursor) -> Option<Self> {

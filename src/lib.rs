@@ -27,9 +27,11 @@ mod report;
 mod select;
 mod text;
 mod unwind;
+mod verify;
 mod x86;
 
 pub use error::{Error, ErrorKind};
 pub use optimize::optimize;
 pub use options::{Options, SplitStrategy};
 pub use report::Report;
+pub use verify::{Verified, verify};

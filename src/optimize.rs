@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::input::{create_output, finish_output, with_input};
 use crate::options::{Options, matching_functions};
 use crate::report::{Outcome, Report, Stopwatch};
+use crate::verify::verify_as;
 use crate::{dwarf, layout, select};
 
 /// Writes a faster program with the behaviour of `input` to `output`, which may name the same file.
@@ -67,6 +68,10 @@ pub fn optimize(input: &Path, output: &Path, options: &Options) -> Result<Report
         Ok((written.file, report))
     })?;
     watch.lap("report");
+    if !options.skip_verification {
+        verify_as(input, file.temporary_path(), output)?;
+        watch.lap("verify");
+    }
     finish_output(file, output)?;
     report.set_phases(watch);
     Ok(report)

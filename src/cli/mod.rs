@@ -4,6 +4,7 @@ mod gpu_code;
 mod gpu_profile;
 mod measure;
 mod optimize;
+mod verify;
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
@@ -30,6 +31,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Check that an optimized file does what its original does
+    Verify(verify::Arguments),
     #[command(flatten)]
     Measure(measure::Command),
     #[command(flatten)]
@@ -52,6 +55,7 @@ pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let result = match arguments.command {
         None => arguments.optimize.run(),
+        Some(Command::Verify(command)) => command.run(),
         Some(Command::Measure(command)) => command.run(),
         Some(Command::Structurize(command)) => command.run(),
         Some(Command::Gpu(GpuCommand::Code(command))) => command.run(),

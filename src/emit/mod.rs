@@ -12,3 +12,6 @@ mod unwind_tables;
 pub use assemble::{Object, assemble};
 pub use link::{Linked, link};
 pub use place::Setting;
+
+/// The code that an instrumented program runs to keep its counts.
+pub const RUNTIME_SECTION: &str = ".text.rbolt";

@@ -1,0 +1,118 @@
+//! The pairs of old and new addresses that the map claims, each of which the walk then checks; and the facts that
+//! can only be judged once every function has been seen.
+
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Checked;
+use super::frames::FrameIndex;
+use super::image::Image;
+use crate::address_map::AddressMap;
+
+pub const PATCH_SIZE: u64 = 5;
+
+pub struct Counterparts {
+    entries: FxHashMap<u64, u64>,
+    /// The new code, ascending.
+    fragments: Vec<Range<u64>>,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    /// Labels whose stored value changed: the new value, then the old.
+    pub labels: Vec<(u64, u64)>,
+    /// The old values of the code addresses that changed somewhere.
+    pub moved: FxHashSet<u64>,
+    /// The code addresses that are used as values, unchanged, somewhere.
+    pub kept: FxHashSet<u64>,
+    pub entry_patches: Vec<u64>,
+    /// Old addresses just past a function's entry that control may come to.
+    pub landings: Vec<u64>,
+    pub instructions: u64,
+    pub patches: u64,
+}
+
+impl Counterparts {
+    pub fn new(old: &Image, new: &Image, map: &AddressMap) -> Checked<Self> {
+        let mut fragments = Vec::new();
+        for fragment in map
+            .functions
+            .iter()
+            .flat_map(|function| &function.fragments)
+        {
+            let range = fragment.address..fragment.address.saturating_add(fragment.size());
+            if !new.is_code(range.start)
+                || new.range(range.clone()).is_none()
+                || old.load_at(range.start).is_some()
+            {
+                return Err(format!(
+                    "the address map puts a fragment at {:#x}, where there is no new code",
+                    range.start
+                ));
+            }
+            fragments.push(range);
+        }
+        fragments.sort_unstable_by_key(|range| range.start);
+        Ok(Self {
+            entries: map
+                .functions
+                .iter()
+                .map(|function| (function.old_entry, function.new_entry()))
+                .collect(),
+            fragments,
+        })
+    }
+
+    pub fn entry(&self, old: u64) -> Option<u64> {
+        self.entries.get(&old).copied()
+    }
+
+    /// Whether going to `new` does what going to `old` did, without a look at the code.
+    pub fn is_same_code(&self, new: u64, old: u64) -> bool {
+        new == old || self.entry(old) == Some(new)
+    }
+
+    pub fn is_new_code(&self, address: u64) -> bool {
+        self.fragments
+            .get(self.fragments.partition_point(|range| range.end <= address))
+            .is_some_and(|range| range.start <= address)
+    }
+}
+
+impl Findings {
+    pub fn absorb(&mut self, mut other: Self) {
+        self.labels.append(&mut other.labels);
+        self.moved.extend(other.moved);
+        self.kept.extend(other.kept);
+        self.entry_patches.append(&mut other.entry_patches);
+        self.landings.append(&mut other.landings);
+        self.instructions += other.instructions;
+        self.patches += other.patches;
+    }
+
+    pub fn check(&mut self, old_frames: &FrameIndex) -> Checked {
+        if let Some(address) = self.moved.intersection(&self.kept).min() {
+            return Err(format!(
+                "the code at {address:#x} now has two addresses: some uses moved and some did not"
+            ));
+        }
+        self.landings.sort_unstable();
+        for &patch in &self.entry_patches {
+            let next_landing = self
+                .landings
+                .get(self.landings.partition_point(|&landing| landing <= patch))
+                .copied();
+            if let Some(landing) = next_landing
+                .into_iter()
+                .chain(old_frames.next_start(patch))
+                .find(|&landing| landing < patch + PATCH_SIZE)
+            {
+                return Err(format!(
+                    "control can land at {landing:#x}, inside the entry patch at {patch:#x}"
+                ));
+            }
+        }
+        Ok(())
+    }
+}

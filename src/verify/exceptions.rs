@@ -1,0 +1,140 @@
+//! Reads an exception table as a personality routine does.
+
+use std::ops::Range;
+
+use gimli::{EndianSlice, LittleEndian, Reader};
+
+use super::frames::hash_of;
+use super::image::Image;
+
+const OMITTED: u8 = 0xff;
+/// Ends a chain that runs in a circle.
+const CHAIN_LIMIT: usize = 1 << 16;
+
+pub struct CallSite {
+    pub code: Range<u64>,
+    pub landing_pad: Option<u64>,
+    /// A hash of the selector and the types of each action in turn; 0 for clean-up alone.
+    pub actions: u64,
+}
+
+struct Table<'a> {
+    image: &'a Image<'a>,
+    address: u64,
+}
+
+impl Table<'_> {
+    fn read<T>(
+        &mut self,
+        read: impl FnOnce(&mut EndianSlice<LittleEndian>) -> gimli::Result<T>,
+    ) -> Option<T> {
+        let mut bytes = EndianSlice::new(self.image.from(self.address), LittleEndian);
+        let before = bytes.len();
+        let value = read(&mut bytes).ok()?;
+        self.address += (before - bytes.len()) as u64;
+        Some(value)
+    }
+
+    fn byte(&mut self) -> Option<u8> {
+        self.read(|bytes| bytes.read_u8())
+    }
+
+    fn unsigned(&mut self) -> Option<u64> {
+        self.read(|bytes| bytes.read_uleb128())
+    }
+
+    fn signed(&mut self) -> Option<i64> {
+        self.read(|bytes| bytes.read_sleb128())
+    }
+
+    fn encoded(&mut self, encoding: u8) -> Option<u64> {
+        let place = self.address;
+        let value = match encoding & 0x0f {
+            0x1 => self.unsigned()?,
+            0x9 => self.signed()? as u64,
+            0x2 => self.read(|bytes| bytes.read_u16())?.into(),
+            0xa => self.read(|bytes| bytes.read_i16())? as u64,
+            0x3 => self.read(|bytes| bytes.read_u32())?.into(),
+            0xb => self.read(|bytes| bytes.read_i32())? as u64,
+            _ => self.read(|bytes| bytes.read_u64())?,
+        };
+        Some(if value != 0 && encoding & 0x70 == 0x10 {
+            place.wrapping_add(value)
+        } else {
+            value
+        })
+    }
+}
+
+pub fn read_call_sites(image: &Image, address: u64, code: Range<u64>) -> Option<Vec<CallSite>> {
+    let mut table = Table { image, address };
+    let pad_base = match table.byte()? {
+        OMITTED => code.start,
+        encoding => table.encoded(encoding)?,
+    };
+    let type_encoding = table.byte()?;
+    let types = if type_encoding == OMITTED {
+        None
+    } else {
+        Some(table.unsigned()?.checked_add(table.address)?)
+    };
+    let encoding = table.byte()?;
+    let records = table.unsigned()?.checked_add(table.address)?;
+
+    let type_at = |index: u64| {
+        let size = [8, 0, 2, 4, 8, 0, 0, 0][usize::from(type_encoding & 0x7)];
+        let address = Table {
+            image,
+            address: types?.checked_sub(index.checked_mul(size)?)?,
+        }
+        .encoded(type_encoding)?;
+        Some((type_encoding & 0x80, address))
+    };
+    let hash_chain = |first: u64| {
+        let mut record = Table {
+            image,
+            address: records.checked_add(first)?,
+        };
+        let mut hash = 1;
+        for _ in 0..CHAIN_LIMIT {
+            let selector = record.signed()?;
+            hash = hash_of((hash, selector));
+            if selector > 0 {
+                hash = hash_of((hash, type_at(selector as u64)?));
+            } else if selector < 0 {
+                let mut list = Table {
+                    image,
+                    address: types?.checked_add(!selector as u64)?,
+                };
+                while let index @ 1.. = list.unsigned()? {
+                    hash = hash_of((hash, type_at(index)?));
+                }
+            }
+            let link = record.address;
+            match record.signed()? {
+                0 => break,
+                distance => record.address = link.checked_add_signed(distance)?,
+            }
+        }
+        Some(hash)
+    };
+
+    let mut sites: Vec<CallSite> = Vec::new();
+    while table.address < records && sites.last().is_none_or(|last| last.code.end < code.end) {
+        let start = code.start.checked_add(table.encoded(encoding)?)?;
+        let end = start.checked_add(table.encoded(encoding)?)?;
+        let pad = table.encoded(encoding)?;
+        let actions = table
+            .unsigned()?
+            .checked_sub(1)
+            .map_or(Some(0), hash_chain)?;
+        sites.push(CallSite {
+            code: start..end,
+            landing_pad: (pad != 0).then(|| pad_base.wrapping_add(pad)),
+            actions,
+        });
+    }
+    sites
+        .is_sorted_by(|a, b| a.code.end <= b.code.start)
+        .then_some(sites)
+}

@@ -1,0 +1,196 @@
+//! Checks that the output is a well-formed ELF file, which loads as the input does and is no less hardened.
+
+use goblin::elf::ProgramHeader;
+use goblin::elf::program_header::{
+    PF_W, PT_GNU_EH_FRAME, PT_GNU_PROPERTY, PT_INTERP, PT_LOAD, PT_NOTE, PT_PHDR,
+};
+use goblin::elf::section_header::{SHT_DYNSYM, SHT_NOBITS, SHT_SYMTAB};
+
+use super::Checked;
+use super::image::{Image, is_build_id};
+
+const PAGE_SIZE: u64 = 0x1000;
+
+fn require(holds: bool, otherwise: &str) -> Checked {
+    if holds {
+        Ok(())
+    } else {
+        Err(otherwise.to_owned())
+    }
+}
+
+pub fn check(old: &Image, new: &Image) -> Checked {
+    let essentials = |image: &Image| {
+        (
+            image.header.e_ident,
+            image.header.e_type,
+            image.header.e_entry,
+            image.header.e_flags,
+            image.header.e_phentsize,
+        )
+    };
+    require(
+        essentials(old) == essentials(new),
+        "the file's type or entry point changed",
+    )?;
+    check_loads(old, new)?;
+    check_other_segments(old, new)?;
+    check_sections(new)
+}
+
+fn check_loads(old: &Image, new: &Image) -> Checked {
+    let end = |load: &ProgramHeader| load.p_vaddr + load.p_memsz;
+    for load in &new.loads {
+        let is_mappable = load.p_vaddr.wrapping_sub(load.p_offset) % PAGE_SIZE == 0
+            && load.p_filesz <= load.p_memsz;
+        require(is_mappable, "a segment's address and offset don't agree")?;
+    }
+    require(
+        !old.loads.is_empty() && new.loads.len() >= old.loads.len(),
+        "a loadable segment is missing",
+    )?;
+    for (index, (before, after)) in old.loads.iter().zip(&new.loads).enumerate() {
+        // The first may start a page earlier, to make room for headers.
+        let starts_right = after.p_vaddr == before.p_vaddr
+            || (index == 0 && after.p_vaddr + PAGE_SIZE == before.p_vaddr);
+        let ends_right = end(after) == end(before)
+            && after.p_vaddr + after.p_filesz == before.p_vaddr + before.p_filesz;
+        require(
+            starts_right && ends_right && after.p_flags == before.p_flags,
+            "an old segment's extent or permissions changed",
+        )?;
+    }
+    for pair in new.loads[old.loads.len() - 1..].windows(2) {
+        require(
+            pair[1].p_vaddr / PAGE_SIZE >= end(&pair[0]).div_ceil(PAGE_SIZE),
+            "a new segment shares a page with another",
+        )?;
+        require(pair[1].p_flags & PF_W == 0, "a new segment is writable")?;
+    }
+    Ok(())
+}
+
+fn check_other_segments(old: &Image, new: &Image) -> Checked {
+    let describe = |image: &Image| -> Vec<_> {
+        let segments = image.segments.iter().filter(|segment| {
+            !matches!(
+                segment.p_type,
+                PT_LOAD | PT_PHDR | PT_NOTE | PT_GNU_EH_FRAME
+            )
+        });
+        // These two may move, so they are known by their content.
+        let place = |segment: &ProgramHeader| match segment.p_type {
+            PT_INTERP | PT_GNU_PROPERTY => image
+                .bytes
+                .get(segment.file_range())
+                .unwrap_or_default()
+                .to_vec(),
+            _ => segment.p_vaddr.to_le_bytes().to_vec(),
+        };
+        segments
+            .map(|segment| {
+                (
+                    segment.p_type,
+                    segment.p_flags,
+                    segment.p_filesz,
+                    segment.p_memsz,
+                    place(segment),
+                )
+            })
+            .collect()
+    };
+    require(
+        describe(old) == describe(new),
+        "the interpreter, the stack's permissions, RELRO, TLS or another segment changed",
+    )?;
+    let notes = |image: &Image| -> Vec<_> {
+        image
+            .notes()
+            .into_iter()
+            .filter(|note| !is_build_id(note))
+            .map(|(kind, owner, content)| (kind, owner.to_vec(), content.to_vec()))
+            .collect()
+    };
+    require(notes(old) == notes(new), "a note changed")?;
+    require(
+        old.build_id().is_none() || (new.build_id().is_some() && new.build_id() != old.build_id()),
+        "it has no build id of its own",
+    )?;
+
+    for segment in new.segments.iter().filter(|segment| {
+        segment.p_type != PT_LOAD && segment.p_filesz != 0 && segment.p_vaddr != 0
+    }) {
+        let offset = new
+            .load_at(segment.p_vaddr)
+            .map(|load| load.p_offset + (segment.p_vaddr - load.p_vaddr));
+        require(
+            offset == Some(segment.p_offset),
+            "a segment is not loaded where its header says",
+        )?;
+    }
+    let table = (
+        new.header.e_phoff,
+        u64::from(new.header.e_phnum) * u64::from(new.header.e_phentsize),
+    );
+    require(
+        new.segment(PT_PHDR).is_some() == old.segment(PT_PHDR).is_some(),
+        "PT_PHDR came or went",
+    )?;
+    require(
+        new.segment(PT_PHDR)
+            .is_none_or(|headers| (headers.p_offset, headers.p_filesz) == table),
+        "PT_PHDR doesn't describe the program headers",
+    )?;
+    require(
+        new.loads[0].p_offset == 0 && table.0.saturating_add(table.1) <= new.loads[0].p_filesz,
+        "the program headers are not loaded",
+    )
+}
+
+fn check_sections(new: &Image) -> Checked {
+    let mut extents = vec![(
+        new.header.e_phoff,
+        u64::from(new.header.e_phnum) * u64::from(new.header.e_phentsize),
+    )];
+    for section in new
+        .sections
+        .iter()
+        .filter(|section| section.sh_type != SHT_NOBITS && section.sh_size != 0)
+    {
+        extents.push((section.sh_offset, section.sh_size));
+        require(
+            (section.sh_link as usize) < new.sections.len(),
+            "a section links to one that doesn't exist",
+        )?;
+        if section.is_alloc() {
+            let loaded = new.range(section.sh_addr..section.sh_addr + section.sh_size);
+            require(
+                loaded.is_some_and(|loaded| std::ptr::eq(loaded, new.content(section))),
+                "a section is not loaded where its header says",
+            )?;
+        }
+        if matches!(section.sh_type, SHT_SYMTAB | SHT_DYNSYM) {
+            let names = new.sections[section.sh_link as usize].sh_size;
+            for (index, symbol) in new.content(section).as_chunks::<24>().0.iter().enumerate() {
+                let (name, home) = (
+                    u32::from_le_bytes([symbol[0], symbol[1], symbol[2], symbol[3]]),
+                    usize::from(u16::from_le_bytes([symbol[6], symbol[7]])),
+                );
+                require(
+                    u64::from(name) < names.max(1) && (home < new.sections.len() || home >= 0xff00),
+                    "a symbol's name or section doesn't exist",
+                )?;
+                require(
+                    section.sh_type == SHT_DYNSYM
+                        || (symbol[4] >> 4 == 0) == (index < section.sh_info as usize),
+                    "local symbols don't come first",
+                )?;
+            }
+        }
+    }
+    extents.sort_unstable();
+    require(
+        extents.is_sorted_by(|a, b| a.0 + a.1 <= b.0),
+        "sections overlap",
+    )
+}

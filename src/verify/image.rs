@@ -1,0 +1,222 @@
+//! A file as the loader sees it.
+
+use std::ops::Range;
+
+use goblin::container::{Container, Ctx, Endian};
+use goblin::elf::program_header::{PF_W, PF_X, PT_LOAD, PT_NOTE};
+use goblin::elf::section_header::SHT_NOBITS;
+use goblin::elf::{Elf, Header, ProgramHeader, SectionHeader, header};
+
+use super::Checked;
+
+const ADDRESS_LIMIT: u64 = 1 << 47;
+
+pub struct Image<'a> {
+    pub bytes: &'a [u8],
+    pub header: Header,
+    pub segments: Vec<ProgramHeader>,
+    pub sections: Vec<SectionHeader>,
+    pub loads: Vec<ProgramHeader>,
+}
+
+/// A note's type, owner and content.
+pub type Note<'a> = (u32, &'a [u8], &'a [u8]);
+
+impl<'a> Image<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Checked<Self> {
+        let context = Ctx::new(Container::Big, Endian::Little);
+        let unreadable =
+            |error: goblin::error::Error| format!("its headers can't be read: {error}");
+        let header = Elf::parse_header(bytes).map_err(|_| "it is not an ELF file".to_owned())?;
+        if header.e_machine != header::EM_X86_64
+            || header.e_ident[header::EI_CLASS] != header::ELFCLASS64
+        {
+            return Err("it is not for x86-64".to_owned());
+        }
+        let segments = ProgramHeader::parse(
+            bytes,
+            header.e_phoff as usize,
+            header.e_phnum.into(),
+            context,
+        )
+        .map_err(unreadable)?;
+        let sections = SectionHeader::parse(
+            bytes,
+            header.e_shoff as usize,
+            header.e_shnum.into(),
+            context,
+        )
+        .map_err(unreadable)?;
+        let is_in_file = |offset: u64, size: u64| {
+            size == 0
+                || offset
+                    .checked_add(size)
+                    .is_some_and(|end| end <= bytes.len() as u64)
+        };
+        let is_sound = |segment: &ProgramHeader| {
+            is_in_file(segment.p_offset, segment.p_filesz)
+                && (segment.p_vaddr | segment.p_memsz | segment.p_offset) < ADDRESS_LIMIT
+        };
+        if let Some(index) = segments.iter().position(|segment| !is_sound(segment)) {
+            return Err(format!("segment {index} lies outside the file"));
+        }
+        let is_sound = |section: &SectionHeader| {
+            (section.sh_type == SHT_NOBITS || is_in_file(section.sh_offset, section.sh_size))
+                && (section.sh_addr | section.sh_size) < ADDRESS_LIMIT
+        };
+        if let Some(index) = sections.iter().position(|section| !is_sound(section)) {
+            return Err(format!("section {index} lies outside the file"));
+        }
+        let loads = segments
+            .iter()
+            .filter(|segment| segment.p_type == PT_LOAD)
+            .cloned()
+            .collect();
+        Ok(Self {
+            bytes,
+            header,
+            segments,
+            sections,
+            loads,
+        })
+    }
+
+    pub fn is_fixed(&self) -> bool {
+        self.header.e_type == header::ET_EXEC
+    }
+
+    pub fn segment(&self, kind: u32) -> Option<&ProgramHeader> {
+        self.segments.iter().find(|segment| segment.p_type == kind)
+    }
+
+    pub fn load_at(&self, address: u64) -> Option<&ProgramHeader> {
+        self.loads
+            .iter()
+            .find(|load| address.wrapping_sub(load.p_vaddr) < load.p_filesz)
+    }
+
+    /// From `address` to the end of its segment's bytes; empty if nothing of the file is loaded there.
+    pub fn from(&self, address: u64) -> &'a [u8] {
+        self.load_at(address).map_or(&[], |load| {
+            &self.bytes[(load.p_offset + (address - load.p_vaddr)) as usize
+                ..(load.p_offset + load.p_filesz) as usize]
+        })
+    }
+
+    pub fn range(&self, range: Range<u64>) -> Option<&'a [u8]> {
+        self.from(range.start)
+            .get(..range.end.checked_sub(range.start)? as usize)
+    }
+
+    pub fn u64_at(&self, address: u64) -> Option<u64> {
+        self.from(address)
+            .first_chunk()
+            .map(|&bytes| u64::from_le_bytes(bytes))
+    }
+
+    pub fn i32_at(&self, address: u64) -> Option<i64> {
+        self.from(address)
+            .first_chunk()
+            .map(|&bytes| i32::from_le_bytes(bytes).into())
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        self.load_at(address)
+            .is_some_and(|load| load.p_flags & PF_X != 0)
+    }
+
+    pub fn is_constant(&self, address: u64) -> bool {
+        self.load_at(address)
+            .is_some_and(|load| load.p_flags & PF_W == 0)
+    }
+
+    pub fn content(&self, section: &SectionHeader) -> &'a [u8] {
+        section
+            .file_range()
+            .and_then(|range| self.bytes.get(range))
+            .unwrap_or_default()
+    }
+
+    pub fn section(&self, name: &str) -> Option<&SectionHeader> {
+        let names = self.content(self.sections.get(usize::from(self.header.e_shstrndx))?);
+        let is_named = |section: &&SectionHeader| {
+            names
+                .get(section.sh_name..)
+                .and_then(|rest| rest.strip_prefix(name.as_bytes()))
+                .is_some_and(|rest| rest.first() == Some(&0))
+        };
+        self.sections.iter().find(is_named)
+    }
+
+    pub fn section_bytes(&self, name: &str) -> Option<&'a [u8]> {
+        self.section(name).map(|section| self.content(section))
+    }
+
+    /// The dynamic segment's tags and values.
+    pub fn dynamic(&self) -> Vec<(u64, u64)> {
+        let segment = self.segment(goblin::elf::program_header::PT_DYNAMIC);
+        let entries = segment
+            .into_iter()
+            .flat_map(|segment| (segment.p_vaddr..segment.p_vaddr + segment.p_filesz).step_by(16));
+        entries
+            .map_while(|entry| {
+                Some((
+                    self.u64_at(entry).filter(|&tag| tag != 0)?,
+                    self.u64_at(entry + 8)?,
+                ))
+            })
+            .collect()
+    }
+
+    /// The addresses of the table that two dynamic tags give the start and the size of.
+    pub fn table(&self, start_tag: u64, size_tag: u64) -> Range<u64> {
+        let dynamic = self.dynamic();
+        let value = |wanted| {
+            dynamic
+                .iter()
+                .find(|&&(tag, _)| tag == wanted)
+                .map_or(0, |&(_, value)| value)
+        };
+        value(start_tag)..value(start_tag).saturating_add(value(size_tag))
+    }
+
+    pub fn notes(&self) -> Vec<Note<'a>> {
+        let mut notes = Vec::new();
+        for segment in self
+            .segments
+            .iter()
+            .filter(|segment| segment.p_type == PT_NOTE)
+        {
+            let bytes = self.bytes.get(segment.file_range()).unwrap_or_default();
+            let alignment = if segment.p_align == 8 { 8 } else { 4 };
+            let word = |offset: usize| {
+                bytes
+                    .get(offset..)?
+                    .first_chunk()
+                    .map(|&word| u32::from_le_bytes(word))
+            };
+            let mut start = 0;
+            notes.extend(std::iter::from_fn(|| {
+                let owner = start + 12..start + 12 + word(start)? as usize;
+                let content = owner.end.next_multiple_of(alignment)
+                    ..owner.end.next_multiple_of(alignment) + word(start + 4)? as usize;
+                let kind = word(start + 8)?;
+                start = content.end.next_multiple_of(alignment);
+                Some((kind, bytes.get(owner)?, bytes.get(content)?))
+            }));
+        }
+        notes
+    }
+
+    pub fn build_id(&self) -> Option<&'a [u8]> {
+        self.notes()
+            .into_iter()
+            .find(is_build_id)
+            .map(|(.., content)| content)
+            .filter(|id| !id.is_empty())
+    }
+}
+
+pub fn is_build_id(&(kind, owner, _): &Note) -> bool {
+    kind == goblin::elf::note::NT_GNU_BUILD_ID && owner == b"GNU\0"
+}

@@ -1,0 +1,130 @@
+//! Checks that an output does what its input does. `docs/verification.md` says what that proves.
+//!
+//! It reads both files afresh, with goblin and gimli, and uses nothing of the lifter or the emitter. The address map
+//! only suggests which code to compare.
+
+mod counterparts;
+mod exceptions;
+mod form;
+mod frames;
+mod image;
+mod instruction;
+mod old_bytes;
+mod walk;
+
+use std::fmt;
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use self::counterparts::{Counterparts, Findings};
+use self::frames::FrameIndex;
+use self::image::Image;
+use crate::address_map::AddressMap;
+use crate::elf::{MappedFile, RBOLT_NOTE};
+use crate::error::{Error, ErrorKind, Result};
+
+/// A difference between the files, in words.
+type Checked<T = ()> = std::result::Result<T, String>;
+
+/// How much [`verify`] compared. It displays as one line.
+#[derive(Debug)]
+pub struct Verified {
+    functions: usize,
+    instructions: u64,
+    patches: u64,
+}
+
+impl fmt::Display for Verified {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            out,
+            "verified {} functions, {} instructions and {} patches",
+            self.functions, self.instructions, self.patches
+        )
+    }
+}
+
+/// Checks that `output`, which [`optimize`](crate::optimize) made from `input`, does what `input` does.
+///
+/// # Errors
+///
+/// With [`ErrorKind::Verification`], naming the first difference found; or if a file can't be read.
+pub fn verify(input: &Path, output: &Path) -> Result<Verified> {
+    verify_as(input, output, output)
+}
+
+/// Errors call the output `name`.
+pub(crate) fn verify_as(input: &Path, output: &Path, name: &Path) -> Result<Verified> {
+    let (old_file, new_file) = (MappedFile::open(input)?, MappedFile::open(output)?);
+    let old =
+        Image::parse(&old_file.bytes).map_err(|cause| Error::malformed(cause).in_file(input))?;
+    let failed = |cause: String| {
+        Error::new(
+            ErrorKind::Verification,
+            format_args!("verification failed: {cause}"),
+        )
+        .in_file(name)
+    };
+    let new = Image::parse(&new_file.bytes).map_err(failed)?;
+    let note = new.section_bytes(RBOLT_NOTE).ok_or_else(|| {
+        failed("rbolt did not make this file, as it has no address map".to_owned())
+    })?;
+    let map = AddressMap::from_note(note).map_err(|error| error.in_file(name))?;
+    if old.build_id().is_some_and(|id| id != map.input_identity) {
+        return Err(failed(format!(
+            "it was not made from {}, as the build ids differ",
+            input.display()
+        )));
+    }
+    if new.section_bytes(crate::emit::RUNTIME_SECTION).is_some() {
+        return Err(Error::unsupported(
+            "it is instrumented, and only optimized files can be verified",
+        )
+        .in_file(name));
+    }
+    compare(&old, &new, &map).map_err(failed)
+}
+
+fn compare(old: &Image, new: &Image, map: &AddressMap) -> Checked<Verified> {
+    form::check(old, new)?;
+    let counterparts = Counterparts::new(old, new, map)?;
+    let (frames, patched) = rayon::join(
+        || -> Checked<_> {
+            let (old_frames, new_frames) = rayon::join(
+                || FrameIndex::from_section(old),
+                || FrameIndex::from_header(new),
+            );
+            let frames = (old_frames?, new_frames?);
+            frames.0.check_kept_in(&frames.1)?;
+            Ok(frames)
+        },
+        || old_bytes::check(old, new, &counterparts),
+    );
+    let ((old_frames, new_frames), mut findings) = (frames?, patched?);
+    findings.labels.sort_unstable();
+    let files = walk::Files {
+        old,
+        new,
+        old_frames: &old_frames,
+        new_frames: &new_frames,
+        counterparts: &counterparts,
+        constant_slots: &walk::constant_slots(old),
+        labels: &findings.labels,
+    };
+    let walked: Vec<Checked<Findings>> = map
+        .functions
+        .par_chunks(64)
+        .map(|functions| walk::functions(&files, functions))
+        .collect();
+    for other in walked {
+        findings.absorb(other?);
+    }
+    old_bytes::note_kept_pointers(new, &counterparts, &mut findings);
+    findings.check(&old_frames)?;
+    Ok(Verified {
+        functions: map.functions.len(),
+        instructions: findings.instructions,
+        patches: findings.patches,
+    })
+}

@@ -1,0 +1,398 @@
+//! Runs through a copy and its old body side by side, along every path from the entry.
+//!
+//! Padding and unconditional jumps are passed over on both sides. Every other instruction must have its equal, with
+//! the same unwind row and handler; and where control divides, each way must again lead to equal code.
+
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Checked;
+use super::counterparts::{Counterparts, Findings};
+use super::frames::FrameIndex;
+use super::image::Image;
+use super::instruction::{Handling, Side, Unwinding};
+use crate::address_map::MappedFunction;
+
+mod changes;
+
+pub use changes::constant_slots;
+
+/// More padding and jumps in a row than this can only be a loop of them.
+const HOP_LIMIT: usize = 1 << 16;
+/// An entry patch ends within this many bytes of the entry.
+const ENTRY_ZONE: u64 = 9;
+
+pub struct Files<'a> {
+    pub old: &'a Image<'a>,
+    pub new: &'a Image<'a>,
+    pub old_frames: &'a FrameIndex<'a>,
+    pub new_frames: &'a FrameIndex<'a>,
+    pub counterparts: &'a Counterparts,
+    pub constant_slots: &'a FxHashMap<u64, u64>,
+    /// Labels that moved in data: their new and old values, ascending.
+    pub labels: &'a [(u64, u64)],
+}
+
+/// Two addresses from which the programs should do the same.
+#[derive(Clone, Copy)]
+struct Pair {
+    new: u64,
+    old: u64,
+    /// The unwind row of the instruction that led here.
+    row: Option<u64>,
+}
+
+struct Walker<'a> {
+    files: &'a Files<'a>,
+    function: &'a MappedFunction,
+    old: Side<'a>,
+    new: Side<'a>,
+    /// Each fragment's addresses, and where its bytes start in `origins`.
+    fragments: SmallVec<[(std::ops::Range<u64>, usize); 3]>,
+    /// For each new instruction that has been checked, the old one that it equals.
+    origins: Vec<u64>,
+    pending: Vec<Pair>,
+    /// Ranges, old and new, whose unwind states are known to agree.
+    agreed: Option<(Unwinding, Unwinding)>,
+    checked_tables: Vec<bool>,
+    findings: Findings,
+}
+
+pub fn functions<'a>(files: &'a Files<'a>, functions: &'a [MappedFunction]) -> Checked<Findings> {
+    let mut walker = Walker {
+        files,
+        function: &functions[0],
+        old: Side::new(files.old, files.old_frames),
+        new: Side::new(files.new, files.new_frames),
+        fragments: SmallVec::new(),
+        origins: Vec::new(),
+        pending: Vec::new(),
+        agreed: None,
+        checked_tables: Vec::new(),
+        findings: Findings::default(),
+    };
+    for function in functions {
+        walker.function(function).map_err(|cause| {
+            format!(
+                "in the copy of the function at {:#x}, {cause}",
+                function.old_entry
+            )
+        })?;
+    }
+    Ok(walker.findings)
+}
+
+fn is_jump(instruction: &Instruction) -> bool {
+    matches!(instruction.code(), Code::Jmp_rel8_64 | Code::Jmp_rel32_64)
+}
+
+/// Where control goes next, if the instruction does nothing else.
+fn passes_to(instruction: &Instruction) -> Option<u64> {
+    match instruction.mnemonic() {
+        Mnemonic::Nop => Some(instruction.next_ip()),
+        _ => is_jump(instruction).then(|| instruction.near_branch_target()),
+    }
+}
+
+fn differs(old: &Instruction, new: &Instruction, what: &str) -> String {
+    format!(
+        "the instruction at {:#x} differs from its origin at {:#x} in its {what}",
+        new.ip(),
+        old.ip()
+    )
+}
+
+impl<'a> Walker<'a> {
+    fn function(&mut self, function: &'a MappedFunction) -> Checked {
+        self.function = function;
+        self.old.forget_frames();
+        self.new.forget_frames();
+        self.agreed = None;
+        self.fragments.clear();
+        self.origins.clear();
+        self.checked_tables = vec![false; function.tables.len()];
+        self.pending.push(Pair {
+            new: function.new_entry(),
+            old: function.old_entry,
+            row: None,
+        });
+        for fragment in &function.fragments {
+            let code = fragment.address..fragment.address + fragment.size();
+            let labels = &self.files.labels[self
+                .files
+                .labels
+                .partition_point(|&(new, _)| new < code.start)..];
+            labels
+                .iter()
+                .take_while(|&&(new, _)| new < code.end)
+                .for_each(|&(new, old)| self.enter(new, old));
+            self.fragments.push((code.clone(), self.origins.len()));
+            self.origins
+                .resize(self.origins.len() + (code.end - code.start) as usize, 0);
+        }
+        while let Some(pair) = self.pending.pop() {
+            let mut next = Some(pair);
+            while let Some(pair) = next {
+                next = self.step(pair)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a way in that no direct branch takes.
+    fn enter(&mut self, new: u64, old: u64) {
+        self.note_landing(old);
+        self.pending.push(Pair {
+            new,
+            old,
+            row: None,
+        });
+    }
+
+    /// The old body may run as well, so nothing that it branches to may lie under its entry patch.
+    fn note_landing(&mut self, old: u64) {
+        if old.wrapping_sub(self.function.old_entry + 1) < ENTRY_ZONE {
+            self.findings.landings.push(old);
+        }
+    }
+
+    fn origin_slot(&self, new: u64) -> Option<usize> {
+        self.fragments
+            .iter()
+            .find(|(code, _)| code.contains(&new))
+            .map(|(code, first)| first + (new - code.start) as usize)
+    }
+
+    /// Checks one instruction, and gives the pair that follows it in line.
+    fn step(&mut self, mut pair: Pair) -> Checked<Option<Pair>> {
+        let mut hops = 0;
+        let (new, slot) = loop {
+            let Some(slot) = self.origin_slot(pair.new) else {
+                return self.leave(pair).map(|()| None);
+            };
+            let new = self.new.decode(pair.new);
+            let Some(next) = passes_to(&new) else {
+                break (new, slot);
+            };
+            if is_jump(&new) {
+                self.check_jump_row(&pair)?;
+            }
+            pair.new = next;
+            hops += 1;
+            if hops == HOP_LIMIT {
+                return self
+                    .old_instruction(pair.old, &new)
+                    .map_or(Ok(None), |old| Err(differs(&old, &new, "target")));
+            }
+        };
+        let old = self
+            .old_instruction(pair.old, &new)
+            .ok_or_else(|| format!("the code at {:#x} stands for an endless loop", pair.new))?;
+        match std::mem::replace(&mut self.origins[slot], old.ip()) {
+            0 => self.findings.instructions += 1,
+            known if known == old.ip() => return Ok(None),
+            known => {
+                return Err(format!(
+                    "a branch that led to {:#x} now leads to {:#x}, the copy of {known:#x}",
+                    old.ip(),
+                    new.ip()
+                ));
+            }
+        }
+        if old.is_invalid() || new.is_invalid() {
+            return Err(differs(&old, &new, "operation"));
+        }
+        let row = self.check_unwinding(&old, &new)?;
+        let in_line = Pair {
+            new: new.next_ip(),
+            old: old.next_ip(),
+            row,
+        };
+        if old.is_jcc_short_or_near() && new.is_jcc_short_or_near() {
+            // iced numbers the conditions from 1, each beside its inverse.
+            let (taken, not_taken) =
+                match (old.condition_code() as u8 - 1) ^ (new.condition_code() as u8 - 1) {
+                    0 => (old.near_branch_target(), old.next_ip()),
+                    1 => (old.next_ip(), old.near_branch_target()),
+                    _ => return Err(differs(&old, &new, "condition")),
+                };
+            self.note_landing(old.near_branch_target());
+            self.pending.push(Pair {
+                new: new.near_branch_target(),
+                old: taken,
+                row,
+            });
+            return Ok(Some(Pair {
+                old: not_taken,
+                ..in_line
+            }));
+        }
+        let new = self.check_instruction(&old, &new)?;
+        let stops = matches!(
+            old.flow_control(),
+            FlowControl::Return | FlowControl::IndirectBranch
+        );
+        Ok((!stops).then_some(Pair { new, ..in_line }))
+    }
+
+    /// The first old instruction from `address` on that does something, or is `new`. `None` in an endless loop.
+    #[inline]
+    fn old_instruction(&mut self, mut address: u64, new: &Instruction) -> Option<Instruction> {
+        for _ in 0..HOP_LIMIT {
+            let old = self.old.decode(address);
+            let Some(next) = self
+                .old_passes_to(&old)
+                .filter(|_| new.code() != Code::Jmp_rm64 || old != *new)
+            else {
+                return Some(old);
+            };
+            if is_jump(&old) {
+                self.note_landing(next);
+            }
+            address = next;
+        }
+        None
+    }
+
+    /// A jump through the GOT that can only reach one function is a plain jump.
+    #[inline]
+    fn old_passes_to(&self, old: &Instruction) -> Option<u64> {
+        match old.code() {
+            Code::Jmp_rm64 => self
+                .constant_callee(old)
+                .filter(|&callee| self.old.image.is_code(callee)),
+            _ => passes_to(old),
+        }
+    }
+
+    /// Whether `holds` for `address`, or for any that old padding and jumps lead on to.
+    fn any_on_the_way(
+        &mut self,
+        mut address: u64,
+        mut holds: impl FnMut(&mut Self, u64) -> Checked<bool>,
+    ) -> Checked<bool> {
+        for _ in 0..HOP_LIMIT {
+            if holds(self, address)? {
+                return Ok(true);
+            }
+            let old = self.old.decode(address);
+            let Some(next) = self.old_passes_to(&old) else {
+                break;
+            };
+            address = next;
+        }
+        Ok(false)
+    }
+
+    /// Control leaves the copy, for the old code or another function's copy.
+    fn leave(&mut self, pair: Pair) -> Checked {
+        self.note_landing(pair.new);
+        match self.any_on_the_way(pair.old, |walker, old| {
+            Ok(walker.files.counterparts.is_same_code(pair.new, old))
+        })? {
+            true => Ok(()),
+            false => Err(format!(
+                "a branch that led to {:#x} now leads to {:#x}",
+                pair.old, pair.new
+            )),
+        }
+    }
+
+    /// A jump changes nothing, so it may have the row of what precedes it or of what it leads to.
+    fn check_jump_row(&mut self, pair: &Pair) -> Checked {
+        let row = self.new.unwinding(pair.new)?.row;
+        if (row.is_some() && row == pair.row)
+            || self.any_on_the_way(pair.old, |walker, old| {
+                Ok(walker.old.unwinding(old)?.row == row)
+            })?
+        {
+            return Ok(());
+        }
+        Err(format!(
+            "the jump at {:#x} has a wrong unwind row",
+            pair.new
+        ))
+    }
+
+    /// Gives the row that both have.
+    #[inline]
+    fn check_unwinding(&mut self, old: &Instruction, new: &Instruction) -> Checked<Option<u64>> {
+        // An unwinder looks up the byte before a return address, or the instruction that a signal interrupted.
+        let is_call = matches!(
+            old.flow_control(),
+            FlowControl::Call | FlowControl::IndirectCall
+        ) && old.mnemonic() == Mnemonic::Call;
+        let (old_address, new_address) = if is_call {
+            (old.next_ip() - 1, new.next_ip() - 1)
+        } else {
+            (old.ip(), new.ip())
+        };
+        if let Some((before, after)) = &self.agreed
+            && before.code.contains(&old_address)
+            && after.code.contains(&new_address)
+        {
+            return Ok(after.row);
+        }
+        let (before, after) = (
+            self.old.unwinding(old_address)?,
+            self.new.unwinding(new_address)?,
+        );
+        let row = after.row;
+        if before.row != row {
+            return Err(differs(old, new, "unwind row"));
+        }
+        match (before.handling, after.handling) {
+            // A branch can't throw.
+            _ if old.is_jcc_short_or_near() => return Ok(row),
+            _ if before.personality.is_some() && before.personality != after.personality => {
+                return Err(differs(old, new, "personality routine"));
+            }
+            (
+                Handling::Unwind {
+                    landing_pad: Some(old),
+                    actions,
+                },
+                Handling::Unwind {
+                    landing_pad: Some(new),
+                    actions: new_actions,
+                },
+            ) if actions == new_actions => {
+                self.enter(new, old);
+            }
+            (before, after) if before == after => {}
+            _ => return Err(differs(old, new, "exception handler")),
+        }
+        self.agreed = Some((before, after));
+        Ok(row)
+    }
+
+    /// Gives the end of the new code that stands for `old`.
+    #[inline]
+    fn check_instruction(&mut self, old: &Instruction, new: &Instruction) -> Checked<u64> {
+        if old.is_call_near() && new.is_call_near() {
+            let is_same = self
+                .files
+                .counterparts
+                .is_same_code(new.near_branch_target(), old.near_branch_target());
+            return if is_same {
+                Ok(new.next_ip())
+            } else {
+                Err(differs(old, new, "target"))
+            };
+        }
+        if old != new {
+            return self.check_change(old, new);
+        }
+        if old.op0_kind() == OpKind::NearBranch64 {
+            return Err(differs(old, new, "target"));
+        }
+        if old.code() == Code::Lea_r64_m
+            && old.memory_base() == Register::RIP
+            && self.old.image.is_code(old.memory_displacement64())
+        {
+            self.findings.kept.insert(old.memory_displacement64());
+        }
+        Ok(new.next_ip())
+    }
+}
