@@ -1,5 +1,7 @@
 //! A graph's structure, checked.
 
+use std::time::{Duration, Instant};
+
 use rbolt_passes::graph::Adjacency;
 use rbolt_passes::structurize::{
     DEFAULT_MAX_DEPTH, Hints, Statement, Structure, Violation, check, outline, structurize,
@@ -15,6 +17,8 @@ pub struct Structured {
     pub structure: Structure,
     /// How deep its constructs nest.
     pub depth: u32,
+    /// How long the structurizer took, without the check.
+    pub time: Duration,
 }
 
 impl Structured {
@@ -23,9 +27,15 @@ impl Structured {
     }
 
     pub fn with(graph: &Adjacency, hints: &Hints, max_depth: u32) -> Result<Self, CheckError> {
+        let start = Instant::now();
         let structure = structurize(graph, hints, max_depth);
+        let time = start.elapsed();
         let depth = check(graph, &structure).map_err(CheckError)?.depth;
-        Ok(Self { structure, depth })
+        Ok(Self {
+            structure,
+            depth,
+            time,
+        })
     }
 
     /// The tree of loops and branches, in preorder. Each statement names its parent, and each

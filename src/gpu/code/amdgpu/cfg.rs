@@ -57,6 +57,16 @@ pub enum CodeError {
 }
 
 impl Cfg {
+    pub fn calls_in(&self, block: BlockId) -> impl Iterator<Item = &Call> {
+        let addresses = &self.blocks[block].addresses;
+        let first = self
+            .calls
+            .partition_point(|call| call.address < addresses.start);
+        self.calls[first..]
+            .iter()
+            .take_while(|call| call.address < addresses.end)
+    }
+
     pub fn block_at(&self, address: u64) -> Option<BlockId> {
         let index = (self.blocks).partition_point(|block| block.addresses.end <= address);
         let is_inside = self.blocks.get(index)?.addresses.contains(&address);
