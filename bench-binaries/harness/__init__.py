@@ -1,0 +1,1 @@
+"""Races rbolt against llvm-bolt on real programs."""

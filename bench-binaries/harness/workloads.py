@@ -1,0 +1,92 @@
+"""The programs under test: what each needs, and how it is run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .cache import Cache, fingerprint
+from .process import Command, run
+
+SOURCES = Path(__file__).resolve().parent.parent / "workloads"
+RUN_LIMIT_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Recipe:
+    file: str
+    packages: str
+    arguments: str = ""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    driver: str = ""  # the program that loads `file`, if that is a library
+    has_relocations: bool = True
+    is_huge: bool = False  # llvm-bolt needs minutes and 21 GB to instrument it
+    folding: str = "safe"  # llvm-bolt's -icf=all miscompiles CPython
+
+
+PYTHON = Recipe(
+    "python",
+    "libpython3.11-dev libexpat1-dev zlib1g-dev",
+    "python_work.py",
+    {"PYTHONHOME": "/usr", "PYTHONHASHSEED": "0"},
+)
+RECIPES = {
+    "clang": Recipe(
+        "clang",
+        "clang-22 lld-22 llvm-22-dev libclang-22-dev libpolly-22-dev libzstd-dev libxml2-dev libz3-dev zlib1g-dev",
+        "-triple x86_64-pc-linux-gnu -std=c++20 -fgnuc-version=4.2.1 -fcxx-exceptions -fexceptions"
+        " -O2 -emit-obj -w -x c++-cpp-output - -o -",
+        is_huge=True,
+        folding="all",
+    ),
+    "python": PYTHON,
+    "python-pie": PYTHON,
+    "sqlite": Recipe("sqlite", "libsqlite3-dev"),
+    "cc1plus": Recipe(
+        "cc1plus", "g++", "-quiet -fpreprocessed -std=c++20 -O2 -w -frandom-seed=0 - -o -", has_relocations=False
+    ),
+    "libz3": Recipe("libz3.so.4", "libz3-dev", driver="z3_main", has_relocations=False),
+    "cbindgen": Recipe("cbindgen", "", "--quiet --lang c++ /dev/stdin"),
+    "threads": Recipe("threads", ""),
+}
+THREADED = "threads"
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    recipe: Recipe
+    folder: Path
+
+    @property
+    def original(self) -> Path:
+        return self.folder / self.recipe.file
+
+    def key(self, binary: Path) -> str:
+        """Identifies all that a run of `binary` depends on."""
+        inputs = [path for path in sorted(self.folder.iterdir()) if path.name not in (self.recipe.file, "step.json")]
+        return fingerprint(binary, self.recipe.arguments, str(self.recipe.environment), *inputs)
+
+    def run(self, binary: Path, given: str = "test", wrapper: Command = (), limit: int = RUN_LIMIT_SECONDS) -> bytes:
+        """Runs `binary` in place of the original on the input `given`, and gives its output."""
+        # The caller's environment stays out, so that counts repeat.
+        environment = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8", **self.recipe.environment}
+        program = binary
+        if self.recipe.driver:
+            program = self.folder / self.recipe.driver
+            environment["LD_LIBRARY_PATH"] = str(binary.parent)
+        return run(
+            [*wrapper, program, *self.recipe.arguments.split()],
+            who=Path(wrapper[0]).name if wrapper else "the program",
+            stdin=self.folder / given,
+            folder=self.folder,
+            environment=environment,
+            limit=limit,
+        )
+
+
+def build(name: str, cache: Cache) -> Workload:
+    def make(folder: Path) -> dict[str, float]:
+        run([SOURCES / "build", folder, name], who=f"building {name}", log=folder.parent / "build.log")
+        return {}
+
+    return Workload(name, RECIPES[name], cache.step("build", f"{name}/built", fingerprint(name), make).folder)
