@@ -53,6 +53,8 @@ class Report:
         return cell.replace("|", "\\|")
 
     def table(self, title: str, header: Sequence[str], rows: Sequence[Row]) -> None:
+        if not rows:
+            return
         cells = [["", *header], *([self.text(cell) for cell in row] for row in rows)]
         widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
         cells.insert(1, ["-" * width for width in widths])
