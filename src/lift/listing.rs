@@ -100,8 +100,11 @@ impl<'a> Listing<'a> {
             self.parts
                 .push((addresses, first..self.body.instructions.len()));
         }
-        for instruction in self.instructions() {
+        for (index, instruction) in self.instructions().iter().enumerate() {
             match instruction.flow {
+                Flow::Return if self.body.follows_call_for_more_stack(index) => {
+                    return Err(Reason::SplitStack);
+                }
                 Flow::RareBranch(_) => return Err(Reason::RareBranch),
                 Flow::Call(target) if target != self.entry() && self.holds(target) => {
                     return Err(Reason::CallsItsOwnMiddle);

@@ -286,6 +286,19 @@ pub struct Body {
 }
 
 impl Body {
+    /// Whether the instruction follows a call with arguments in `r10` and `r11`, as `__morestack` takes them. Where
+    /// a function calls ordinary code, linkers erase its [`Flow::StackLimitCheck`] and leave only this.
+    pub fn follows_call_for_more_stack(&self, index: usize) -> bool {
+        let [.., first, second, call] = &self.raw[..index] else {
+            return false;
+        };
+        let written = [first, second].map(|raw| raw.op0_register().full_register());
+        call.mnemonic() == Mnemonic::Call
+            && [Register::R10, Register::R11]
+                .iter()
+                .all(|register| written.contains(register))
+    }
+
     pub fn append(&mut self, bytes: &[u8], address: u64, absolute: &Range<u64>) {
         // Instructions average about four bytes.
         self.instructions.reserve(bytes.len() / 3);
