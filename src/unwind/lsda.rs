@@ -56,13 +56,21 @@ impl<'a> Actions<'a> {
     }
 }
 
-impl<'a> Lsda<'a> {
-    /// Reads the table at `cursor` for the FDE that covers `code`.
-    pub fn parse(mut cursor: Cursor<'a>, code: Range<u64>) -> Option<Self> {
+struct Header<'a> {
+    pad_base: Option<u64>,
+    type_encoding: Encoding,
+    type_base: Option<u64>,
+    encoding: Encoding,
+    call_sites: Cursor<'a>,
+}
+
+impl<'a> Header<'a> {
+    /// Leaves `cursor` at the action records.
+    fn parse(cursor: &mut Cursor<'a>) -> Option<Self> {
         let pad_base = match Encoding(cursor.u8()?) {
-            Encoding::OMITTED => code.start,
+            Encoding::OMITTED => None,
             encoding if encoding.is_indirect() => return None,
-            encoding => encoding.read(&mut cursor)?,
+            encoding => Some(encoding.read(cursor)?),
         };
         let type_encoding = Encoding(cursor.u8()?);
         let mut type_base = None;
@@ -72,14 +80,42 @@ impl<'a> Lsda<'a> {
         }
         let encoding = Encoding(cursor.u8().filter(|&encoding| encoding < 0x10)?);
         let size = cursor.uleb()?;
-        let mut table = cursor.split(size)?;
+        Some(Self {
+            pad_base,
+            type_encoding,
+            type_base,
+            encoding,
+            call_sites: cursor.split(size)?,
+        })
+    }
+
+    /// Whether what is left of the call sites is really the table of another part of the function. When Clang splits
+    /// one, each part's call sites claim to run on over the later tables, up to the actions that they all share.
+    fn is_at_sibling(&self) -> bool {
+        let is_sibling = |mut rest: Cursor<'a>| {
+            Self::parse(&mut rest).is_some_and(|next| {
+                rest.is_empty()
+                    && (next.pad_base, next.type_base) == (self.pad_base, self.type_base)
+            })
+        };
+        let mut aligned = self.call_sites;
+        aligned.take(aligned.address().wrapping_neg() % 4);
+        self.pad_base.is_some() && (is_sibling(self.call_sites) || is_sibling(aligned))
+    }
+}
+
+impl<'a> Lsda<'a> {
+    /// Reads the table at `cursor` for the FDE that covers `code`.
+    pub fn parse(mut cursor: Cursor<'a>, code: Range<u64>) -> Option<Self> {
+        let mut header = Header::parse(&mut cursor)?;
+        let (pad_base, encoding) = (header.pad_base.unwrap_or(code.start), header.encoding);
         let mut call_sites: Vec<CallSite> = Vec::new();
         let mut covered = code.start;
-        // With basic-block sections, Clang's table runs on over the tables of the function's other parts.
-        while !table.is_empty() && covered < code.end {
-            let start = code.start.checked_add(encoding.read_number(&mut table)?)?;
-            let end = start.checked_add(encoding.read_number(&mut table)?)?;
-            let pad = encoding.read_number(&mut table)?;
+        while !header.call_sites.is_empty() && covered < code.end && !header.is_at_sibling() {
+            let table = &mut header.call_sites;
+            let start = code.start.checked_add(encoding.read_number(table)?)?;
+            let end = start.checked_add(encoding.read_number(table)?)?;
+            let pad = encoding.read_number(table)?;
             let action = table.uleb32()?;
             if start < covered || end > code.end {
                 return None;
@@ -91,7 +127,7 @@ impl<'a> Lsda<'a> {
                 action,
             });
         }
-        let actions = parse_actions(cursor, &call_sites, type_encoding, type_base)?;
+        let actions = parse_actions(cursor, &call_sites, header.type_encoding, header.type_base)?;
         Some(Self {
             call_sites,
             actions,

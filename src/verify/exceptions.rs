@@ -66,8 +66,12 @@ impl Table<'_> {
     }
 }
 
-pub fn read_call_sites(image: &Image, address: u64, code: Range<u64>) -> Option<Vec<CallSite>> {
-    let mut table = Table { image, address };
+/// `room` runs from this table to the next.
+pub fn read_call_sites(image: &Image, room: Range<u64>, code: Range<u64>) -> Option<Vec<CallSite>> {
+    let mut table = Table {
+        image,
+        address: room.start,
+    };
     let pad_base = match table.byte()? {
         OMITTED => code.start,
         encoding => table.encoded(encoding)?,
@@ -120,7 +124,13 @@ pub fn read_call_sites(image: &Image, address: u64, code: Range<u64>) -> Option<
     };
 
     let mut sites: Vec<CallSite> = Vec::new();
-    while table.address < records && sites.last().is_none_or(|last| last.code.end < code.end) {
+    // The tables of a function that Clang split share their records, and each one's size takes in those after it.
+    let sites_end = if records > room.end {
+        room.end.saturating_sub(3)
+    } else {
+        records
+    };
+    while table.address < sites_end && sites.last().is_none_or(|last| last.code.end < code.end) {
         let start = code.start.checked_add(table.encoded(encoding)?)?;
         let end = start.checked_add(table.encoded(encoding)?)?;
         let pad = table.encoded(encoding)?;

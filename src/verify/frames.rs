@@ -26,6 +26,8 @@ pub struct FrameIndex<'a> {
     bases: BaseAddresses,
     /// Each FDE's first address and its offset, ascending.
     entries: Vec<(u64, usize)>,
+    /// The addresses of the exception tables, ascending.
+    tables: Vec<u64>,
 }
 
 /// One FDE, evaluated.
@@ -54,6 +56,7 @@ impl<'a> FrameIndex<'a> {
             section: EhFrame::new(bytes, LittleEndian),
             bases: BaseAddresses::default().set_eh_frame(address),
             entries: Vec::new(),
+            tables: Vec::new(),
         };
         let mut start = 0;
         // A terminator may stand in the middle, where a linker joined sections.
@@ -86,11 +89,13 @@ impl<'a> FrameIndex<'a> {
                         .entries
                         .push((fde.initial_address(), start + fde.offset()));
                 }
+                index.tables.extend(fde.lsda().map(Pointer::pointer));
                 last_cie = Some(fde.cie().clone());
             }
             start = (end + 4).min(bytes.len());
         }
         index.entries.par_sort_unstable();
+        index.tables.par_sort_unstable();
         Ok(index)
     }
 
@@ -250,8 +255,15 @@ impl<'a> FrameIndex<'a> {
             .filter(|&table| self.image.load_at(table).is_some() && self.has_table(&fde, table));
         let call_sites = table
             .map(|table| {
-                read_call_sites(self.image, table, code.clone())
-                    .ok_or_else(|| format!("the exception table at {table:#x} can't be read"))
+                let next = self
+                    .tables
+                    .get(self.tables.partition_point(|&other| other <= table));
+                read_call_sites(
+                    self.image,
+                    table..next.copied().unwrap_or(u64::MAX),
+                    code.clone(),
+                )
+                .ok_or_else(|| format!("the exception table at {table:#x} can't be read"))
             })
             .transpose()?;
         Ok(Some(Frame {
