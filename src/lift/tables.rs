@@ -229,7 +229,7 @@ fn read_entries(listing: &Listing, address: u64, base: Option<u64>, bound: Bound
     let Some(mut cursor) = binary.cursor(address).filter(|_| is_constant) else {
         return Vec::new();
     };
-    let entries = std::iter::from_fn(|| match base {
+    let entries = std::iter::from_fn(move || match base {
         Some(base) => Some(base.wrapping_add_signed((cursor.u32()? as i32).into())),
         None => cursor.u64(),
     });
@@ -249,6 +249,13 @@ fn read_entries(listing: &Listing, address: u64, base: Option<u64>, bound: Bound
     };
     match bound {
         Bound::Checked(count) if count <= room.max(1024) => entries.take(count as usize).collect(),
+        // What seems to be the next object may be another array's address less an offset.
+        Bound::Masked(count)
+            if count <= 1024
+                && entries.clone().take(count as usize).filter(is_case).count() as u64 == count =>
+        {
+            entries.take(count as usize).collect()
+        }
         Bound::Checked(count) | Bound::Masked(count) => entries
             .take(count.min(room) as usize)
             .take_while(is_case)
