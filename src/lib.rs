@@ -13,6 +13,8 @@ mod dwarf;
 mod elf;
 mod emit;
 mod error;
+#[doc(hidden)]
+pub mod fuzzing;
 mod gpu;
 mod input;
 mod layout;
