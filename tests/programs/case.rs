@@ -1,0 +1,256 @@
+//! A program in `cases/`, and what its `//@ key: value` lines ask for. docs/testing.md lists the keys.
+
+use std::fs;
+use std::process::Output;
+use std::sync::Arc;
+
+use crate::common::{Folder, project_path, stderr, stdout};
+use crate::inspect::{self, Elf};
+use crate::matrix::{AXES, Row};
+
+const KEYS: &[&str] = &[
+    "flags", "library", "build", "moved", "alone", "stays", "check", "refused",
+];
+const TRAP: u8 = 0xcc;
+const END_BRANCH: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+const JUMP: u8 = 0xe9;
+
+pub struct Case {
+    pub name: String,
+    text: String,
+}
+
+pub fn all() -> Vec<Arc<Case>> {
+    let mut paths: Vec<_> = fs::read_dir(project_path("tests/programs/cases"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    paths.sort();
+    let read = |path: &std::path::PathBuf| {
+        let case = Case {
+            name: path.file_name().unwrap().to_str().unwrap().to_owned(),
+            text: fs::read_to_string(path).unwrap(),
+        };
+        for (key, _) in case.header() {
+            let is_known = KEYS.contains(&key) || AXES.iter().any(|&(axis, _)| axis == key);
+            assert!(is_known, "{}: no key is named {key}", case.name);
+        }
+        Arc::new(case)
+    };
+    paths.iter().map(read).collect()
+}
+
+impl Case {
+    fn header(&self) -> impl Iterator<Item = (&str, &str)> {
+        let lines = self
+            .text
+            .lines()
+            .filter_map(|line| line.strip_prefix("//@ "));
+        lines
+            .map(|line| line.split_once(':').expect("key: value"))
+            .map(|(key, value)| (key, value.trim()))
+    }
+
+    fn lines(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.header()
+            .filter(move |&(found, _)| found == key)
+            .map(|(_, value)| value)
+    }
+
+    /// The values to which the header narrows an axis.
+    pub fn values(&self, axis: &str) -> Option<Vec<&str>> {
+        let line = self.lines(axis).next()?;
+        Some(
+            line.split(if axis == "each" { '|' } else { ' ' })
+                .map(str::trim)
+                .collect(),
+        )
+    }
+
+    /// The lines of `key` that hold for `row`. One may start with conditions: `[gcc !O0] rest`.
+    fn lines_for<'c>(&'c self, key: &'c str, row: &'c Row) -> impl Iterator<Item = &'c str> {
+        let has = |value: &str| AXES.iter().any(|(axis, _)| row.get(axis) == value);
+        let holds = move |condition: &str| {
+            condition
+                .strip_prefix('!')
+                .map_or(has(condition), |value| !has(value))
+        };
+        self.lines(key).filter_map(move |line| {
+            match line
+                .strip_prefix('[')
+                .and_then(|rest| rest.split_once("] "))
+            {
+                Some((conditions, rest)) => conditions.split(' ').all(holds).then_some(rest),
+                None => Some(line),
+            }
+        })
+    }
+
+    fn words<'c>(&'c self, key: &'c str, row: &'c Row) -> impl Iterator<Item = &'c str> {
+        self.lines_for(key, row).flat_map(str::split_whitespace)
+    }
+
+    /// Builds `full/app` and any libraries beside it.
+    fn build(&self, folder: &Folder, row: &Row) {
+        let compiler = match (row.get("compiler"), self.name.ends_with(".cpp")) {
+            ("gcc", true) => "g++",
+            ("clang", true) => "clang++",
+            (compiler, _) => compiler,
+        };
+        let flags = self.words("flags", row).collect::<Vec<_>>().join(" ");
+        let mut steps: Vec<_> = self.lines_for("build", row).map(str::to_owned).collect();
+        if steps.is_empty() {
+            let mut libraries = "";
+            if let Some(flags) = self.lines_for("library", row).next() {
+                steps.push(format!(
+                    "$CC -fPIC -shared -DLIBRARY $SOURCE {flags} -o libcase.so"
+                ));
+                libraries = "-L. -lcase";
+            }
+            steps.push(match row.get("link") {
+                // The start-up code finds `main` in the library.
+                "shared" => format!("$CC $LINK $SOURCE {libraries} -o libmain.so; gcc -fuse-ld=$LINKER -L. -Wl,-rpath-link,. -lmain -o app"),
+                _ => format!("$CC $LINK $SOURCE {libraries} -o app"),
+            });
+        }
+        folder.write(&self.name, &self.text);
+        folder.shell(&format!(
+            "mkdir full; cd full; SOURCE=../{} EACH='{}' LINKER={} LINK='{}'\nCC=\"{compiler} -w {} {flags} $EACH\"\n{}",
+            self.name,
+            row.get("each"),
+            row.get("linker"),
+            row.link_flags(),
+            row.flags(),
+            steps.join("\n")
+        ));
+    }
+
+    pub fn run(&self, row: &Row) {
+        let folder = Folder::new();
+        self.build(&folder, row);
+        let listing = folder
+            .shell("cp -r full old; cp -r full new; cd full; ls app; ls | grep '[.]so$' || true");
+        let files: Vec<_> = listing.lines().collect();
+        if row.get("evidence") == "stripped" {
+            folder.shell(&format!("cd old; strip {}", files.join(" ")));
+        }
+        let expected = run_app(&folder, "old");
+        let rewrite = |file: &str| {
+            format!(
+                "rbolt old/{file} -o new/{file} --shuffle {} --report={file}.json",
+                row.seed
+            )
+        };
+        if let Some(cause) = self.lines_for("refused", row).next() {
+            return folder.assert_refuses(&rewrite(files[files.len() - 1]), cause);
+        }
+
+        let mut unseen: Vec<_> = ["moved", "stays"]
+            .iter()
+            .flat_map(|key| self.words(key, row))
+            .collect();
+        unseen.extend(
+            self.lines_for("alone", row)
+                .filter_map(|line| line.split(' ').next()),
+        );
+        for file in &files {
+            folder.shell(&rewrite(file));
+            let full = folder.read(&format!("full/{file}"));
+            let full = inspect::parse(&full);
+            unseen.retain(|name| inspect::symbol(&full, name).is_none());
+            self.check_file(&folder, row, file, &full);
+        }
+        assert!(unseen.is_empty(), "the program lacks {unseen:?}");
+        assert_eq!(run_app(&folder, "new"), expected);
+        self.lines_for("check", row)
+            .for_each(|script| drop(folder.shell(script)));
+
+        if row.get("after") != "as-is" {
+            for file in &files {
+                // The tools complain of some inputs too.
+                let [before, after] = ["old", "new"]
+                    .map(|side| folder.try_shell(&format!("{} {side}/{file}", row.get("after"))));
+                let is_clean =
+                    |output: &Output| output.status.success() && output.stderr.is_empty();
+                assert!(is_clean(&after) || !is_clean(&before), "{}", stderr(&after));
+            }
+            assert_eq!(
+                run_app(&folder, "new"),
+                expected,
+                "after {}",
+                row.get("after")
+            );
+        }
+    }
+
+    /// Checks the report on one file, and fills with traps the old bodies that must never run again.
+    fn check_file(&self, folder: &Folder, row: &Row, file: &str, full: &Elf) {
+        let report = folder.json(&format!("{file}.json"));
+        let bytes = folder.read(&format!("new/{file}"));
+        let new = inspect::parse(&bytes);
+        inspect::assert_hardening_kept(&inspect::parse(&folder.read(&format!("old/{file}"))), &new);
+
+        for name in self.words("moved", row).chain(self.words("stays", row)) {
+            if let Some(old) = inspect::symbol(full, name) {
+                let reason = inspect::entry(&report, "left_alone", old.start);
+                assert!(
+                    inspect::entry(&report, "functions", old.start).is_some(),
+                    "{name} didn't move: {reason:?}"
+                );
+            }
+        }
+        for (name, reason) in self
+            .lines_for("alone", row)
+            .map(|line| line.split_once(' ').unwrap())
+        {
+            if let Some(old) = inspect::symbol(full, name) {
+                let found = inspect::entry(&report, "left_alone", old.start);
+                assert_eq!(
+                    found.and_then(|entry| entry["reason"].as_str()),
+                    Some(reason),
+                    "{name}"
+                );
+                assert_eq!(
+                    inspect::bytes_at(&new, old.clone()),
+                    inspect::bytes_at(full, old),
+                    "{name}"
+                );
+            }
+        }
+
+        let mut trapped = bytes.clone();
+        for name in self.words("stays", row) {
+            if let Some(old) = inspect::symbol(full, name) {
+                let body = &mut trapped[inspect::file_range(&new, old)];
+                let mark = if body.starts_with(END_BRANCH) {
+                    END_BRANCH.len()
+                } else {
+                    0
+                };
+                let kept = if body[mark] == JUMP { mark + 5 } else { 0 };
+                body.iter_mut().skip(kept).for_each(|byte| *byte = TRAP);
+            }
+            if let Some(cold) = inspect::symbol(full, &format!("{name}.cold")) {
+                trapped[inspect::file_range(&new, cold)].fill(TRAP);
+            }
+        }
+        // Through another process, as one that this one forked meanwhile would keep the file busy.
+        folder.write("trapped", trapped);
+        folder.shell(&format!("cp trapped new/{file}"));
+    }
+}
+
+/// What `app` in this subfolder prints. It must succeed.
+fn run_app(folder: &Folder, subfolder: &str) -> String {
+    let output = folder.try_shell(&format!(
+        "cd {subfolder}; ulimit -c 0; LD_LIBRARY_PATH=. timeout 20 ./app"
+    ));
+    assert!(
+        output.status.success(),
+        "{subfolder}/app: {}\n{}{}",
+        output.status,
+        stdout(&output),
+        stderr(&output)
+    );
+    stdout(&output)
+}

@@ -1,0 +1,79 @@
+//! Builds small programs, rewrites them, and runs both. See docs/testing.md.
+
+mod bad_input;
+mod case;
+#[path = "../common/mod.rs"]
+mod common;
+mod inspect;
+mod matrix;
+mod mutations;
+mod output;
+mod profiles;
+mod verification;
+
+use libtest_mimic::{Arguments, Trial};
+
+/// Tests that are plain functions, by name.
+type Tests = &'static [(&'static str, fn())];
+
+const TOOLS: &[&str] = &[
+    "gcc",
+    "g++",
+    "clang",
+    "ld.gold",
+    "ld.lld",
+    "mold",
+    "musl-gcc",
+    "strip",
+    "llvm-strip",
+    "eu-strip",
+    "llvm-bolt",
+    "gdb",
+    "zstd",
+];
+
+/// Prefixes each function's name with its module's.
+#[macro_export]
+macro_rules! tests {
+    ($($name:ident),* $(,)?) => {
+        pub const TESTS: $crate::Tests = &[$((concat!(module_path!(), "::", stringify!($name)), $name)),*];
+    };
+}
+
+fn trial(name: String, test: impl FnOnce() + Send + 'static) -> Trial {
+    Trial::test(name, move || {
+        if common::has_tools(TOOLS) {
+            test();
+        }
+        Ok(())
+    })
+}
+
+fn main() -> std::process::ExitCode {
+    let mut trials = Vec::new();
+    for &(name, test) in [
+        bad_input::TESTS,
+        mutations::TESTS,
+        output::TESTS,
+        profiles::TESTS,
+        verification::TESTS,
+    ]
+    .concat()
+    .iter()
+    {
+        trials.push(trial(
+            name.trim_start_matches("programs::").to_owned(),
+            test,
+        ));
+    }
+    let mut selector = matrix::Selector::default();
+    for case in case::all() {
+        for row in selector.rows(&case) {
+            let case = case.clone();
+            trials.push(trial(format!("{}::{row}", case.name), move || {
+                case.run(&row)
+            }));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}

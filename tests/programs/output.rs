@@ -1,0 +1,174 @@
+//! The output is an ordinary, small, reproducible ELF file.
+
+use object::Object;
+
+use crate::common::Folder;
+use crate::inspect;
+
+crate::tests!(
+    same_bytes_at_any_thread_count,
+    tiny_programs_grow_by_a_few_pages,
+    rewrites_in_place,
+    has_a_build_id_of_its_own,
+    adds_no_complaint_of_elflint_or_readelf,
+    gdb_unwinds_and_breaks_in_new_code,
+    names_come_from_a_debug_file,
+    skipped_functions_keep_their_bytes,
+);
+
+fn with_app(case: &str, flags: &str) -> Folder {
+    let folder = Folder::new();
+    let compiler = if case.ends_with(".cpp") { "g++" } else { "gcc" };
+    folder.compile(
+        compiler,
+        &format!("tests/programs/cases/{case}"),
+        flags,
+        "app",
+    );
+    folder
+}
+
+fn same_bytes_at_any_thread_count() {
+    with_app("exceptions.cpp", "-O2 -static -Wl,-q").shell(
+        "for threads in 1 2 7; do
+           rbolt app -o out --shuffle 5 --threads $threads --report=$threads.json; mv out $threads
+           cmp 1 $threads; cmp 1.json $threads.json
+         done
+         rbolt app -o other --shuffle 6; if cmp -s 1 other; then exit 1; fi",
+    );
+}
+
+fn tiny_programs_grow_by_a_few_pages() {
+    for flags in [
+        "",
+        "-no-pie",
+        "-fuse-ld=gold",
+        "-fuse-ld=lld",
+        "-fuse-ld=mold",
+        "-Wl,-z,max-page-size=0x200000",
+    ] {
+        let folder = with_app("sudden_exit.c", &format!("-O2 {flags}"));
+        folder.shell("rbolt app -o out --shuffle 1; ./out");
+        let growth = folder.read("out").len() - folder.read("app").len();
+        assert!(growth <= 3 * 4096, "{flags}: {growth} bytes");
+    }
+}
+
+fn rewrites_in_place() {
+    let modes = with_app("switches.c", "-O2").shell(
+        "chmod 4750 app; rbolt app -o copy --shuffle 1 >log; ln app link; rbolt app -o app --shuffle 1 >log
+         cmp app copy; cmp <(./app) <(./link); stat -c %a app link",
+    );
+    assert_eq!(modes, "750\n4750\n");
+}
+
+fn has_a_build_id_of_its_own() {
+    let folder = with_app("switches.c", "-O2 -Wl,--build-id");
+    folder.shell("rbolt app -o one --shuffle 1; rbolt app -o two --shuffle 2");
+    let id = |name| {
+        inspect::parse(&folder.read(name))
+            .build_id()
+            .unwrap()
+            .unwrap()
+            .to_vec()
+    };
+    assert!(id("app") != id("one") && id("one") != id("two"));
+}
+
+/// elflint knows only a few owners of notes, and names any other. It also expects `__ehdr_start` at the
+/// lowest address, but a static program that gets a new first page keeps its old header.
+fn adds_no_complaint_of_elflint_or_readelf() {
+    for flags in [
+        "",
+        "-no-pie -Wl,-q",
+        "-static",
+        "-fuse-ld=gold",
+        "-fuse-ld=lld",
+        "-fuse-ld=mold",
+    ] {
+        let folder = with_app("switches.c", &format!("-O2 {flags}"));
+        folder.shell("rbolt app -o out --shuffle 1");
+        let complaints = |file| {
+            let script = format!(
+                "{{ eu-elflint --gnu-ld -q {file}; readelf -aW -wf {file} >/dev/null; llvm-readelf -a {file} >/dev/null; }} 2>&1 |
+                 grep -v -e \"note type .* owner name 'rbolt'\" -e __ehdr_start | tr -d '0-9 ' | sed 's/{file}//' | sort -u"
+            );
+            folder.shell(&format!("set +eo pipefail; {script}"))
+        };
+        let (before, after) = (complaints("app"), complaints("out"));
+        let added: Vec<_> = after
+            .lines()
+            .filter(|line| !before.contains(line))
+            .collect();
+        assert!(added.is_empty(), "{flags}: {added:#?}");
+    }
+}
+
+fn gdb_unwinds_and_breaks_in_new_code() {
+    let folder = with_app("exceptions.cpp", "-O2");
+    let trace = folder.shell("rbolt app -o out --shuffle 3 >log; gdb -nx -batch -ex 'break thrower' -ex run -ex bt out 2>&1");
+    let frames = trace.lines().filter(|line| line.starts_with('#'));
+    let names: Vec<_> = frames
+        .map(|frame| {
+            frame
+                .split(" in ")
+                .nth(1)
+                .unwrap()
+                .split([' ', '.', '['])
+                .next()
+                .unwrap()
+        })
+        .collect();
+    assert_eq!(
+        names,
+        ["thrower", "cleans_up", "catcher", "rethrower", "main"],
+        "{trace}"
+    );
+    assert!(!trace.contains(".old"), "{trace}");
+}
+
+fn names_come_from_a_debug_file() {
+    for flags in ["-Wl,--build-id", "-Wl,--build-id=none"] {
+        let folder = with_app("switches.c", &format!("-O2 {flags}"));
+        let knows_names = |script: &str| {
+            folder.shell(&format!(
+                "{script}; rbolt app -o out --shuffle 1 --report=report.json; ./out"
+            ));
+            let report = folder.json("report.json");
+            report["functions"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|function| function["name"] == "in_loop")
+        };
+        assert!(knows_names(
+            "objcopy --only-keep-debug app app.debug; objcopy -S --add-gnu-debuglink=app.debug app"
+        ));
+        assert!(knows_names("mkdir .debug; mv app.debug .debug"));
+        assert!(!knows_names(&format!(
+            "gcc -O1 {flags} switches.c -o .debug/app.debug"
+        )));
+    }
+}
+
+fn skipped_functions_keep_their_bytes() {
+    let folder = with_app("switches.c", "-O2 -Wl,-q");
+    folder.shell("rbolt app -o out --shuffle 1 --skip-funcs 'de.*' --skip-funcs 'nested|loop' --report=report.json; cmp <(./app) <(./out)");
+    let (app, out, report) = (
+        folder.read("app"),
+        folder.read("out"),
+        folder.json("report.json"),
+    );
+    let (app, out) = (inspect::parse(&app), inspect::parse(&out));
+    for (name, is_skipped) in [("dense", true), ("nested", true), ("in_loop", false)] {
+        let old = inspect::symbol(&app, name).unwrap();
+        assert_eq!(
+            inspect::entry(&report, "left_alone", old.start).is_some(),
+            is_skipped
+        );
+        assert_eq!(
+            inspect::bytes_at(&app, old.clone()) == inspect::bytes_at(&out, old),
+            is_skipped
+        );
+    }
+}
