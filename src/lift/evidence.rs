@@ -7,7 +7,7 @@ use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::parts::Parts;
+use super::parts::{Part, Parts};
 use super::reason::Reason;
 use super::scan::Scan;
 use crate::elf::{Binary, Relocation, Section};
@@ -107,12 +107,44 @@ pub fn gather(
             troubles.push((mention.target, Reason::ListedByAddress));
         }
     }
+    troubles.extend(delimited_parts(binary, parts, scan).map(|start| (start, Reason::BoundsInUse)));
     for (address, reason) in troubles {
         if let Some(index) = parts.at(address) {
             parts[index].trouble.get_or_insert(reason);
         }
     }
     Ok(())
+}
+
+/// The starts of the parts in any range of code whose two ends the program knows: a section between `__start_` and
+/// `__stop_` symbols, or a function and a label after it. Such code gets copied, or a return address is sought in it.
+fn delimited_parts<'s>(
+    binary: &'s Binary,
+    parts: &'s Parts,
+    scan: &'s Scan,
+) -> impl Iterator<Item = u64> + 's {
+    let is_used = |address: u64| {
+        let mentions = &scan.mentions[scan
+            .mentions
+            .partition_point(|mention| mention.target < address)..];
+        let mut uses = mentions
+            .iter()
+            .take_while(|mention| mention.target == address);
+        uses.any(|mention| !matches!(mention.usage, Use::Fixed | Use::Suspect))
+    };
+    let is_anchor = |address: u64| scan.anchors.binary_search(&address).is_ok();
+    let sections: Vec<_> = binary
+        .sections
+        .iter()
+        .filter(|section| section.is_code() && !section.name.contains(&b'.'))
+        .map(Section::addresses)
+        .filter(|range| is_used(range.start) && (is_used(range.end) || is_anchor(range.end)))
+        .collect();
+    let is_delimited = move |part: &&Part| {
+        sections.iter().any(|range| range.contains(&part.start))
+            || (is_anchor(part.end) && is_used(part.start))
+    };
+    parts.iter().filter(is_delimited).map(|part| part.start)
 }
 
 fn holds_program_data(section: &Section) -> bool {

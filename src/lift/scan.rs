@@ -172,6 +172,9 @@ impl Scanner<'_> {
         {
             trouble = trouble.or(Some(Reason::OverlappingInstructions));
         }
+        if x86::is_signal_return(code) {
+            trouble = Some(Reason::DataInCode);
+        }
         if trouble.is_some() {
             self.every_window(code, part.start);
         }

@@ -261,6 +261,12 @@ fn immediate_operand(
     })
 }
 
+/// Whether `code` is the `rt_sigreturn` call that signal handlers return to. Where it has no unwind entry, unwinders
+/// know it by these very bytes.
+pub fn is_signal_return(code: &[u8]) -> bool {
+    code.starts_with(&[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05])
+}
+
 /// Whether `bytes` are only what assemblers and linkers put between functions.
 pub fn is_padding(mut bytes: &[u8]) -> bool {
     loop {

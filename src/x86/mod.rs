@@ -9,6 +9,7 @@ mod liveness;
 pub use bounds::Bound;
 pub use decode::{
     Body, Condition, Field, Flow, Instruction, Operand, decode, decode_one, is_padding,
+    is_signal_return,
 };
 pub use dispatch::{Dispatch, Node, TableLoad};
 pub use liveness::FlagUse;

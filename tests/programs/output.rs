@@ -75,8 +75,7 @@ fn has_a_build_id_of_its_own() {
     assert!(id("app") != id("one") && id("one") != id("two"));
 }
 
-/// elflint knows only a few owners of notes, and names any other. It also expects `__ehdr_start` at the
-/// lowest address, but a static program that gets a new first page keeps its old header.
+/// elflint knows only a few owners of notes, and names any other.
 fn adds_no_complaint_of_elflint_or_readelf() {
     for flags in [
         "",
@@ -90,8 +89,8 @@ fn adds_no_complaint_of_elflint_or_readelf() {
         folder.shell("rbolt app -o out --shuffle 1");
         let complaints = |file| {
             let script = format!(
-                "{{ eu-elflint --gnu-ld -q {file}; readelf -aW -wf {file} >/dev/null; llvm-readelf -a {file} >/dev/null; }} 2>&1 |
-                 grep -v -e \"note type .* owner name 'rbolt'\" -e __ehdr_start | tr -d '0-9 ' | sed 's/{file}//' | sort -u"
+                "cp {file} x; {{ eu-elflint --gnu-ld -q x; readelf -aW -wf x >/dev/null; llvm-readelf -a x >/dev/null; }} 2>&1 |
+                 grep -v -e \"note type .* owner name 'rbolt'\" | tr -d '0-9 ' | sort -u"
             );
             folder.shell(&format!("set +eo pipefail; {script}"))
         };

@@ -69,16 +69,12 @@ impl Rewriter<'_, '_> {
         if let Some(old) = self.binary.sections.get(index).filter(|_| index != 0) {
             new.st_shndx
                 .set(LE, elf::SymbolSection(self.table.new_index(index)?));
-            new.st_value.set(
-                LE,
-                raw.st_value.get(LE).wrapping_add(
-                    self.table
-                        .old(index)?
-                        .header
-                        .address
-                        .wrapping_sub(old.address),
-                ),
-            );
+            // Linkers put `__executable_start` and its like in the first section, though they lie before it.
+            let offset = raw.st_value.get(LE).wrapping_sub(old.address);
+            if offset <= old.size && raw.st_type() != elf::STT_TLS {
+                new.st_value
+                    .set(LE, self.table.old(index)?.header.address + offset);
+            }
         }
         Some(new)
     }

@@ -1,0 +1,30 @@
+// A program finds its own headers and notes, though they move.
+//@ link: pie no-pie static static-pie
+//@ code: O2 relr
+//@ flags: -Wl,--build-id
+//@ flags: [!static !static-pie] -rdynamic
+//@ moved: main
+#define _GNU_SOURCE
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+
+extern const ElfW(Ehdr) __ehdr_start;
+extern const char __executable_start[];
+
+static int count_build_ids(struct dl_phdr_info *info, size_t size, void *unused) {
+  int count = 0;
+  for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
+    char *note = (char *)info->dlpi_addr + segment->p_vaddr, *end = note + segment->p_memsz;
+    while (segment->p_type == PT_NOTE && note < end) {
+      ElfW(Nhdr) *header = (void *)note;
+      count += header->n_type == NT_GNU_BUILD_ID && !strcmp(note + 12, "GNU");
+      note += 12 + (header->n_namesz + 3) / 4 * 4 + (header->n_descsz + 3) / 4 * 4;
+    }
+  }
+  return 100 + count;
+}
+
+int main(void) {
+  printf("%.3s %.3s %d\n", __ehdr_start.e_ident + 1, __executable_start + 1, dl_iterate_phdr(count_build_ids, 0));
+}
