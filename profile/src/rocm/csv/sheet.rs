@@ -1,0 +1,248 @@
+//! Rows and cells by column name, from a file that may have been through a spreadsheet.
+
+use std::borrow::Cow;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use super::is_formula;
+use super::numbers::{Numbers, ROUNDING_ADVICE};
+use crate::rocm::Problem;
+
+/// How far into the file the header may be.
+const HEADER_SEARCH_BYTES: u64 = 64 << 10;
+/// Every file that rbolt reads has one of these columns.
+const TELLING_COLUMNS: [&str; 2] = ["kernelname", "sampletimestamp"];
+
+/// A column's position, if the file has it.
+#[derive(Clone, Copy)]
+pub struct Column(Option<usize>);
+
+impl Column {
+    pub fn exists(self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self(self.0.or(other.0))
+    }
+}
+
+pub struct Sheet<'a> {
+    reader: csv::Reader<Box<dyn Read + 'a>>,
+    header: csv::ByteRecord,
+    row: csv::ByteRecord,
+    lines_before_header: u64,
+    numbers: Numbers,
+}
+
+/// Ignores letter case, and spaces in place of underscores.
+fn normalized(name: &[u8]) -> String {
+    let letters = name.iter().filter(|byte| byte.is_ascii_alphanumeric());
+    letters
+        .map(|byte| char::from(byte.to_ascii_lowercase()))
+        .collect()
+}
+
+fn delimiter_of_header(line: &[u8]) -> Option<u8> {
+    b",;\t|".iter().copied().find(|delimiter| {
+        let names = || line.split(|byte| byte == delimiter).map(normalized);
+        names().count() > 2 && names().any(|name| TELLING_COLUMNS.contains(&name.as_str()))
+    })
+}
+
+impl<'a> Sheet<'a> {
+    /// Skips any title and blank rows, and takes the delimiter from the header.
+    pub fn open(mut input: impl BufRead + 'a) -> Result<Self, Problem> {
+        let mut input: Box<dyn Read + 'a> = match input.fill_buf()? {
+            [0xff, 0xfe, ..] => Box::new(Utf16::new(input, u16::from_le_bytes)),
+            [0xfe, 0xff, ..] => Box::new(Utf16::new(input, u16::from_be_bytes)),
+            _ => Box::new(input),
+        };
+        let mut start = Vec::new();
+        input
+            .by_ref()
+            .take(HEADER_SEARCH_BYTES)
+            .read_to_end(&mut start)?;
+        let mut offset = 0;
+        let delimiter = start
+            .split_inclusive(|byte| b"\r\n".contains(byte))
+            .find_map(|line| {
+                delimiter_of_header(line).or_else(|| {
+                    offset += line.len();
+                    None
+                })
+            });
+        let delimiter = delimiter.ok_or(Problem::Unrecognized(
+            "expected a rocpd database, rocprofv3's JSON, or its CSV of kernels, counters or PC \
+             samples (with a Kernel_Name or Sample_Timestamp column)",
+        ))?;
+        let lines_before_header = start[..offset]
+            .iter()
+            .filter(|&&byte| byte == b'\n')
+            .count();
+        let rest: Box<dyn Read> = Box::new(Cursor::new(start.split_off(offset)).chain(input));
+        let mut reader = csv::ReaderBuilder::new()
+            .delimiter(delimiter)
+            .flexible(true)
+            .from_reader(rest);
+        Ok(Self {
+            header: reader.byte_headers().map_err(io::Error::from)?.clone(),
+            reader,
+            row: csv::ByteRecord::new(),
+            lines_before_header: lines_before_header as u64,
+            numbers: Numbers::new(delimiter),
+        })
+    }
+
+    pub fn column(&self, name: &str) -> Column {
+        let wanted = normalized(name.as_bytes());
+        Column(
+            self.header
+                .iter()
+                .position(|name| normalized(name) == wanted),
+        )
+    }
+
+    pub fn required_column(&self, name: &str) -> Result<Column, Problem> {
+        let column = self.column(name);
+        if !column.exists() {
+            return Err(Problem::Invalid(format!("the CSV has no {name} column")));
+        }
+        Ok(column)
+    }
+
+    /// Moves to the next row, past blank ones and the repeated headers of joined files.
+    pub fn advance(&mut self) -> Result<bool, Problem> {
+        let filled = |row: &csv::ByteRecord| {
+            let cells = 0..row.len();
+            cells
+                .rev()
+                .find(|&cell| !row[cell].trim_ascii().is_empty())
+                .map_or(0, |last| last + 1)
+        };
+        while self
+            .reader
+            .read_byte_record(&mut self.row)
+            .map_err(io::Error::from)?
+        {
+            let (cells, columns) = (filled(&self.row), filled(&self.header));
+            if cells == 0 || self.row.iter().skip(1).eq(self.header.iter().skip(1)) {
+                continue;
+            }
+            if cells > self.header.len() || self.row.len() < columns {
+                let cells = self.row.len();
+                return Err(self.fault(format!(
+                    "the header has {columns} cells, but this row has {cells}"
+                )));
+            }
+            return Ok(true);
+        }
+        if self.numbers.timestamps_were_cut() {
+            return Err(Problem::Invalid(format!(
+                "the timestamps were rounded by a spreadsheet to 15 digits; {ROUNDING_ADVICE}"
+            )));
+        }
+        Ok(false)
+    }
+
+    fn fault(&self, cause: String) -> Problem {
+        let line = self.lines_before_header + self.row.position().map_or(0, csv::Position::line);
+        Problem::Line { line, cause }
+    }
+
+    /// An error about the current row's cell in `column`.
+    pub fn cell_fault(&self, column: Column, cause: &str) -> Problem {
+        let (name, value) = (cell(&self.header, column), cell(&self.row, column));
+        let value: String = value.chars().take(60).collect();
+        self.fault(format!("{name} \"{value}\" {cause}"))
+    }
+
+    /// Empty where the file lacks the column.
+    pub fn text(&self, column: Column) -> Cow<'_, str> {
+        let text = cell(&self.row, column);
+        match text.strip_prefix('\'') {
+            Some(guarded) if is_formula(guarded) => guarded.to_owned().into(),
+            _ => text,
+        }
+    }
+
+    fn parse<T>(
+        &mut self,
+        column: Column,
+        parse: impl FnOnce(&mut Numbers, &str) -> Result<T, String>,
+    ) -> Result<T, Problem> {
+        let parsed = parse(&mut self.numbers, &cell(&self.row, column));
+        parsed.map_err(|cause| self.cell_fault(column, &cause))
+    }
+
+    /// `None` where the cell is empty, or the file lacks the column.
+    pub fn optional(&mut self, column: Column) -> Result<Option<u64>, Problem> {
+        self.parse(column, |numbers, text| match text {
+            "" => Ok(None),
+            _ => numbers.whole(text).map(Some),
+        })
+    }
+
+    pub fn whole(&mut self, column: Column) -> Result<u64, Problem> {
+        Ok(self.optional(column)?.unwrap_or(0))
+    }
+
+    /// 0 where the file lacks the column.
+    pub fn timestamp(&mut self, column: Column) -> Result<u64, Problem> {
+        if !column.exists() {
+            return Ok(0);
+        }
+        self.parse(column, Numbers::timestamp)
+    }
+
+    pub fn real(&mut self, column: Column) -> Result<f64, Problem> {
+        self.parse(column, Numbers::real)
+    }
+}
+
+fn cell(row: &csv::ByteRecord, column: Column) -> Cow<'_, str> {
+    let bytes = column
+        .0
+        .and_then(|position| row.get(position))
+        .unwrap_or_default()
+        .trim_ascii();
+    match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        // What isn't UTF-8 was most likely saved in a Western code page.
+        Err(_) => bytes.iter().map(|&byte| char::from(byte)).collect(),
+    }
+}
+
+/// Reads Excel's "Unicode text" as UTF-8.
+struct Utf16<R> {
+    input: BufReader<R>,
+    unit: fn([u8; 2]) -> u16,
+    decoded: Cursor<String>,
+}
+
+impl<R: Read> Utf16<R> {
+    fn new(input: R, unit: fn([u8; 2]) -> u16) -> Self {
+        Self {
+            input: BufReader::new(input),
+            unit,
+            decoded: Cursor::default(),
+        }
+    }
+}
+
+impl<R: Read> Read for Utf16<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.decoded.fill_buf()?.is_empty() {
+            let mut units = Vec::new();
+            let ends_inside_pair = |units: &[u16]| matches!(units.last(), Some(0xd800..0xdc00));
+            while (units.len() < 4096 || ends_inside_pair(&units))
+                && !self.input.fill_buf()?.is_empty()
+            {
+                let mut bytes = [0; 2];
+                self.input.read_exact(&mut bytes)?;
+                units.push((self.unit)(bytes));
+            }
+            self.decoded = Cursor::new(String::from_utf16_lossy(&units).replace('\u{feff}', ""));
+        }
+        self.decoded.read(buffer)
+    }
+}
