@@ -149,6 +149,9 @@ impl DispatchColumns {
         builder: &mut Builder,
     ) -> Result<AgentId, Problem> {
         let text = sheet.text(self.agent);
+        if text.is_empty() && self.agent.exists() {
+            return Err(sheet.cell_fault(self.agent, "is empty, so this row is not a record"));
+        }
         let Some((kind, number)) = text.split_once(char::is_whitespace) else {
             return Ok(builder.agent(process, sheet.whole(self.agent)?));
         };

@@ -31,6 +31,8 @@ pub struct Sheet<'a> {
     header: csv::ByteRecord,
     row: csv::ByteRecord,
     lines_before_header: u64,
+    /// The `csv` crate counts a line at its LF, which after a CR it reads with the next row.
+    has_carriage_returns: bool,
     numbers: Numbers,
 }
 
@@ -79,6 +81,8 @@ impl<'a> Sheet<'a> {
             .iter()
             .filter(|&&byte| byte == b'\n')
             .count();
+        let line_end = start[offset..].iter().find(|byte| b"\r\n".contains(byte));
+        let has_carriage_returns = line_end == Some(&b'\r');
         let rest: Box<dyn Read> = Box::new(Cursor::new(start.split_off(offset)).chain(input));
         let mut reader = csv::ReaderBuilder::new()
             .delimiter(delimiter)
@@ -89,6 +93,7 @@ impl<'a> Sheet<'a> {
             reader,
             row: csv::ByteRecord::new(),
             lines_before_header: lines_before_header as u64,
+            has_carriage_returns,
             numbers: Numbers::new(delimiter),
         })
     }
@@ -110,7 +115,7 @@ impl<'a> Sheet<'a> {
         Ok(column)
     }
 
-    /// Moves to the next row, past blank ones and the repeated headers of joined files.
+    /// Moves to the next row, past blank ones, totals, and the repeated headers of joined files.
     pub fn advance(&mut self) -> Result<bool, Problem> {
         let filled = |row: &csv::ByteRecord| {
             let cells = 0..row.len();
@@ -125,7 +130,10 @@ impl<'a> Sheet<'a> {
             .map_err(io::Error::from)?
         {
             let (cells, columns) = (filled(&self.row), filled(&self.header));
-            if cells == 0 || self.row.iter().skip(1).eq(self.header.iter().skip(1)) {
+            if cells == 0
+                || self.is_total()
+                || self.row.iter().skip(1).eq(self.header.iter().skip(1))
+            {
                 continue;
             }
             if cells > self.header.len() || self.row.len() < columns {
@@ -144,8 +152,19 @@ impl<'a> Sheet<'a> {
         Ok(false)
     }
 
+    fn is_total(&self) -> bool {
+        let first = self.row.get(0).unwrap_or_default().trim_ascii();
+        let is_first = |word: &str| first.eq_ignore_ascii_case(word.as_bytes());
+        ["total", "totals", "grand total", "sum"]
+            .into_iter()
+            .any(is_first)
+            && self.column("Kernel_Name").0 != Some(0)
+    }
+
     fn fault(&self, cause: String) -> Problem {
-        let line = self.lines_before_header + self.row.position().map_or(0, csv::Position::line);
+        let start = self.row.position().map_or(0, csv::Position::line);
+        let end = self.reader.position().line() - u64::from(!self.has_carriage_returns);
+        let line = self.lines_before_header + start.max(end);
         Problem::Line { line, cause }
     }
 
@@ -206,6 +225,7 @@ fn cell(row: &csv::ByteRecord, column: Column) -> Cow<'_, str> {
         .unwrap_or_default()
         .trim_ascii();
     match str::from_utf8(bytes) {
+        Ok(text) if text.contains('\u{a0}') => text.replace('\u{a0}', " ").trim().to_owned().into(),
         Ok(text) => text.into(),
         // What isn't UTF-8 was most likely saved in a Western code page.
         Err(_) => bytes.iter().map(|&byte| char::from(byte)).collect(),
