@@ -235,6 +235,18 @@ impl Block {
             .map_or(self.exit_origin, |piece| piece.origin)
     }
 
+    /// The old addresses that its direct calls and tail calls go to, with their counts.
+    pub fn direct_calls(&self) -> impl Iterator<Item = (u64, u64)> {
+        let tail_calls = self.exit.edges().filter_map(|edge| match edge.to {
+            Target::Code(callee) => Some((callee, edge.count)),
+            _ => None,
+        });
+        self.pieces
+            .iter()
+            .filter_map(|piece| Some((piece.callee()?, self.count)))
+            .chain(tail_calls)
+    }
+
     /// Without the exit's branches.
     pub fn size(&self) -> u32 {
         self.pieces.iter().map(|piece| piece.size).sum()

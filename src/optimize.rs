@@ -11,7 +11,7 @@ use crate::input::{create_output, finish_output, with_input};
 use crate::options::{Options, matching_functions};
 use crate::report::{Outcome, Report, Stopwatch};
 use crate::verify::verify_as;
-use crate::{dwarf, layout, select};
+use crate::{dwarf, layout, profile, select};
 
 /// Writes a faster program with the behaviour of `input` to `output`, which may name the same file.
 ///
@@ -30,7 +30,11 @@ pub fn optimize(input: &Path, output: &Path, options: &Options) -> Result<Report
         let skipped = matching_functions(&options.skip_functions, program, &input.names)?;
         let selection = match options.shuffle {
             Some(_) => select::everything(program, &skipped)?,
-            None => select::executed(input, &options.profiles, &skipped, &mut watch)?,
+            None => {
+                let loaded = profile::load(&options.profiles, &options.sampled_binaries, input)?;
+                watch.lap("read profiles");
+                select::executed(input, loaded, &options.profiles, &skipped)?
+            }
         };
         watch.lap("build graphs");
         let cfgs = &selection.cfgs;

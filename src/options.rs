@@ -28,6 +28,8 @@ pub enum SplitStrategy {
 pub struct Options {
     /// Profile files, or folders of them. Their counts add up.
     pub profiles: Vec<PathBuf>,
+    /// Optimized files on which a recording was made, if they are no longer where they ran.
+    pub sampled_binaries: Vec<PathBuf>,
     /// For testing: in place of a profile, rewrite every function in an order that this seed picks.
     pub shuffle: Option<u64>,
     /// How functions are split.

@@ -7,10 +7,13 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use crate::cleanup::Watch;
+
 /// Written beside its destination, and removed if it is dropped before [`OutputFile::finish`].
 pub struct OutputFile {
     temporary: NamedTempFile,
     destination: PathBuf,
+    _watch: Watch,
 }
 
 impl OutputFile {
@@ -30,6 +33,7 @@ impl OutputFile {
             .tempfile_in(folder)
             .map_err(|error| io::Error::from(error.kind()))?;
         Ok(Self {
+            _watch: Watch::path(temporary.path()),
             temporary,
             destination: destination.to_owned(),
         })

@@ -1,16 +1,19 @@
 //! Chooses the functions to rewrite, and builds their graphs.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use rayon::iter::Either;
 use rayon::prelude::*;
 
-use crate::cfg::Cfg;
+use crate::cfg::{Block, Cfg};
 use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::lift::{FunctionId, Program, Reason, lift_function};
-use crate::profile::{self, Fit};
-use crate::report::Stopwatch;
+use crate::profile::{self, Fit, Loaded};
+
+/// How many calls deep the functions that no sample saw are followed.
+const UNSEEN_DEPTH: usize = 4;
 
 pub struct Selection<'a> {
     /// By function.
@@ -86,13 +89,11 @@ pub fn no_functions() -> Error {
 /// The functions that the profiles saw run, with their counts.
 pub fn executed<'a>(
     input: &Input<'a>,
+    loaded: Loaded,
     profiles: &[PathBuf],
     skipped: &[FunctionId],
-    watch: &mut Stopwatch,
 ) -> Result<Selection<'a>> {
     let program = input.program;
-    let loaded = profile::load(profiles, input)?;
-    watch.lap("read profiles");
     let by_function = loaded.profile.by_function(program);
     let results: Vec<Result<_, LeftAlone>> = by_function
         .par_iter()
@@ -135,5 +136,55 @@ pub fn executed<'a>(
     selection
         .warnings
         .extend(selection.fit.check(profiles, input.path)?);
+    if !loaded.profile.samples.is_empty() || selection.fit.is_from_other_build {
+        selection.add_unseen_callees(program);
+    }
     Ok(selection)
+}
+
+impl<'a> Selection<'a> {
+    /// No sample is not the same as never run: what running code calls directly runs too.
+    fn add_unseen_callees(&mut self, program: &'a Program<'a>) {
+        let mut is_known = vec![false; program.function_count()];
+        self.cfgs
+            .iter()
+            .map(|cfg| cfg.function)
+            .chain(self.frozen())
+            .for_each(|function| is_known[function.index()] = true);
+        let mut callers = 0..self.cfgs.len();
+        for _ in 0..UNSEEN_DEPTH {
+            let mut calls: BTreeMap<FunctionId, u64> = BTreeMap::new();
+            for (callee, count) in self.cfgs[callers]
+                .iter()
+                .flat_map(|cfg| &cfg.blocks)
+                .flat_map(Block::direct_calls)
+            {
+                if let Some(function) = program
+                    .function_entered_at(program.past_linkage_table(callee))
+                    .filter(|function| count != 0 && !is_known[function.index()])
+                {
+                    let total = calls.entry(function).or_default();
+                    *total = total.saturating_add(count);
+                }
+            }
+            calls
+                .keys()
+                .for_each(|function| is_known[function.index()] = true);
+            let start = self.cfgs.len();
+            self.cfgs
+                .par_extend(calls.into_par_iter().filter_map(|(function, count)| {
+                    let mut cfg = lift_function(program, function).ok()?;
+                    profile::infer_from_calls(program, &mut cfg, count);
+                    Some(cfg)
+                }));
+            callers = start..self.cfgs.len();
+        }
+        let mut weighted: Vec<_> = self
+            .cfgs
+            .drain(..)
+            .zip(self.weights.drain(..).chain(std::iter::repeat(0)))
+            .collect();
+        weighted.sort_by_key(|(cfg, _)| cfg.function);
+        (self.cfgs, self.weights) = weighted.into_iter().unzip();
+    }
 }

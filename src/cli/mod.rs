@@ -4,9 +4,10 @@ mod gpu_code;
 mod gpu_profile;
 mod measure;
 mod optimize;
+mod profile;
 mod verify;
 
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -31,6 +32,11 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a copy of a program that profiles itself as it runs
+    Instrument(profile::Instrument),
+    /// Convert, merge and inspect profiles
+    #[command(subcommand)]
+    Profile(profile::Command),
     /// Check that an optimized file does what its original does
     Verify(verify::Arguments),
     #[command(flatten)]
@@ -55,6 +61,8 @@ pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let result = match arguments.command {
         None => arguments.optimize.run(),
+        Some(Command::Instrument(command)) => command.run(),
+        Some(Command::Profile(command)) => command.run(),
         Some(Command::Verify(command)) => command.run(),
         Some(Command::Measure(command)) => command.run(),
         Some(Command::Structurize(command)) => command.run(),
@@ -69,6 +77,13 @@ pub fn main() -> ExitCode {
 
 fn warn(message: &str) {
     tell("warning", message);
+}
+
+/// Says what a long command is doing, if someone is watching.
+fn progress(message: &str) {
+    if io::stderr().is_terminal() {
+        tell("step", message);
+    }
 }
 
 fn tell(level: &str, message: &str) {

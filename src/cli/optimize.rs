@@ -1,5 +1,6 @@
 //! `rbolt APP -o OUT`.
 
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -8,12 +9,13 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::ArgGroup;
 
-use super::{print, warn};
+use super::{print, progress, warn};
 use crate::input::{create_output, finish_output};
 use crate::options::{Options, SplitStrategy, regex_problem};
+use crate::train::Training;
 
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("source").required(true).args(["data", "shuffle"])))]
+#[command(group(ArgGroup::new("source").required(true).args(["data", "train", "shuffle"])))]
 pub struct Arguments {
     /// The executable or shared library to optimize
     #[arg(value_name = "APP", required = true)]
@@ -24,6 +26,15 @@ pub struct Arguments {
     /// A profile, or a folder of them; repeat it to add more
     #[arg(long, value_name = "PROFILE")]
     data: Vec<PathBuf>,
+    /// Make the profile too: instrument APP, and run COMMAND in a shell, where {} and $RBOLT_APP name the result
+    #[arg(long, value_name = "COMMAND")]
+    train: Option<OsString>,
+    /// Where --train puts the instrumented file while COMMAND runs [default: beside APP]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["data", "shuffle"])]
+    train_as: Option<PathBuf>,
+    /// An optimized file that a recording was made on, if it is no longer where it ran
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["train", "shuffle"])]
+    sampled_binary: Vec<PathBuf>,
     /// For testing: use no profile, and rewrite every function in random order with random splits
     #[arg(long, value_name = "SEED")]
     shuffle: Option<u64>,
@@ -68,7 +79,9 @@ impl Arguments {
             .input
             .zip(self.output)
             .context("APP and -o OUT are both needed")?;
-        let options = Options {
+        crate::cleanup::on_signals()?;
+        let mut options = Options {
+            sampled_binaries: self.sampled_binary,
             profiles: self.data,
             shuffle: self.shuffle,
             split_strategy: self.split_strategy,
@@ -86,6 +99,25 @@ impl Arguments {
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(self.threads.map_or(0, NonZeroUsize::get))
             .build()?;
+        let training = self
+            .train
+            .map(|command| {
+                // A bad path should not cost the user a whole training run.
+                create_output(&output)?;
+                pool.install(|| {
+                    Training::run(
+                        &input,
+                        &command,
+                        self.train_as.as_deref(),
+                        &options.skip_functions,
+                        progress,
+                    )
+                })
+            })
+            .transpose()?;
+        options
+            .profiles
+            .extend(training.as_ref().map(Training::profile));
         let report = pool.install(|| crate::optimize(&input, &output, &options))?;
         report.warnings().iter().for_each(|warning| warn(warning));
         if let Some((file, path)) = report_file {

@@ -22,6 +22,13 @@ pub struct Linked {
     pub pointer_moves: Vec<bool>,
 }
 
+impl Linked {
+    /// The end of the last section, which is read-only.
+    pub fn end(&self) -> u64 {
+        self.sections.last().map_or(0, |last| last.addresses().end)
+    }
+}
+
 /// `objects` are in the order of their functions.
 pub fn link<'a>(
     program: &'a Program<'a>,

@@ -72,18 +72,22 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
                         }
                 )
         });
-    if is_stale || is_opaque || !profile.doubts.is_empty() {
-        let mut is_known: Vec<_> = cfg
-            .blocks
-            .iter()
-            .map(|block| block.count != 0 || !(is_stale || is_opaque))
-            .collect();
-        profile
-            .doubts
-            .iter()
-            .filter_map(|&doubt| find(doubt))
-            .for_each(|block| is_known[block.index()] = false);
-        infer_from_counts(cfg, &is_known, |block| seen[block.index()].arrivals != 0);
+    let mut is_doubted = vec![false; cfg.blocks.len()];
+    profile
+        .doubts
+        .iter()
+        .filter_map(|&doubt| find(doubt))
+        .for_each(|block| is_doubted[block.index()] = true);
+    if (is_stale || is_opaque || !profile.doubts.is_empty())
+        && cfg.blocks.iter().any(|block| block.count != 0)
+    {
+        let is_known = |(block, &is_doubted): (&Block, &bool)| {
+            !is_doubted && (block.count != 0 || !(is_stale || is_opaque))
+        };
+        let is_known: Vec<_> = cfg.blocks.iter().zip(&is_doubted).map(is_known).collect();
+        infer_from_counts(cfg, &is_known, |block| {
+            seen[block.index()].arrivals != 0 && profile.doubts.is_empty()
+        });
     }
     if !profile.samples.is_empty() {
         let mut samples = vec![0u64; cfg.blocks.len()];
@@ -95,7 +99,7 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
                 None => misfit = misfit.saturating_add(sample_weight(count)),
             }
         }
-        infer_from_samples(program, cfg, &samples);
+        infer_from_samples(program, cfg, &samples, &is_doubted);
     }
     misfit.min(records.weight())
 }

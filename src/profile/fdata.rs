@@ -1,10 +1,12 @@
 //! BOLT's fdata, which gives places as symbols and offsets.
 
 use rayon::prelude::*;
-use rbolt_profile::cpu::fdata::{Fdata, Location};
+use rbolt_profile::cpu::fdata::{Branch, Fdata, Location, Sample};
+use rustc_hash::FxHashMap;
 
 use super::load::Loaded;
 use super::records::{OUTSIDE, Profile, Transfer, sample_weight};
+use crate::error::{Error, ErrorKind, Result};
 use crate::input::Input;
 
 /// What a name in the profile stands for.
@@ -56,7 +58,7 @@ pub fn import(data: &Fdata, input: &Input, loaded: &mut Loaded) {
         Some(Symbol::Import) | None => Some(OUTSIDE),
         Some(Symbol::Missing) => None,
     };
-    let import_branches = |branches: &[rbolt_profile::cpu::fdata::Branch]| {
+    let import_branches = |branches: &[Branch]| {
         let (mut profile, mut stale) = (Profile::default(), 0.0);
         for branch in branches {
             let (from, to) = (address(&branch.from), address(&branch.to));
@@ -94,4 +96,75 @@ pub fn import(data: &Fdata, input: &Input, loaded: &mut Loaded) {
             None => loaded.fit.stale += sample_weight(sample.count) as f64,
         }
     }
+}
+
+/// Record for record, so that merging before or after gives the same file.
+pub fn export(profile: &Profile, input: &Input) -> Result<Fdata> {
+    let program = input.program;
+    if !profile.samples.is_empty() && !(profile.jumps.is_empty() && profile.calls.is_empty()) {
+        return Err(Error::new(
+            ErrorKind::Options,
+            "fdata can't hold timer samples beside branch counts; write rbolt's own format, or convert them apart",
+        ));
+    }
+    let mut data = Fdata::default();
+    let mut numbers: FxHashMap<u64, u32> = FxHashMap::default();
+    let mut locate = |address: u64| {
+        let import = || {
+            program
+                .imports
+                .symbol_of_slot(program.imports.slot_of_stub(address)?)
+        };
+        let Some(start) = program
+            .part_at(address)
+            .map(|part| part.start)
+            .or_else(|| import().map(|_| address))
+        else {
+            return Location {
+                name: None,
+                offset: 0,
+            };
+        };
+        let number = numbers.entry(start).or_insert_with(|| {
+            data.names.push(import().map_or_else(
+                || input.names.bolt_name(start),
+                |symbol| [symbol.name(), b"@PLT"].concat(),
+            ));
+            data.names.len() as u32 - 1
+        });
+        Location {
+            name: Some(*number),
+            offset: address - start,
+        }
+    };
+    let transfers = profile
+        .jumps
+        .iter()
+        .chain(&profile.calls)
+        .filter(|transfer| transfer.count != 0);
+    let branches = transfers.map(|transfer| Branch {
+        from: locate(transfer.from),
+        to: locate(transfer.to),
+        mispredictions: 0,
+        count: transfer.count,
+    });
+    // An arrival in the middle of a function would be read back as a return.
+    let is_kept = |branch: &Branch| {
+        branch.from.name.is_some() || (branch.to.name.is_some() && branch.to.offset == 0)
+    };
+    let branches: Vec<_> = branches.filter(is_kept).collect();
+    let samples = profile
+        .samples
+        .iter()
+        .map(|&(address, count)| Sample {
+            at: locate(address),
+            count,
+        })
+        .filter(|sample| sample.at.name.is_some())
+        .collect();
+    Ok(Fdata {
+        branches,
+        samples,
+        ..data
+    })
 }

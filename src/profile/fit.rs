@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 
+/// With fewer timer samples than this, most of what runs is never seen.
+pub const FEW_SAMPLES: u64 = 10_000;
+
 /// Start-up code is the same in every program, so even a stranger's profile fits a little.
 const LEAST_SHARE: f64 = 0.01;
 /// Below this, misfits are the noise of two tools' ideas of a block.
@@ -15,6 +18,8 @@ pub struct Fit {
     pub matched: f64,
     /// In functions that the program lacks, or at places that don't fit its code.
     pub stale: f64,
+    /// Whether any of it was matched by names and hashes.
+    pub is_from_other_build: bool,
 }
 
 impl Fit {
@@ -35,6 +40,13 @@ impl Fit {
                 .fold(Error::profile(cause), |error, path| error.in_file(path)));
         }
         let share = self.stale / self.total();
+        if self.is_from_other_build {
+            return Ok(Some(format!(
+                "the profile is from another build: {:.1}% of it matched, and {:.1}% is stale",
+                100.0 * (1.0 - share),
+                100.0 * share
+            )));
+        }
         Ok((share >= NOTABLE_SHARE).then(|| {
             format!(
                 "{:.1}% of the profile is stale: it doesn't fit this build, and is left out",

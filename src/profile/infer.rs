@@ -3,9 +3,9 @@
 use rbolt_passes::flow::infer::{Weight, infer};
 use rbolt_passes::flow::{self};
 
-use crate::cfg::{BlockId, Cfg, Edge, Exit, Role, Target};
+use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Role, Target};
 use crate::lift::Program;
-use crate::x86;
+use crate::x86::fingerprint::fingerprint;
 
 /// How many instructions one sample is taken to stand for. Only the ratios between counts matter.
 const INSTRUCTIONS_PER_SAMPLE: u64 = 1 << 16;
@@ -151,25 +151,41 @@ pub fn infer_from_counts(
     graph.add_counts(cfg, weights, &hints);
 }
 
+/// Gives counts to a function that was never sampled, but that sampled code calls `count` times.
+pub fn infer_from_calls(program: &Program, cfg: &mut Cfg, count: u64) {
+    let graph = FlowGraph::new(cfg, |_| false);
+    let mut hints = vec![None; graph.edges.len()];
+    hints[0] = Some(Weight::Counted(count));
+    let weights = cfg
+        .blocks
+        .iter()
+        .map(|block| Some(sampled(program, block, 0)))
+        .collect();
+    graph.add_counts(cfg, weights, &hints);
+}
+
+fn sampled(program: &Program, block: &Block, samples: u64) -> Weight {
+    let code = program
+        .binary
+        .read(block.start(), block.origin.end - block.start())
+        .unwrap_or_default();
+    let calls = block
+        .pieces
+        .iter()
+        .filter(|piece| matches!(piece.role, Role::Call | Role::IndirectCall))
+        .count() as u64;
+    let time = u64::from(fingerprint(code).instruction_count) + 2 * calls;
+    Weight::Sampled {
+        samples,
+        period: (INSTRUCTIONS_PER_SAMPLE / time.max(1)).max(1),
+    }
+}
+
 /// Adds to the counts in `cfg` those that would explain each block's `samples`.
-pub fn infer_from_samples(program: &Program, cfg: &mut Cfg, samples: &[u64]) {
+pub fn infer_from_samples(program: &Program, cfg: &mut Cfg, samples: &[u64], is_doubted: &[bool]) {
     let weigh = |id: BlockId| {
-        let block = &cfg[id];
-        let mut instructions = 0;
-        let code = program
-            .binary
-            .read(block.start(), block.origin.end - block.start())
-            .unwrap_or_default();
-        x86::decode(code, block.start(), &(0..0), |_| instructions += 1);
-        let calls = block
-            .pieces
-            .iter()
-            .filter(|piece| matches!(piece.role, Role::Call | Role::IndirectCall))
-            .count() as u64;
-        Some(Weight::Sampled {
-            samples: samples[id.index()],
-            period: (INSTRUCTIONS_PER_SAMPLE / (instructions + 2 * calls).max(1)).max(1),
-        })
+        (samples[id.index()] != 0 || !is_doubted[id.index()])
+            .then(|| sampled(program, &cfg[id], samples[id.index()]))
     };
     let weights = cfg.ids().map(weigh).collect();
     FlowGraph::new(cfg, |_| false).add_counts(cfg, weights, &[]);

@@ -1,12 +1,25 @@
 //! Profiles as counts at the input's addresses, and those counts on a function's graph.
 
 mod attach;
+mod convert;
+mod counters;
 mod fdata;
 mod fit;
 mod infer;
 mod load;
+mod native;
+mod overview;
+pub mod plan;
 mod records;
+mod sampled;
+mod shape;
+mod sources;
+mod stale;
 
 pub use attach::attach;
-pub use fit::Fit;
-pub use load::load;
+pub use convert::{Format, convert};
+pub use fit::{FEW_SAMPLES, Fit};
+pub use infer::infer_from_calls;
+pub use load::{Loaded, load};
+pub use overview::Overview;
+pub use shape::Shape;

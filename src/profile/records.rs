@@ -42,25 +42,34 @@ pub struct FunctionRecords {
 
 impl Profile {
     /// Adds a taken branch or a fall-through, of whichever kind the instruction at `from` shows it to be.
-    pub fn add_branch(&mut self, program: &Program, transfer: Transfer) {
+    pub fn add_branch(&mut self, program: &Program, mut transfer: Transfer) {
         let code = program
             .binary
             .cursor(transfer.from)
             .filter(|_| transfer.from != OUTSIDE);
-        let is_entry = || program.function_entered_at(transfer.to).is_some();
-        match code.map(|code| x86::decode_one(code.rest(), transfer.from)) {
+        let instruction = code.map(|code| x86::decode_one(code.rest(), transfer.from));
+        if transfer.to == OUTSIDE {
+            // Profiles know a PLT entry by name, or not at all.
+            let stub = instruction.and_then(|instruction| instruction.branch_target());
+            transfer.to = stub
+                .filter(|&stub| program.imports.slot_of_stub(stub).is_some())
+                .unwrap_or(OUTSIDE);
+        }
+        let is_entry = program.function_entered_at(transfer.to).is_some();
+        let Some(instruction) = instruction else {
             // What comes from outside to the middle of a function is a return, and those say nothing new.
-            None => self.calls.extend(is_entry().then_some(transfer)),
-            Some(instruction) => match instruction.flow {
-                Flow::Return => {}
-                // BOLT also records the way on after a call that may throw.
-                Flow::Call(_) | Flow::IndirectCall
-                    if transfer.to != instruction.end() || is_entry() =>
-                {
-                    self.calls.push(transfer)
-                }
-                _ => self.jumps.push(transfer),
-            },
+            return self.calls.extend(is_entry.then_some(transfer));
+        };
+        match instruction.flow {
+            Flow::Return => {}
+            // BOLT also records the way on after a call, which may start with padding.
+            Flow::Call(_) | Flow::IndirectCall
+                if is_entry
+                    || program.function_at(transfer.to) != program.function_at(transfer.from) =>
+            {
+                self.calls.push(transfer)
+            }
+            _ => self.jumps.push(transfer),
         }
     }
 

@@ -9,8 +9,6 @@ use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Reg
 pub struct Condition(pub(super) u8);
 
 impl Condition {
-    pub const NOT_EQUAL: Self = Self(5);
-
     pub fn inverse(self) -> Self {
         Self(self.0 ^ 1)
     }

@@ -4,7 +4,10 @@ mod bounds;
 mod decode;
 mod dispatch;
 pub mod encode;
+pub mod fingerprint;
 mod liveness;
+pub mod probe;
+pub mod runtime;
 
 pub use bounds::Bound;
 pub use decode::{

@@ -5,7 +5,6 @@ mod detect;
 mod error;
 pub mod fdata;
 mod lines;
-pub mod native;
 pub mod perf;
 pub mod pre_aggregated;
 pub mod yaml;

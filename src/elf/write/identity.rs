@@ -34,11 +34,11 @@ pub fn renew_build_id(binary: &Binary, changes: &mut Changes) {
             let Some(last) = changes
                 .sections
                 .iter()
-                .rposition(|section| section.kind == elf::SHT_NOTE)
+                .rposition(|section| section.kind != elf::SHT_NOBITS)
             else {
                 return;
             };
-            let address = changes.sections[last].addresses().end;
+            let address = changes.sections[last].addresses().end.next_multiple_of(4);
             changes.sections.insert(
                 last + 1,
                 NewSection::note(

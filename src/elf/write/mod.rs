@@ -96,6 +96,21 @@ impl NewSection {
         Self::new(name, elf::SHT_NOTE, 0, address, 4, bytes)
     }
 
+    /// Writable, and last of the new sections.
+    pub fn zeroed(name: &'static str, address: u64, size: u64) -> Self {
+        Self {
+            size,
+            ..Self::new(
+                name,
+                elf::SHT_NOBITS,
+                elf::SHF_WRITE.0,
+                address,
+                PAGE_SIZE,
+                Vec::new(),
+            )
+        }
+    }
+
     pub fn addresses(&self) -> Range<u64> {
         self.address..self.address + self.size
     }

@@ -1,1 +1,0 @@
-//! rbolt's own formats: profiles, and the counter files of instrumented programs.

@@ -1,0 +1,283 @@
+//! Carries a profile over from another build: functions by name, or by their hashes where they have none, and then
+//! blocks by their hashes and places. Blocks that find no counterpart are marked, and their counts inferred later.
+
+use std::hash::BuildHasher;
+
+use rayon::prelude::*;
+use rbolt_passes::flow::stale::{self, Likeness, Match, match_blocks};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::load::Loaded;
+use super::native::Native;
+use super::records::{OUTSIDE, Profile, Transfer, sample_weight};
+use super::shape::{Shape, ShapeBlock, ShapeIndex};
+use crate::input::Input;
+use crate::lift::{FunctionId, lift_function};
+
+/// A function as it is now, and each old block's counterpart in it.
+struct Counterpart {
+    shape: Shape,
+    blocks: Vec<Option<Match>>,
+}
+
+struct Translator<'t> {
+    old: &'t [Shape],
+    index: ShapeIndex,
+    counterparts: Vec<Option<Counterpart>>,
+}
+
+/// A block of the old build, and its counterpart.
+struct Place<'t> {
+    function: usize,
+    old: &'t ShapeBlock,
+    new: &'t ShapeBlock,
+    matched: Match,
+}
+
+fn shape_of(input: &Input, function: FunctionId) -> Option<Shape> {
+    Some(Shape::of(
+        input.program,
+        &lift_function(input.program, function).ok()?,
+        &input.names,
+    ))
+}
+
+fn whole_hash(shape: &Shape) -> u64 {
+    FxBuildHasher.hash_one(
+        shape
+            .blocks
+            .iter()
+            .map(|block| block.strict_hash)
+            .collect::<Vec<_>>(),
+    )
+}
+
+fn match_functions(shapes: &[Shape], input: &Input) -> Vec<Option<FunctionId>> {
+    let program = input.program;
+    let renumbered = input.names.resolve_renumbered(
+        &shapes
+            .iter()
+            .map(|shape| shape.name.as_slice())
+            .collect::<Vec<_>>(),
+    );
+    let by_name = |(shape, renumbered): (&Shape, Option<u64>)| {
+        program.function_entered_at(
+            input
+                .names
+                .resolve_bolt_name(&shape.name)
+                .filter(|_| !shape.name.is_empty())
+                .or(renumbered)?,
+        )
+    };
+    let mut found: Vec<_> = shapes.iter().zip(renumbered).map(by_name).collect();
+    let lacks_names =
+        shapes.iter().any(|shape| shape.name.is_empty()) || program.binary.symbols().is_empty();
+    if !lacks_names {
+        return found;
+    }
+    let mut by_hash: FxHashMap<u64, Vec<FunctionId>> = FxHashMap::default();
+    for (hash, function) in program
+        .functions()
+        .filter_map(|function| Some((whole_hash(&shape_of(input, function)?), function)))
+        .collect::<Vec<_>>()
+    {
+        by_hash.entry(hash).or_default().push(function);
+    }
+    // Functions keep their order, so among look-alikes the one that moved as its neighbour did is the one. An edited
+    // function is known only by standing where that neighbour says.
+    let mut drift = None;
+    for (shape, found) in shapes.iter().zip(&mut found) {
+        let expected = shape.entry().wrapping_add(drift.unwrap_or(0));
+        let alike = by_hash
+            .get(&whole_hash(shape))
+            .map_or(&[][..], Vec::as_slice);
+        let next = alike.partition_point(|&function| program.entry(function) < expected);
+        let nearest = alike[next.saturating_sub(1)..]
+            .iter()
+            .take(2)
+            .copied()
+            .min_by_key(|&function| program.entry(function).abs_diff(expected));
+        let is_sure = found.is_some() || alike.len() == 1;
+        *found = found
+            .or(nearest)
+            .or_else(|| drift.and_then(|_| program.function_entered_at(expected)));
+        if let (true, Some(function)) = (is_sure, *found) {
+            drift = Some(program.entry(function).wrapping_sub(shape.entry()));
+        }
+    }
+    found
+}
+
+fn counterpart(old: &Shape, shape: Shape) -> Counterpart {
+    let describe = |shape: &Shape| -> Vec<_> {
+        let block = |block: &ShapeBlock| stale::Block {
+            offset: block.code.start.wrapping_sub(shape.entry()) as u32,
+            strict_hash: block.strict_hash.into(),
+            loose_hash: block.loose_hash.into(),
+            successors: block.successors.to_vec(),
+        };
+        shape.blocks.iter().map(block).collect()
+    };
+    let mut blocks = match_blocks(&describe(old), &describe(&shape));
+    // When most of the code is new, the matches that remain are mostly chance.
+    if 2 * blocks
+        .iter()
+        .flatten()
+        .filter(|matched| matched.likeness != Likeness::Place)
+        .count()
+        < shape.blocks.len().min(old.blocks.len())
+    {
+        blocks[1..].fill(None);
+    }
+    Counterpart { shape, blocks }
+}
+
+pub fn import(native: &Native, input: &Input, loaded: &mut Loaded) {
+    let functions = match_functions(&native.shapes, input);
+    let counterparts = native
+        .shapes
+        .par_iter()
+        .zip(functions)
+        .map(|(old, function)| Some(counterpart(old, shape_of(input, function?)?)))
+        .collect();
+    let translator = Translator {
+        old: &native.shapes,
+        index: ShapeIndex::new(&native.shapes),
+        counterparts,
+    };
+    let (profile, stale) = translator.translate(&native.profile);
+    loaded.profile.append(profile);
+    loaded.fit.stale += stale;
+    loaded.fit.is_from_other_build = true;
+}
+
+impl Translator<'_> {
+    fn place(&self, address: u64) -> Option<Place<'_>> {
+        let (function, block) = self.index.find(address)?;
+        let counterpart = self.counterparts[function].as_ref()?;
+        let matched = counterpart.blocks[block]?;
+        Some(Place {
+            function,
+            old: &self.old[function].blocks[block],
+            new: &counterpart.shape.blocks[matched.block as usize],
+            matched,
+        })
+    }
+
+    /// The new address for control that arrives at `address`.
+    fn arrival(&self, address: u64) -> Option<(Place<'_>, u64)> {
+        let place = self
+            .place(address)
+            .filter(|place| address <= place.old.start())?;
+        let new = if place.matched.block == 0 {
+            place.new.code.start
+        } else {
+            place.new.start()
+        };
+        Some((place, new))
+    }
+
+    /// Also gives the weight that found no place.
+    fn translate(&self, old: &Profile) -> (Profile, f64) {
+        let (mut new, mut stale) = (Profile::default(), 0.0);
+        let mut is_changed = vec![false; self.old.len()];
+        for &Transfer { from, to, count } in &old.jumps {
+            let (source, target) = (self.place(from), self.arrival(to));
+            let is_edge = match (&source, &target) {
+                (Some(source), Some((target, _))) => {
+                    source.function != target.function
+                        || source.new.successors.contains(&target.matched.block)
+                        || source.new.successors.len() > 2
+                }
+                _ => false,
+            };
+            let ends = (
+                source.as_ref().map(|source| source.new.last_instruction()),
+                target.map(|(_, address)| address),
+            );
+            if let (true, (Some(from), Some(to))) = (is_edge, ends) {
+                new.jumps.push(Transfer { from, to, count });
+                continue;
+            }
+            // Each end that is known still tells how often its block ran.
+            new.jumps.extend(ends.0.map(|from| Transfer {
+                from,
+                to: OUTSIDE,
+                count,
+            }));
+            new.jumps.extend(ends.1.map(|to| Transfer {
+                from: OUTSIDE,
+                to,
+                count,
+            }));
+            let function_of = |address| self.index.find(address).map(|(function, _)| function);
+            if let Some(function) =
+                function_of(from).filter(|&function| function_of(to) == Some(function))
+            {
+                is_changed[function] = true;
+                stale += if ends == (None, None) {
+                    count as f64
+                } else {
+                    0.0
+                };
+            }
+        }
+        for &Transfer { from, to, count } in &old.calls {
+            // A direct call's count follows from its block's, so only a site that surely is the same matters.
+            let is_same = |place: &Place| {
+                place.matched.likeness == Likeness::Strict
+                    && place.old.code.end - place.old.start()
+                        == place.new.code.end - place.new.start()
+            };
+            let site = self
+                .place(from)
+                .filter(is_same)
+                .map(|place| (from + place.new.start()).wrapping_sub(place.old.start()));
+            let callee = self.arrival(to).map(|(_, address)| address);
+            if site.is_some() || callee.is_some() {
+                new.calls.push(Transfer {
+                    from: site.unwrap_or(OUTSIDE),
+                    to: callee.unwrap_or(OUTSIDE),
+                    count,
+                });
+            } else if self.place(from).is_none() {
+                stale += count as f64;
+            }
+        }
+        for &(address, count) in &old.samples {
+            match self.place(address) {
+                Some(place) => new.samples.push((place.new.start(), count)),
+                None => stale += sample_weight(count) as f64,
+            }
+        }
+        new.doubts.extend(
+            old.doubts
+                .iter()
+                .filter_map(|&doubt| Some(self.place(doubt)?.new.start())),
+        );
+        for (counterpart, is_changed) in self
+            .counterparts
+            .iter()
+            .zip(is_changed)
+            .filter_map(|(counterpart, is_changed)| Some((counterpart.as_ref()?, is_changed)))
+        {
+            let blocks = &counterpart.shape.blocks;
+            let mut is_matched = vec![false; blocks.len()];
+            counterpart
+                .blocks
+                .iter()
+                .flatten()
+                .for_each(|matched| is_matched[matched.block as usize] = true);
+            // A doubt about the entry costs nothing, as its calls are counted, and has the edges inferred.
+            is_matched[0] &= !is_changed;
+            new.doubts.extend(
+                blocks
+                    .iter()
+                    .zip(is_matched)
+                    .filter(|&(_, is_matched)| !is_matched)
+                    .map(|(block, _)| block.start()),
+            );
+        }
+        (new, stale)
+    }
+}

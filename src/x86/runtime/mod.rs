@@ -1,0 +1,136 @@
+//! The code that an instrumented program carries to keep its counts. It uses raw system calls and no libc, as it may
+//! run before any is ready, and it changes no register.
+
+mod counter_file;
+mod entry_check;
+mod transfers;
+
+use iced_x86::code_asm::{AsmRegister64, CodeAssembler, eax};
+use iced_x86::{Code, IcedError, Instruction, MemoryOperand, Register};
+
+use super::encode::TRAP;
+use super::probe::Sharing;
+
+type Assembled<T = ()> = Result<T, IcedError>;
+
+// Where each routine starts, so that probes can call it before it is assembled.
+/// Makes sure that the thread has counters. It changes the flags.
+pub const CHECK: u64 = 0;
+/// Counts an indirect transfer, and pops its site, its target and the red zone, which the caller pushed.
+pub const RECORD: u64 = 0xc00;
+pub const RECORD_KEEPING_FLAGS: u64 = 0xe00;
+pub const SIZE: u64 = 0x1000;
+
+/// Zero-filled data: a page that `fork` wipes, and one that it doesn't.
+pub const STATE_SIZE: u64 = 0x2000;
+const READY: i32 = 0;
+const LOCK: i32 = 4;
+const FIRST_FILE: i32 = 8;
+const HAS_WARNED: i32 = 0x1000;
+
+/// The layout of a counter file, which `docs/formats.md` describes.
+pub mod file {
+    pub const HEADER_SIZE: u64 = 24;
+    pub(super) const OWNER: i32 = 24;
+    pub(super) const THREAD_ID: i32 = 32;
+    pub(super) const NEXT: i32 = 40;
+    pub const LOST: u64 = 48;
+    pub const TABLE: u64 = 64;
+    /// How many slots a transfer may lie past the one that it hashes to.
+    pub const SPILL: u64 = 256;
+    pub const SLOT_SIZE: u64 = 16;
+}
+
+/// Bytes in the program's read-only data.
+#[derive(Clone, Copy)]
+pub struct Text {
+    pub address: u64,
+    pub size: u64,
+}
+
+pub struct Runtime {
+    pub sharing: Sharing,
+    pub address: u64,
+    /// With [`Sharing::Atomic`], the counter file is mapped just after this.
+    pub state: u64,
+    /// Transfers are stored as offsets in this range.
+    pub image: std::ops::Range<u64>,
+    pub table_bits: u32,
+    pub file_size: u64,
+    pub header: Text,
+    pub plan: Text,
+    pub warning: Text,
+    // These end with a zero byte.
+    pub folder: Text,
+    pub plan_name: Text,
+    /// It has four zeros where a file's number goes.
+    pub counter_name: Text,
+    pub number_offset: u64,
+    pub environment_path: Text,
+    /// The variable's name and `=`, with no zero byte.
+    pub variable: Text,
+}
+
+impl Runtime {
+    pub fn assemble(&self) -> Assembled<Vec<u8>> {
+        let mut code = Vec::new();
+        let routines: [(u64, &dyn Fn(&mut CodeAssembler) -> Assembled); 3] = [
+            (CHECK, &|a| self.entry_check(a)),
+            (RECORD, &|a| self.record(a, false)),
+            (RECORD_KEEPING_FLAGS, &|a| self.record(a, true)),
+        ];
+        for (offset, routine) in routines {
+            assert!(code.len() as u64 <= offset, "a routine outgrew its room");
+            code.resize(offset as usize, TRAP);
+            let mut a = CodeAssembler::new(64)?;
+            routine(&mut a)?;
+            code.extend(a.assemble(self.address + offset)?);
+        }
+        code.resize(SIZE as usize, TRAP);
+        Ok(code)
+    }
+}
+
+fn at(address: u64) -> MemoryOperand {
+    MemoryOperand::with_base_displ(Register::RIP, address as i64)
+}
+
+fn load_address(a: &mut CodeAssembler, register: AsmRegister64, address: u64) -> Assembled {
+    a.add_instruction(Instruction::with2(
+        Code::Lea_r64_m,
+        Register::from(register),
+        at(address),
+    )?)
+}
+
+/// The numbers are those of x86-64, whatever rbolt itself runs on.
+#[derive(Clone, Copy)]
+enum Call {
+    Read = 0,
+    Write = 1,
+    Open = 2,
+    Close = 3,
+    Seek = 8,
+    Map = 9,
+    Unmap = 11,
+    MaskSignals = 14,
+    WriteAt = 18,
+    Yield = 24,
+    Advise = 28,
+    ProcessId = 39,
+    Lock = 73,
+    Truncate = 77,
+    MakeFolder = 83,
+    UserId = 102,
+    EffectiveUserId = 107,
+    SegmentControl = 158,
+    ThreadId = 186,
+    SignalThread = 234,
+    OpenAt = 257,
+    Allocate = 285,
+}
+
+fn system_call(a: &mut CodeAssembler, call: Call) -> Assembled {
+    a.mov(eax, call as u32)?;
+    a.syscall()
+}
