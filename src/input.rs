@@ -47,11 +47,16 @@ pub fn with_input<T>(path: &Path, work: impl FnOnce(&Input) -> Result<T>) -> Res
     analyze().map_err(|error| error.in_file(path))
 }
 
-/// The output, complete but not yet under its name.
-pub struct Written {
-    pub file: OutputFile,
-    pub size: u64,
+/// The output, laid out but not yet written.
+pub struct Planned {
+    output: Output,
     pub map: AddressMap,
+}
+
+impl Planned {
+    pub fn size(&self) -> u64 {
+        self.output.size()
+    }
 }
 
 pub fn create_output(path: &Path) -> Result<OutputFile> {
@@ -64,14 +69,8 @@ pub fn finish_output(file: OutputFile, path: &Path) -> Result<()> {
 }
 
 impl Input<'_> {
-    /// Writes the changed program to `file`, which is to become `path`. `replaced` is as in [`Changes`].
-    pub fn write(
-        &self,
-        linked: Linked,
-        replaced: Vec<(usize, Option<Vec<u8>>)>,
-        file: OutputFile,
-        path: &Path,
-    ) -> Result<Written> {
+    /// `replaced` is as in [`Changes`].
+    pub fn plan(&self, linked: Linked, replaced: Vec<(usize, Option<Vec<u8>>)>) -> Result<Planned> {
         let program = self.program;
         let Linked {
             sections,
@@ -99,18 +98,18 @@ impl Input<'_> {
             is_referenced: &is_referenced,
         };
         let output = Output::plan(program.binary, changes)?;
+        Ok(Planned { output, map })
+    }
+
+    /// Writes the changed program to `file`, which is to become `path`.
+    pub fn write(&self, planned: &Planned, file: &OutputFile, path: &Path) -> Result<()> {
         let write = || {
-            output.write(&self.file.file, file.file())?;
+            planned.output.write(&self.file.file, file.file())?;
             // The output belongs to whoever runs rbolt, so it must not inherit set-user-id.
             file.file().set_permissions(Permissions::from_mode(
                 self.file.file.metadata()?.permissions().mode() & 0o777,
             ))
         };
-        write().map_err(|error| Error::io("write it", path, error))?;
-        Ok(Written {
-            file,
-            size: output.size(),
-            map,
-        })
+        write().map_err(|error| Error::io("write it", path, error))
     }
 }

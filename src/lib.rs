@@ -36,6 +36,7 @@ mod verify;
 mod x86;
 
 pub use error::{Error, ErrorKind};
+pub use gpu::code::api as structurize;
 pub use optimize::optimize;
 pub use options::{Options, SplitStrategy};
 pub use report::Report;

@@ -5,13 +5,15 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use crate::elf::write::first_free_address;
-use crate::emit::{self, Setting};
+use crate::emit::{self, Linked, Setting};
 use crate::error::Result;
-use crate::input::{create_output, finish_output, with_input};
+use crate::input::{Input, create_output, finish_output, with_input};
+use crate::layout::{self, Layout};
 use crate::options::{Options, matching_functions};
 use crate::report::{Outcome, Report, Stopwatch};
+use crate::select::{self, Selection};
 use crate::verify::verify_as;
-use crate::{dwarf, layout, profile, select};
+use crate::{dwarf, profile};
 
 /// Writes a faster program with the behaviour of `input` to `output`, which may name the same file.
 ///
@@ -22,42 +24,30 @@ use crate::{dwarf, layout, profile, select};
 /// If a file can't be read or written, the program can't be rewritten safely, or no profile fits it. Then `output`
 /// is as it was.
 pub fn optimize(input: &Path, output: &Path, options: &Options) -> Result<Report> {
+    run(input, Some(output), options)
+}
+
+/// Without an `output`, it only reports.
+pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Result<Report> {
     let mut watch = Stopwatch::start();
-    let file = create_output(output)?;
-    let (file, mut report) = with_input(input, |input| {
-        let (program, binary) = (input.program, input.program.binary);
+    let file = output.map(create_output).transpose()?;
+    let (mut report, debug) = with_input(input, |input| {
         watch.lap("find functions");
-        let skipped = matching_functions(&options.skip_functions, program, &input.names)?;
-        let selection = match options.shuffle {
-            Some(_) => select::everything(program, &skipped)?,
-            None => {
-                let loaded = profile::load(&options.profiles, &options.sampled_binaries, input)?;
-                watch.lap("read profiles");
-                select::executed(input, loaded, &options.profiles, &skipped)?
-            }
-        };
+        let selection = select_functions(input, options, &mut watch)?;
         watch.lap("build graphs");
-        let cfgs = &selection.cfgs;
         let layout = match options.shuffle {
-            Some(seed) => layout::shuffled(cfgs, seed),
-            None => layout::plan(program, cfgs, options.split_strategy),
+            Some(seed) => layout::shuffled(&selection.cfgs, seed),
+            None => layout::plan(input.program, &selection.cfgs, options.split_strategy),
         };
         watch.lap("order and split");
-        let objects: Vec<_> = cfgs
-            .par_iter()
-            .zip(&layout.functions)
-            .map(|(cfg, function)| emit::assemble(binary, cfg, &function.fragments))
-            .collect();
-        let setting = Setting {
-            start: first_free_address(binary),
-            order: &layout.order,
-            frozen: &selection.frozen(),
-            counters: None,
-        };
-        let linked = emit::link(program, &objects, &setting)?;
+        let linked = emit(input, &selection, &layout)?;
         watch.lap("emit");
-        let debug = dwarf::update(binary);
-        let written = input.write(linked, debug.replaced, file, output)?;
+        let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;
+        watch.lap("debug information");
+        let planned = input.plan(linked, std::mem::take(&mut debug.replaced))?;
+        if let (Some(file), Some(output)) = (&file, output) {
+            input.write(&planned, file, output)?;
+        }
         watch.lap("write");
         let outcome = Outcome {
             input,
@@ -65,18 +55,57 @@ pub fn optimize(input: &Path, output: &Path, options: &Options) -> Result<Report
             options,
             selection: &selection,
             layout: &layout,
-            map: &written.map,
-            output_size: written.size,
+            map: &planned.map,
+            output_size: planned.size(),
         };
-        let report = Report::new(&outcome, debug.warnings);
-        Ok((written.file, report))
+        Ok((
+            Report::new(&outcome, std::mem::take(&mut debug.warnings)),
+            debug,
+        ))
     })?;
     watch.lap("report");
-    if !options.skip_verification {
-        verify_as(input, file.temporary_path(), output)?;
-        watch.lap("verify");
+    if let (Some(file), Some(output)) = (file, output) {
+        if !options.skip_verification {
+            verify_as(input, file.temporary_path(), output)?;
+            watch.lap("verify");
+        }
+        debug.finish(file.temporary_path())?;
+        finish_output(file, output)?;
     }
-    finish_output(file, output)?;
     report.set_phases(watch);
     Ok(report)
+}
+
+fn select_functions<'a>(
+    input: &Input<'a>,
+    options: &Options,
+    watch: &mut Stopwatch,
+) -> Result<Selection<'a>> {
+    let skipped = matching_functions(&options.skip_functions, input.program, &input.names)?;
+    if options.shuffle.is_some() {
+        return select::everything(input.program, &skipped);
+    }
+    let loaded = profile::load(&options.profiles, &options.sampled_binaries, input)?;
+    watch.lap("read profiles");
+    select::executed(input, loaded, &options.profiles, &skipped)
+}
+
+fn emit<'a>(input: &Input<'a>, selection: &Selection<'a>, layout: &Layout) -> Result<Linked> {
+    let binary = input.program.binary;
+    let objects: Vec<_> = selection
+        .cfgs
+        .par_iter()
+        .zip(&layout.functions)
+        .map(|(cfg, function)| emit::assemble(binary, cfg, &function.fragments))
+        .collect();
+    emit::link(
+        input.program,
+        &objects,
+        &Setting {
+            start: first_free_address(binary),
+            order: &layout.order,
+            frozen: &selection.frozen(),
+            counters: None,
+        },
+    )
 }

@@ -38,6 +38,8 @@ pub struct Options {
     pub skip_functions: Vec<String>,
     /// Whether to leave out the check that the output does what the input does.
     pub skip_verification: bool,
+    pub(crate) debug: crate::dwarf::DebugOptions,
+    pub(crate) detail: crate::report::Detail,
 }
 
 /// The functions that any of `patterns` names, ascending.

@@ -5,6 +5,7 @@ mod gpu_profile;
 mod measure;
 mod optimize;
 mod profile;
+mod report;
 mod verify;
 
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
@@ -89,6 +90,15 @@ fn progress(message: &str) {
 fn tell(level: &str, message: &str) {
     // There is nowhere left to report a failure to.
     let _ = writeln!(io::stderr(), "rbolt: {level}: {}", printable(message));
+}
+
+fn is_verbose() -> bool {
+    false
+}
+
+/// Prints what a command that writes a file has done.
+fn summarize(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> io::Result<()> {
+    print(write)
 }
 
 /// Writes results to standard output. A reader that stops early, as `head` does, is no error.

@@ -1,16 +1,16 @@
 //! `rbolt APP -o OUT`.
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::ArgGroup;
 
-use super::{print, progress, warn};
-use crate::input::{create_output, finish_output};
+use super::{progress, warn};
+use crate::input::create_output;
 use crate::options::{Options, SplitStrategy, regex_problem};
 use crate::train::Training;
 
@@ -21,7 +21,7 @@ pub struct Arguments {
     #[arg(value_name = "APP", required = true)]
     input: Option<PathBuf>,
     /// Where to write the result; it may be APP itself
-    #[arg(short, long, value_name = "OUT", required = true)]
+    #[arg(short, long, value_name = "OUT", required_unless_present = "dry_run")]
     output: Option<PathBuf>,
     /// A profile, or a folder of them; repeat it to add more
     #[arg(long, value_name = "PROFILE")]
@@ -38,9 +38,13 @@ pub struct Arguments {
     /// For testing: use no profile, and rewrite every function in random order with random splits
     #[arg(long, value_name = "SEED")]
     shuffle: Option<u64>,
-    /// Explain the splits: on the terminal, or in FILE (.json)
-    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, value_parser = report_path)]
-    report: Option<Option<PathBuf>>,
+    #[command(flatten)]
+    report: super::report::Arguments,
+    /// Do all but write the program
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    debug: crate::dwarf::DebugOptions,
     /// How to split functions
     #[arg(long, value_enum, value_name = "STRATEGY", default_value_t)]
     split_strategy: SplitStrategy,
@@ -64,79 +68,49 @@ pub fn pattern(text: &str) -> Result<String, String> {
         .map_err(|error| regex_problem(&error))
 }
 
-fn report_path(text: &str) -> Result<PathBuf, &'static str> {
-    let is_known = Path::new(text)
-        .extension()
-        .is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    is_known
-        .then(|| text.into())
-        .ok_or("its name must end in .json")
-}
-
 impl Arguments {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let (input, output) = self
-            .input
-            .zip(self.output)
-            .context("APP and -o OUT are both needed")?;
+        let (input, output) = (
+            self.input.context("APP is needed")?,
+            self.output.filter(|_| !self.dry_run),
+        );
         crate::cleanup::on_signals()?;
+        let (destinations, detail) = self.report.open()?;
         let mut options = Options {
-            sampled_binaries: self.sampled_binary,
             profiles: self.data,
+            sampled_binaries: self.sampled_binary,
             shuffle: self.shuffle,
             split_strategy: self.split_strategy,
             skip_functions: self.skip_funcs,
             skip_verification: self.no_verify,
+            debug: self.debug,
+            detail,
         };
-        // Made first, so that a bad path fails before there is an output.
-        let report_file = self
-            .report
-            .iter()
-            .flatten()
-            .map(|path| create_output(path).map(|file| (file, path)))
-            .next()
-            .transpose()?;
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(self.threads.map_or(0, NonZeroUsize::get))
             .build()?;
-        let training = self
-            .train
-            .map(|command| {
-                // A bad path should not cost the user a whole training run.
-                create_output(&output)?;
-                pool.install(|| {
-                    Training::run(
-                        &input,
-                        &command,
-                        self.train_as.as_deref(),
-                        &options.skip_functions,
-                        progress,
-                    )
-                })
+        let train = |command: OsString| {
+            // A bad path should not cost the user a whole training run.
+            output.as_deref().map(create_output).transpose()?;
+            pool.install(|| {
+                Training::run(
+                    &input,
+                    &command,
+                    self.train_as.as_deref(),
+                    &options.skip_functions,
+                    progress,
+                )
             })
-            .transpose()?;
+        };
+        let training = self.train.map(train).transpose()?;
         options
             .profiles
             .extend(training.as_ref().map(Training::profile));
-        let report = pool.install(|| crate::optimize(&input, &output, &options))?;
+        let report = pool.install(|| crate::optimize::run(&input, output.as_deref(), &options))?;
         report.warnings().iter().for_each(|warning| warn(warning));
-        if let Some((file, path)) = report_file {
-            let mut out = BufWriter::new(file.file());
-            report
-                .write_json(&mut out)
-                .and_then(|()| out.flush())
-                .with_context(|| format!("{}: can't write it", path.display()))?;
-            drop(out);
-            finish_output(file, path)?;
-        }
-        print(|out| {
-            if self.report == Some(None) {
-                report.write_splits(out)?;
-                writeln!(out)?;
-            }
-            write!(out, "{report}")
-        })?;
-        if self.time {
+        destinations.write(&report)?;
+        super::summarize(|out| write!(out, "{report}"))?;
+        if self.time || super::is_verbose() {
             report.write_phases(&mut io::stderr())?;
         }
         Ok(ExitCode::SUCCESS)

@@ -71,7 +71,7 @@ impl Instrument {
             .unwrap_or_else(|| self.output.with_added_extension("profile"));
         let done =
             crate::instrument::instrument(&self.input, &self.output, &folder, &self.skip_funcs)?;
-        print(|out| {
+        super::summarize(|out| {
             writeln!(
                 out,
                 "instrumented {} of {} functions with {} probes",

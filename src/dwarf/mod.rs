@@ -1,6 +1,13 @@
 //! Debug information.
 
-use crate::elf::Binary;
+use std::path::Path;
+
+use crate::address_map::AddressMap;
+use crate::error::Result;
+use crate::input::Input;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct DebugOptions {}
 
 /// What becomes of the sections that aren't loaded.
 #[derive(Default)]
@@ -10,7 +17,21 @@ pub struct DebugChanges {
     pub warnings: Vec<String>,
 }
 
-pub fn update(binary: &Binary) -> DebugChanges {
+impl DebugChanges {
+    /// Completes any files that go with the output, which is verified and lies at `written`.
+    pub fn finish(self, _written: &Path) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// `output` is `None` in a dry run.
+pub fn update(
+    input: &Input,
+    _map: &AddressMap,
+    _output: Option<&Path>,
+    _options: &DebugOptions,
+) -> Result<DebugChanges> {
+    let binary = input.program.binary;
     let mut changes = DebugChanges::default();
     if binary
         .sections
@@ -29,5 +50,5 @@ pub fn update(binary: &Binary) -> DebugChanges {
         changes.replaced.push((index, None));
         changes.warnings.push("the link to the separate debug file is dropped, as that file describes only the old code".to_owned());
     }
-    changes
+    Ok(changes)
 }

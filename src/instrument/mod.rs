@@ -43,7 +43,7 @@ pub fn instrument(
 ) -> Result<Instrumented> {
     let file = create_output(output)?;
     let folder = std::path::absolute(folder).map_err(|error| Error::io("use it", folder, error))?;
-    let (file, summary) = with_input(input, |input| {
+    let summary = with_input(input, |input| {
         let (program, binary) = (input.program, input.program.binary);
         let sharing = if binary.is_executable() && !program.uses_spare_segment {
             Sharing::PerThread
@@ -118,12 +118,12 @@ pub fn instrument(
             .iter()
             .position(|section| section.is(".gnu_debuglink"))
             .map(|index| (index, None));
-        Ok((
-            input
-                .write(linked, stale_link.into_iter().collect(), file, output)?
-                .file,
-            summary,
-        ))
+        input.write(
+            &input.plan(linked, stale_link.into_iter().collect())?,
+            &file,
+            output,
+        )?;
+        Ok(summary)
     })?;
     finish_output(file, output)?;
     Ok(summary)

@@ -148,6 +148,10 @@ impl<'a> Probing<'a> {
             object,
             FunctionPlan {
                 shape,
+                ends_in_jump: cfg.blocks[..counting.is_open.len()]
+                    .iter()
+                    .map(|block| matches!(block.exit, Exit::Indirect { .. }))
+                    .collect(),
                 is_open: counting.is_open,
                 edges: counting.edges,
                 probes,

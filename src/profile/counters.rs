@@ -112,12 +112,11 @@ impl Sums {
                     .map(|&(new, block)| (new, function.shape.blocks[block as usize].start()))
             })
             .collect();
-        let ends_in_jump: Vec<Vec<bool>> = plan.functions.iter().map(ends_in_jump).collect();
-        let shapes: Vec<_> = plan
+        let (shapes, ends_in_jump): (Vec<_>, Vec<_>) = plan
             .functions
             .into_iter()
-            .map(|function| function.shape)
-            .collect();
+            .map(|function| (function.shape, function.ends_in_jump))
+            .unzip();
         let index = ShapeIndex::new(&shapes);
 
         let (mut profile, mut entered) = (Profile::default(), Vec::new());
@@ -185,17 +184,6 @@ impl Sums {
             profile,
         }
     }
-}
-
-/// By block.
-fn ends_in_jump(function: &FunctionPlan) -> Vec<bool> {
-    let mut ends_in_jump = vec![false; function.is_open.len()];
-    function
-        .edges
-        .iter()
-        .filter(|edge| edge.link == Link::Ends)
-        .for_each(|edge| ends_in_jump[edge.block as usize] = true);
-    ends_in_jump
 }
 
 /// The function's own records; and for each block that has other ways in, its address and count.

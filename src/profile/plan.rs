@@ -32,6 +32,8 @@ pub struct FunctionPlan {
     pub shape: Shape,
     /// By block: whether control may leave it, or come back to it, other than by its edges.
     pub is_open: Vec<bool>,
+    /// By block: whether it ends in an indirect jump.
+    pub ends_in_jump: Vec<bool>,
     pub edges: Vec<PlannedEdge>,
     /// The edge that each counter counts.
     pub probes: Vec<u32>,
@@ -227,7 +229,12 @@ impl Plan {
 impl FunctionPlan {
     fn encode(&self, out: &mut Vec<u8>) {
         self.shape.encode(out);
-        out.extend(self.is_open.iter().map(|&is_open| u8::from(is_open)));
+        out.extend(
+            self.is_open
+                .iter()
+                .zip(&self.ends_in_jump)
+                .map(|(&is_open, &jumps)| u8::from(is_open) | u8::from(jumps) << 1),
+        );
         out.put_uleb(self.edges.len() as u64);
         let (mut previous, mut probes) = (0, self.probes.iter().peekable());
         for (index, edge) in (0..).zip(&self.edges) {
@@ -272,11 +279,11 @@ impl FunctionPlan {
                 .ok()
                 .filter(|&block| (block as usize) < count)
         };
-        let is_open = cursor
+        let (is_open, ends_in_jump) = cursor
             .take(count as u64)?
             .iter()
-            .map(|&byte| byte != 0)
-            .collect();
+            .map(|&bits| (bits & 1 != 0, bits & 2 != 0))
+            .unzip();
         let (mut block, mut index, mut probes) = (0, 0, Vec::new());
         let edges = cursor.list(|cursor| {
             block = block_after(block, cursor.uleb32()?.into())?;
@@ -305,6 +312,7 @@ impl FunctionPlan {
         Some(Self {
             shape,
             is_open,
+            ends_in_jump,
             edges,
             probes,
             first_counter,

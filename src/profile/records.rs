@@ -69,6 +69,18 @@ impl Profile {
             {
                 self.calls.push(transfer)
             }
+            // llvm-bolt gives a jump between a function and its cold fragment as one to that part's start.
+            Flow::Jump(target) | Flow::Branch(_, target)
+                if transfer.to != instruction.end()
+                    && program.part_at(target).is_some_and(|part| {
+                        part.start == transfer.to && !part.contains(&transfer.from)
+                    }) =>
+            {
+                self.jumps.push(Transfer {
+                    to: target,
+                    ..transfer
+                });
+            }
             _ => self.jumps.push(transfer),
         }
     }

@@ -14,7 +14,7 @@ use crate::select::Selection;
 
 pub struct Outcome<'o, 'a> {
     pub input: &'o Input<'a>,
-    pub output: &'o Path,
+    pub output: Option<&'o Path>,
     pub options: &'o Options,
     pub selection: &'o Selection<'a>,
     pub layout: &'o Layout,
@@ -80,7 +80,7 @@ impl Report {
         Self {
             schema_version: SCHEMA_VERSION,
             input: outcome.input.path.display().to_string(),
-            output: outcome.output.display().to_string(),
+            output: outcome.output.map(|path| path.display().to_string()),
             split_strategy: outcome.options.split_strategy,
             shuffle_seed: outcome.options.shuffle,
             summary,

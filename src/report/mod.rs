@@ -16,12 +16,17 @@ use crate::options::SplitStrategy;
 /// Fields are only ever added, so this changes only if one must change its meaning.
 const SCHEMA_VERSION: u32 = 1;
 
+/// How much the report holds beyond its figures.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Detail {}
+
 /// What [`optimize`](crate::optimize) did. It displays as a short summary.
 #[derive(Debug, Serialize)]
 pub struct Report {
     schema_version: u32,
     input: String,
-    output: String,
+    /// `None` in a dry run.
+    output: Option<String>,
     split_strategy: SplitStrategy,
     shuffle_seed: Option<u64>,
     summary: Summary,

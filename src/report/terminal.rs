@@ -35,12 +35,11 @@ impl fmt::Display for Report {
                 taken.before, taken.after
             )?;
         }
-        writeln!(
-            out,
-            "wrote {} in {:.2} s",
-            printable(&self.output),
-            self.total_time().as_secs_f64()
-        )
+        let seconds = self.total_time().as_secs_f64();
+        match &self.output {
+            Some(output) => writeln!(out, "wrote {} in {seconds:.2} s", printable(output)),
+            None => writeln!(out, "wrote no program; the dry run took {seconds:.2} s"),
+        }
     }
 }
 
