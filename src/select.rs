@@ -10,11 +10,12 @@ use crate::cfg::{Block, Cfg};
 use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::lift::{FunctionId, Program, Reason, lift_function};
-use crate::profile::{self, Fit, Loaded};
+use crate::profile::{self, FEW_SAMPLES, Fit, Loaded};
 
 /// How many calls deep the functions that no sample saw are followed.
 const UNSEEN_DEPTH: usize = 4;
 
+#[derive(Default)]
 pub struct Selection<'a> {
     /// By function.
     pub cfgs: Vec<Cfg<'a>>,
@@ -23,6 +24,11 @@ pub struct Selection<'a> {
     /// Each graph's share of the profile, in the units of `fit`.
     pub weights: Vec<u64>,
     pub fit: Fit,
+    /// How many timer samples the profile has of this program.
+    pub sample_count: u64,
+    /// The samples of this program in recordings, and of each other module in them.
+    pub own_samples: Option<u64>,
+    pub elsewhere: Vec<(PathBuf, u64)>,
     pub warnings: Vec<String>,
     skipped: Vec<FunctionId>,
 }
@@ -74,9 +80,8 @@ pub fn everything<'a>(program: &'a Program<'a>, skipped: &[FunctionId]) -> Resul
         weights: vec![0; cfgs.len()],
         cfgs,
         left_alone,
-        fit: Fit::default(),
-        warnings: Vec::new(),
         skipped: skipped.to_vec(),
+        ..Selection::default()
     })
 }
 
@@ -112,12 +117,18 @@ pub fn executed<'a>(
         .collect();
 
     let mut selection = Selection {
-        cfgs: Vec::new(),
-        left_alone: Vec::new(),
-        weights: Vec::new(),
         fit: loaded.fit,
+        sample_count: loaded
+            .profile
+            .samples
+            .iter()
+            .map(|&(_, count)| count)
+            .fold(0, u64::saturating_add),
+        own_samples: loaded.own_samples,
+        elsewhere: loaded.elsewhere,
         warnings: loaded.warnings,
         skipped: skipped.to_vec(),
+        ..Selection::default()
     };
     for result in results {
         match result {
@@ -136,7 +147,13 @@ pub fn executed<'a>(
     selection
         .warnings
         .extend(selection.fit.check(profiles, input.path)?);
-    if !loaded.profile.samples.is_empty() || selection.fit.is_from_other_build {
+    if (1..FEW_SAMPLES).contains(&selection.sample_count) {
+        selection.warnings.push(format!(
+            "{} samples are few; record for longer or at a higher frequency, or use --train",
+            selection.sample_count
+        ));
+    }
+    if selection.sample_count != 0 || selection.fit.is_from_other_build {
         selection.add_unseen_callees(program);
     }
     Ok(selection)
