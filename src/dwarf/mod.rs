@@ -7,7 +7,11 @@ use crate::error::Result;
 use crate::input::Input;
 
 #[derive(Clone, Debug, Default, clap::Args)]
-pub struct DebugOptions {}
+pub struct DebugOptions {
+    /// Copy debug information unchanged, so that it describes only the old code
+    #[arg(long = "no-debug-update")]
+    pub(crate) no_update: bool,
+}
 
 /// What becomes of the sections that aren't loaded.
 #[derive(Default)]
@@ -29,14 +33,15 @@ pub fn update(
     input: &Input,
     _map: &AddressMap,
     _output: Option<&Path>,
-    _options: &DebugOptions,
+    options: &DebugOptions,
 ) -> Result<DebugChanges> {
     let binary = input.program.binary;
     let mut changes = DebugChanges::default();
-    if binary
-        .sections
-        .iter()
-        .any(|section| section.is(".debug_info") || section.is(".zdebug_info"))
+    if !options.no_update
+        && binary
+            .sections
+            .iter()
+            .any(|section| section.is(".debug_info") || section.is(".zdebug_info"))
     {
         changes
             .warnings
