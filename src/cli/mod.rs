@@ -1,19 +1,23 @@
 //! The command line: arguments in, one library call, printing out.
 
+mod bolt;
 mod gpu_code;
 mod gpu_profile;
+mod manual;
 mod measure;
+mod messages;
 mod optimize;
 mod profile;
 mod report;
 mod verify;
 
-use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::text::printable;
+use self::bolt::{Tool, pasted};
+use self::messages::{Verbosity, is_verbose, note, print, progress, summarize, warn};
 
 /// Makes a linked x86-64 program faster, from a profile of it.
 #[derive(Parser)]
@@ -29,6 +33,8 @@ struct Arguments {
     command: Option<Command>,
     #[command(flatten)]
     optimize: optimize::Arguments,
+    #[command(flatten)]
+    verbosity: Verbosity,
 }
 
 #[derive(Subcommand)]
@@ -47,6 +53,10 @@ enum Command {
     /// Inspect GPU code objects and GPU profiles
     #[command(subcommand)]
     Gpu(GpuCommand),
+    /// Make the links llvm-bolt, perf2bolt and merge-fdata, under which rbolt takes those tools' arguments
+    InstallLinks(bolt::links::Arguments),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 #[derive(Subcommand)]
@@ -59,8 +69,40 @@ enum GpuCommand {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let result = match arguments.command {
+    let mut words = std::env::args_os();
+    let program = words.next().unwrap_or_default();
+    let result = match Tool::called(&program) {
+        Some(tool) => tool.run(words.collect()),
+        None => run(words.collect()),
+    };
+    result.unwrap_or_else(|error| {
+        messages::error(&format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn run(mut words: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    let mut own = Arguments::command();
+    own.build();
+    let is_quiet = |word: &OsString| word == "-q" || word == "--quiet";
+    let first =
+        (words.iter()).position(|word| !is_quiet(word) && word != "-v" && word != "--verbose");
+    if let Some(first) = first.filter(|&first| own.find_subcommand(&words[first]).is_some()) {
+        // After any option, clap would take the command's name for APP.
+        words[..=first].rotate_right(1);
+    } else {
+        if words.iter().any(is_quiet) {
+            Verbosity::quiet().set();
+        }
+        if pasted::needs_llvm_bolt(&words) {
+            words.retain(|word| !is_quiet(word));
+            return Tool::LlvmBolt.run(words);
+        }
+        words = pasted::translate(words, &own)?;
+    }
+    let arguments = Arguments::parse_from(["rbolt".into()].into_iter().chain(words));
+    arguments.verbosity.set();
+    match arguments.command {
         None => arguments.optimize.run(),
         Some(Command::Instrument(command)) => command.run(),
         Some(Command::Profile(command)) => command.run(),
@@ -69,43 +111,7 @@ pub fn main() -> ExitCode {
         Some(Command::Structurize(command)) => command.run(),
         Some(Command::Gpu(GpuCommand::Code(command))) => command.run(),
         Some(Command::Gpu(GpuCommand::Profile(command))) => command.run(),
-    };
-    result.unwrap_or_else(|error| {
-        tell("error", &format!("{error:#}"));
-        ExitCode::FAILURE
-    })
-}
-
-fn warn(message: &str) {
-    tell("warning", message);
-}
-
-/// Says what a long command is doing, if someone is watching.
-fn progress(message: &str) {
-    if io::stderr().is_terminal() {
-        tell("step", message);
-    }
-}
-
-fn tell(level: &str, message: &str) {
-    // There is nowhere left to report a failure to.
-    let _ = writeln!(io::stderr(), "rbolt: {level}: {}", printable(message));
-}
-
-fn is_verbose() -> bool {
-    false
-}
-
-/// Prints what a command that writes a file has done.
-fn summarize(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> io::Result<()> {
-    print(write)
-}
-
-/// Writes results to standard output. A reader that stops early, as `head` does, is no error.
-fn print(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
+        Some(Command::InstallLinks(command)) => command.run(),
+        Some(Command::Manual(command)) => command.run(),
     }
 }

@@ -23,7 +23,7 @@ use crate::options::matching_functions;
 use crate::profile::plan::{FunctionPlan, Plan};
 use crate::select::{lift_unless_skipped, no_functions};
 use crate::x86::probe::Sharing;
-use crate::x86::runtime;
+use crate::x86::runtime::{self, named_file::Naming};
 
 /// Far more pairs of site and target than a run of Clang has.
 const TABLE_BITS: std::ops::RangeInclusive<u32> = 12..=19;
@@ -41,11 +41,25 @@ pub fn instrument(
     folder: &Path,
     skip_functions: &[String],
 ) -> Result<Instrumented> {
-    let file = create_output(output)?;
     let folder = std::path::absolute(folder).map_err(|error| Error::io("use it", folder, error))?;
+    instrument_named(input, output, &folder, Naming::InFolder, skip_functions)
+}
+
+/// The instrumented program makes the names of its files from `place`.
+pub fn instrument_named(
+    input: &Path,
+    output: &Path,
+    place: &Path,
+    naming: Naming,
+    skip_functions: &[String],
+) -> Result<Instrumented> {
+    let file = create_output(output)?;
     let summary = with_input(input, |input| {
         let (program, binary) = (input.program, input.program.binary);
-        let sharing = if binary.is_executable() && !program.uses_spare_segment {
+        let sharing = if naming == Naming::InFolder
+            && binary.is_executable()
+            && !program.uses_spare_segment
+        {
             Sharing::PerThread
         } else {
             Sharing::Atomic
@@ -88,7 +102,8 @@ pub fn instrument(
         };
         let mut linked = link(&plan, 0)?;
         plan.locate(&linked.map);
-        let data = runtime_data::RuntimeData::new(&plan, input.path, &folder);
+        let data =
+            runtime_data::RuntimeData::new(&plan, input.path, place).named(naming, input, place);
         // A build id may yet be added, and the loader's tables moved, after the read-only data.
         let movable: u64 = binary
             .sections

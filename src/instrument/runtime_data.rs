@@ -7,8 +7,11 @@ use super::probes::Probing;
 use crate::elf::write::NewSection;
 use crate::emit::{Linked, RUNTIME_SECTION};
 use crate::error::{Error, Result};
+use crate::input::Input;
 use crate::profile::plan::{self, Plan};
+use crate::profile::standalone::Tail;
 use crate::text::printable;
+use crate::x86::runtime::named_file::Naming;
 use crate::x86::runtime::{Runtime, Text};
 
 /// Leaves room in a file name for the plan's id and a number.
@@ -18,6 +21,7 @@ pub struct RuntimeData {
     /// In the order of [`RuntimeData::add_to`].
     texts: [Vec<u8>; 8],
     number_offset: u64,
+    naming: Naming,
 }
 
 impl RuntimeData {
@@ -48,7 +52,22 @@ impl RuntimeData {
         Self {
             texts,
             number_offset: stem.len() as u64,
+            naming: Naming::InFolder,
         }
+    }
+
+    /// `path` is what was given as the folder.
+    pub fn named(mut self, naming: Naming, input: &Input, path: &Path) -> Self {
+        if naming != Naming::InFolder {
+            let [_, plan, warning, ..] = &mut self.texts;
+            Tail::append_to(plan, input);
+            let path = printable(&path.to_string_lossy()).into_owned();
+            *warning = format!(
+                "rbolt: warning: can't write a profile to {path}; the program runs on without one\n"
+            )
+            .into();
+        }
+        Self { naming, ..self }
     }
 
     pub fn size(&self) -> u64 {
@@ -82,6 +101,7 @@ impl RuntimeData {
         });
         let runtime = Runtime {
             sharing: probing.sharing,
+            naming: self.naming,
             address: probing.runtime,
             state,
             image: plan.image_start..start,

@@ -10,6 +10,7 @@ use super::native::Native;
 use super::plan::{FunctionPlan, Link, PLAN_EXTENSION, Plan, PlannedEdge};
 use super::records::{OUTSIDE, Profile, Transfer};
 use super::shape::ShapeIndex;
+use super::standalone::{holds_plan, plan_in};
 use crate::elf::MappedFile;
 use crate::error::{Error, Result};
 use crate::x86::runtime::file;
@@ -40,7 +41,7 @@ pub fn read(id: u64, paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Na
     let damaged = || {
         Error::profile("the plan is damaged or incomplete; run the instrumented program again, which writes it anew").in_file(&plan_path)
     };
-    let (mut plan, functions) = Plan::open(&plan_file.bytes, id).ok_or_else(damaged)?;
+    let (mut plan, functions) = Plan::open(plan_in(&plan_file.bytes), id).ok_or_else(damaged)?;
     let mut sums = Sums::default();
     for path in paths {
         let file = MappedFile::open(path)?;
@@ -65,6 +66,9 @@ pub fn read(id: u64, paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Na
 
 /// `NAME.ID.NUMBER.counts` goes with `NAME.ID.plan`.
 fn plan_path(counters: &Path) -> PathBuf {
+    if holds_plan(counters) {
+        return counters.to_owned();
+    }
     counters.with_extension("").with_extension(PLAN_EXTENSION)
 }
 

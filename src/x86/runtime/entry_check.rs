@@ -38,7 +38,10 @@ impl Runtime {
         a.set_label(&mut slow)?;
         self.set_up(a, acquire)?;
         a.set_label(&mut acquire)?;
-        self.acquire_file(a)
+        match self.naming {
+            super::named_file::Naming::InFolder => self.acquire_file(a),
+            _ => self.acquire_named_file(a),
+        }
     }
 
     /// Runs with signals blocked and the state, in `rbx`, locked.

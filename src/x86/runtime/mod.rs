@@ -3,6 +3,7 @@
 
 mod counter_file;
 mod entry_check;
+pub mod named_file;
 mod transfers;
 
 use iced_x86::code_asm::{AsmRegister64, CodeAssembler, eax};
@@ -50,6 +51,8 @@ pub struct Text {
 
 pub struct Runtime {
     pub sharing: Sharing,
+    /// Unless the files are in a folder, `folder` is the start of their name.
+    pub naming: named_file::Naming,
     pub address: u64,
     /// With [`Sharing::Atomic`], the counter file is mapped just after this.
     pub state: u64,

@@ -1,0 +1,195 @@
+//! rbolt under the names llvm-bolt, perf2bolt and merge-fdata.
+
+mod dyno_stats;
+pub mod links;
+mod marks;
+mod merge_fdata;
+pub mod pasted;
+mod settings;
+mod table;
+mod words;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use clap::error::ErrorKind;
+
+use self::settings::Settings;
+use super::{print, summarize, warn};
+use crate::elf::{Binary, MappedFile};
+use crate::input::{create_output, finish_output};
+use crate::instrument::instrument_named;
+use crate::options::Options;
+use crate::profile::{Format, convert};
+use crate::x86::runtime::named_file::{NAME_LIMIT, Naming};
+
+const DEFAULT_COUNTER_FILE: &str = "/tmp/prof.fdata";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tool {
+    LlvmBolt,
+    Perf2Bolt,
+    MergeFdata,
+}
+
+impl Tool {
+    const ALL: [Self; 3] = [Self::LlvmBolt, Self::Perf2Bolt, Self::MergeFdata];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::LlvmBolt => "llvm-bolt",
+            Self::Perf2Bolt => "perf2bolt",
+            Self::MergeFdata => "merge-fdata",
+        }
+    }
+
+    /// Distributions add a version, as in `llvm-bolt-22`.
+    pub fn called(program: &OsStr) -> Option<Self> {
+        let name = Path::new(program).file_name()?.to_str()?;
+        Self::ALL
+            .into_iter()
+            .find(|tool| name.starts_with(tool.name()))
+    }
+
+    pub fn run(self, words: Vec<OsString>) -> anyhow::Result<ExitCode> {
+        let words = words::expand_files(words)?;
+        let words = match self {
+            Self::MergeFdata => merge_fdata::normalize(words),
+            _ => settings::normalize(words),
+        };
+        if let Some(text) = self.answer(&words) {
+            print(|out| out.write_all(text.as_bytes()))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        crate::cleanup::on_signals()?;
+        match self {
+            Self::MergeFdata => merge_fdata::run(words)?,
+            _ => self.work(&Settings::parse(self.name(), words))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// The help or the version, if one is asked for.
+    fn answer(self, words: &[OsString]) -> Option<String> {
+        let (name, version) = (self.name(), env!("CARGO_PKG_VERSION"));
+        let title =
+            format!("rbolt {version}, with the command line of {name} in LLVM version 22.1.8\n");
+        let mut options = words.iter().take_while(|word| *word != "--");
+        options.find_map(|word| match word.to_str()?.strip_prefix("--")? {
+            "version" => Some(title.clone()),
+            "h" | "help" | "help-hidden" | "help-list" | "help-list-hidden" => Some(match self {
+                Self::MergeFdata => format!("{title}\n{}", merge_fdata::HELP),
+                _ => format!(
+                    "{title}\nUSAGE: {name} APP -o OUT [OPTIONS]\n\n{}",
+                    settings::help()
+                ),
+            }),
+            _ => None,
+        })
+    }
+
+    /// Ends the process as for any wrong command line.
+    fn lack(self, what: &str) -> ! {
+        let message = format!("{what} is needed; see `{} --help`\n", self.name());
+        clap::Error::raw(ErrorKind::MissingRequiredArgument, message).exit()
+    }
+
+    fn work(self, settings: &Settings) -> anyhow::Result<()> {
+        let input = settings.input().unwrap_or_else(|| self.lack("a program"));
+        let output = settings.path("o").unwrap_or_else(|| self.lack("-o OUT"));
+        let (profiles, copy) = (settings.profiles(), settings.path("w"));
+        let only_converts = self == Self::Perf2Bolt || settings.is_on("aggregate-only");
+        if profiles.is_empty() && (only_converts || copy.is_some()) {
+            self.lack("a profile, -p FILE,");
+        }
+        settings.review()?;
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(settings.threads().unwrap_or(0))
+            .build_global()?;
+        // Scripts that want only the file of -w send the other one here.
+        let output = Some(output.as_path()).filter(|&path| path != "/dev/null");
+        for path in copy
+            .as_deref()
+            .into_iter()
+            .chain(output.filter(|_| only_converts))
+        {
+            let warnings = convert(&profiles, &[], &input, path, Format::Fdata)?;
+            warnings.iter().for_each(|warning| warn(warning));
+        }
+        if only_converts {
+            return Ok(());
+        }
+        if settings.is_on("instrument") {
+            let output = output.context("-instrument needs a file to write")?;
+            instrument(settings, &input, output)?;
+        } else if profiles.is_empty() {
+            return copy_unchanged(&input, output);
+        } else {
+            optimize(settings, &input, output)?;
+        }
+        output.map_or(Ok(()), |output| {
+            marks::add(output, !settings.is_off("bolt-info"))
+                .with_context(|| format!("{}: can't write it", output.display()))
+        })
+    }
+}
+
+fn optimize(settings: &Settings, input: &Path, output: Option<&Path>) -> anyhow::Result<()> {
+    let mut options = Options {
+        profiles: settings.profiles(),
+        split_strategy: settings.split_strategy().unwrap_or_default(),
+        skip_functions: settings.skipped_functions()?,
+        ..Options::default()
+    };
+    options.debug.no_update = settings.is_off("update-debug-sections");
+    let report = crate::optimize::run(input, output, &options)?;
+    report.warnings().iter().for_each(|warning| warn(warning));
+    if settings.is_on("dyno-stats") {
+        print(|out| dyno_stats::write(&report, out))?;
+    }
+    summarize(|out| write!(out, "{report}"))?;
+    if settings.shows_times() {
+        report.write_phases(&mut io::stderr())?;
+    }
+    Ok(())
+}
+
+fn instrument(settings: &Settings, input: &Path, output: &Path) -> anyhow::Result<()> {
+    let place = settings.path("instrumentation-file");
+    let place = place.unwrap_or_else(|| DEFAULT_COUNTER_FILE.into());
+    ensure!(
+        place.as_os_str().len() + ".4294967295.fdata".len() < NAME_LIMIT,
+        "-instrumentation-file: the name is too long"
+    );
+    let naming = match settings.is_on("instrumentation-file-append-pid") {
+        true => Naming::WithProcessId,
+        false => Naming::Exact,
+    };
+    let skipped = settings.skipped_functions()?;
+    let done = instrument_named(input, output, &place, naming, &skipped)?;
+    let (count, total) = (done.functions, done.functions + done.left_alone.len());
+    summarize(|out| writeln!(out, "instrumented {count} of {total} functions"))?;
+    Ok(())
+}
+
+/// llvm-bolt succeeds without a profile, and cargo-pgo counts on that for a target that never ran.
+fn copy_unchanged(input: &Path, output: Option<&Path>) -> anyhow::Result<()> {
+    let source = MappedFile::open(input)?;
+    Binary::parse(&source.bytes).map_err(|error| error.in_file(input))?;
+    warn("no profile was given with -data, so the output is an unchanged copy");
+    let Some(output) = output else {
+        return Ok(());
+    };
+    let file = create_output(output)?;
+    let write = || {
+        io::copy(&mut &source.file, &mut file.file())?;
+        let mode = source.file.metadata()?.permissions().mode() & 0o777;
+        file.file().set_permissions(PermissionsExt::from_mode(mode))
+    };
+    write().with_context(|| format!("{}: can't write it", output.display()))?;
+    Ok(finish_output(file, output)?)
+}

@@ -1,0 +1,206 @@
+//! Maps a counter file under the name that llvm-bolt's callers look for. Its counters are atomic, so processes may
+//! share it.
+//!
+//! Registers: `rbx` the state, `r12` the name and then a buffer, `r13` the tries left, `r14` the file's descriptor,
+//! `rbp` the result.
+
+use iced_x86::code_asm::*;
+
+use super::{Assembled, Call, HAS_WARNED, Runtime, STATE_SIZE, Text, load_address, system_call};
+
+/// The longest name, with its process id and ending.
+pub const NAME_LIMIT: usize = 4096;
+const BUFFER: i32 = NAME_LIMIT as i32;
+const SCRATCH_SIZE: u32 = 2 * NAME_LIMIT as u32;
+const TRIES: u32 = 4;
+
+const STATUS: u32 = 5;
+const UNLINK: u32 = 87;
+/// Offsets in `struct stat`.
+const MODE: i32 = BUFFER + 24;
+const SIZE: i32 = BUFFER + 48;
+const S_IFMT: u32 = 0xf000;
+const S_IFREG: u32 = 0x8000;
+const READ_WRITE: u32 = 3;
+/// Private, anonymous, and with no swap reserved.
+const MAP_SCRATCH: u32 = 0x4022;
+const MAP_SHARED: u32 = 0x1;
+const MAP_FIXED: u32 = 0x10;
+/// `O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC`.
+const OPEN_FILE: u32 = 0xa_0042;
+const LOCK_EX: u32 = 2;
+const LOCK_UN: u32 = 8;
+const EOPNOTSUPP: i32 = 95;
+
+/// How an instrumented program names its counter files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
+    /// As many as run at once, in a folder.
+    InFolder,
+    /// One file, to which every run adds.
+    Exact,
+    /// `PREFIX.PID.fdata`.
+    WithProcessId,
+}
+
+fn map(a: &mut CodeAssembler, size: u64, flags: u32) -> Assembled {
+    a.mov(rsi, size)?;
+    a.mov(edx, READ_WRITE)?;
+    a.mov(r10d, flags)?;
+    a.mov(r8, r14)?;
+    a.xor(r9d, r9d)?;
+    system_call(a, Call::Map)
+}
+
+fn call_on_file(a: &mut CodeAssembler, number: u32) -> Assembled {
+    a.mov(rdi, r14)?;
+    a.mov(eax, number)?;
+    a.syscall()
+}
+
+fn fail_if_negative(a: &mut CodeAssembler, failed: CodeLabel) -> Assembled {
+    a.test(rax, rax)?;
+    a.js(failed)
+}
+
+fn write_at(a: &mut CodeAssembler, text: Text, offset: u64, failed: CodeLabel) -> Assembled {
+    load_address(a, rsi, text.address)?;
+    a.mov(rdx, text.size)?;
+    a.mov(r10, offset)?;
+    call_on_file(a, Call::WriteAt as u32)?;
+    a.cmp(rax, rdx)?;
+    a.jne(failed)
+}
+
+impl Runtime {
+    /// Returns the counters' address in `rax`. If no file can be had, they are plain memory.
+    pub(super) fn acquire_named_file(&self, a: &mut CodeAssembler) -> Assembled {
+        let [mut failed, mut quiet, mut done] = [(); 3].map(|()| a.create_label());
+        a.or(r14, -1)?;
+        a.xor(edi, edi)?;
+        map(a, SCRATCH_SIZE.into(), MAP_SCRATCH)?;
+        a.mov(r12, rax)?;
+        fail_if_negative(a, failed)?;
+        self.spell_name(a)?;
+        self.open_own_file(a, failed)?;
+        load_address(a, rdi, self.state + STATE_SIZE)?;
+        map(a, self.file_size, MAP_SHARED | MAP_FIXED)?;
+        a.test(rax, rax)?;
+        a.jns(done)?;
+
+        a.set_label(&mut failed)?;
+        a.bts(dword_ptr(rbx + HAS_WARNED), 0)?;
+        a.jc(quiet)?;
+        a.mov(edi, 2)?;
+        load_address(a, rsi, self.warning.address)?;
+        a.mov(rdx, self.warning.size)?;
+        system_call(a, Call::Write)?;
+        a.set_label(&mut quiet)?;
+        load_address(a, rdi, self.state + STATE_SIZE)?;
+        map(a, self.file_size, MAP_SCRATCH | MAP_FIXED)?;
+
+        a.set_label(&mut done)?;
+        a.mov(rbp, rax)?;
+        // The mapping would keep the lock past the descriptor's end.
+        a.mov(esi, LOCK_UN)?;
+        call_on_file(a, Call::Lock as u32)?;
+        system_call(a, Call::Close)?;
+        a.mov(rdi, r12)?;
+        a.mov(esi, SCRATCH_SIZE)?;
+        system_call(a, Call::Unmap)?;
+        a.mov(rax, rbp)?;
+        a.ret()
+    }
+
+    /// The scratch memory is zero, which ends the name.
+    fn spell_name(&self, a: &mut CodeAssembler) -> Assembled {
+        load_address(a, rsi, self.folder.address)?;
+        a.mov(rdi, r12)?;
+        a.mov(rcx, self.folder.size - 1)?;
+        a.rep().movsb()?;
+        if self.naming != Naming::WithProcessId {
+            return Ok(());
+        }
+        let mut digit = a.create_label();
+        system_call(a, Call::ProcessId)?;
+        a.lea(rsi, ptr(r12 + BUFFER))?;
+        a.add(rsi, 16)?;
+        a.mov(rdx, u64::from_le_bytes(*b".fdata\0\0"))?;
+        a.mov(qword_ptr(rsi), rdx)?;
+        a.mov(ecx, 10)?;
+        a.set_label(&mut digit)?;
+        a.xor(edx, edx)?;
+        a.div(ecx)?;
+        a.add(edx, i32::from(b'0'))?;
+        a.dec(rsi)?;
+        a.mov(byte_ptr(rsi), dl)?;
+        a.test(eax, eax)?;
+        a.jnz(digit)?;
+        a.mov(al, i32::from(b'.'))?;
+        a.stosb()?;
+        // Ten digits and the ending, at most.
+        a.mov(ecx, 16)?;
+        a.rep().movsb()
+    }
+
+    /// Leaves the file open, locked, and whole.
+    fn open_own_file(&self, a: &mut CodeAssembler, failed: CodeLabel) -> Assembled {
+        let [mut open, mut foreign, mut empty, mut sized, mut ready] =
+            [(); 5].map(|()| a.create_label());
+        a.mov(r13d, TRIES)?;
+        a.set_label(&mut open)?;
+        a.mov(rdi, r12)?;
+        a.mov(esi, OPEN_FILE)?;
+        a.mov(edx, 0o666)?;
+        system_call(a, Call::Open)?;
+        a.mov(r14, rax)?;
+        fail_if_negative(a, failed)?;
+        a.mov(esi, LOCK_EX)?;
+        call_on_file(a, Call::Lock as u32)?;
+        a.lea(rsi, ptr(r12 + BUFFER))?;
+        call_on_file(a, STATUS)?;
+        fail_if_negative(a, failed)?;
+        a.mov(eax, dword_ptr(r12 + MODE))?;
+        a.and(eax, S_IFMT)?;
+        a.cmp(eax, S_IFREG)?;
+        a.jne(failed)?;
+        a.mov(rax, qword_ptr(r12 + SIZE))?;
+        a.test(rax, rax)?;
+        a.jz(empty)?;
+        a.mov(rdx, self.file_size + self.plan.size)?;
+        a.cmp(rax, rdx)?;
+        a.jne(foreign)?;
+        a.mov(rdx, self.header.size)?;
+        system_call(a, Call::Read)?;
+        load_address(a, rdi, self.header.address)?;
+        a.mov(rcx, rdx)?;
+        a.repe().cmpsb()?;
+        a.je(ready)?;
+
+        // Some other profile. Its writer may have it mapped still, and would fault if it shrank.
+        a.set_label(&mut foreign)?;
+        a.mov(rdi, r12)?;
+        a.mov(eax, UNLINK)?;
+        a.syscall()?;
+        call_on_file(a, Call::Close as u32)?;
+        a.or(r14, -1)?;
+        a.dec(r13d)?;
+        a.jnz(open)?;
+        a.jmp(failed)?;
+
+        // With its blocks reserved, a full disk can't kill the program at a probe.
+        a.set_label(&mut empty)?;
+        a.xor(esi, esi)?;
+        a.xor(edx, edx)?;
+        a.mov(r10, self.file_size)?;
+        call_on_file(a, Call::Allocate as u32)?;
+        a.cmp(rax, -EOPNOTSUPP)?;
+        a.je(sized)?;
+        fail_if_negative(a, failed)?;
+        a.set_label(&mut sized)?;
+        write_at(a, self.plan, self.file_size, failed)?;
+        write_at(a, self.header, 0, failed)?;
+        a.set_label(&mut ready)?;
+        a.zero_bytes()
+    }
+}
