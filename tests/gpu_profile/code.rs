@@ -209,3 +209,24 @@ fn samples_from_another_build_are_not_placed() {
             .contains("not the build that was profiled")
     );
 }
+
+#[test]
+fn a_csv_names_kernels_as_another_demangler_does() {
+    if !has_tools(&["clang-22", "llvm-cxxfilt"]) {
+        return;
+    }
+    let folder = Folder::new();
+    let symbols = "_Z1kILj3EEvPKf _Z1kILj4EEvPKf _Z4packIiJEEvT_DpT0_ _Z8overloadi _Z8overloadf";
+    folder.shell(&format!(
+        r#"echo Kernel_Name,Start_Timestamp,End_Timestamp >run.csv
+        for symbol in {symbols}; do
+            printf '.type %s,@function\n%s: s_endpgm\n.size %s,4\n' $symbol $symbol $symbol >>code.s
+            echo "\"$(llvm-cxxfilt $symbol)\",1,2" >>run.csv
+        done
+        echo 'overload(long),1,2' >>run.csv
+        clang-22 --target=amdgcn-amd-amdhsa -mcpu=gfx90a code.s -o code.hsaco"#
+    ));
+    let code = &report(&folder, "run.csv --code code.hsaco")["code"];
+    assert_eq!(code["functions"].as_array().unwrap().len(), 5);
+    assert_eq!(code["unmatched_kernels"], json!(["overload(long)"]));
+}

@@ -51,7 +51,7 @@ fn dispatch(id: u64, kernel: u64, queue: u64, start: u64, end: u64) -> Value {
 /// rocprofv3's JSON for one process on a gfx90a, with `fields` added.
 fn results(mut fields: Value) -> String {
     fields["agents"] = json!([{"id": {"handle": 1}, "type": 2, "node_id": 1, "name": "gfx90a"}]);
-    fields["metadata"] = json!({"pid": 5, "command": ["./app", "--token=do-not-show"], "environment": ["KEY=do-not-show"]});
+    fields["metadata"] = json!({"pid": 5, "init_time": 1, "command": ["./app", "--token=do-not-show"], "environment": ["KEY=do-not-show"]});
     json!({"rocprofiler-sdk-tool": [fields]}).to_string()
 }
 

@@ -31,6 +31,7 @@ fn every_fault_of_a_trace_is_counted_and_survives_conversion() {
         ],
     );
     folder.shell("rbolt gpu convert run.json -o run.db && rbolt gpu convert run.json -o run.csv");
+    assert_eq!(report(&folder, "run.json run.db")["repeated_processes"], 1);
     for file in ["run.json", "run.db", "run.csv"] {
         let found = report(&folder, file);
         assert_eq!(

@@ -179,7 +179,12 @@ fn names_and_code_objects_are_kept() {
             .extension()
             .unwrap()
     };
-    assert_eq!([source("increment"), source("iterate")], ["hsaco", "out"]);
+    assert_eq!(functions.len(), 2);
+    assert_eq!(
+        source("increment"),
+        source("iterate"),
+        "the copy is known to be the same code"
+    );
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub struct Report {
     counter_only_dispatches: u64,
     /// Whether the times come from a kernel trace, and not from a run that collected counters.
     traced: bool,
+    /// Processes that were read more than once, from different files.
+    repeated_processes: u64,
     health: health::Health,
     kernels: Vec<kernels::KernelSummary>,
     spm: Vec<spm::SpmMap>,
@@ -90,6 +92,7 @@ impl Report {
             queues: timed.iter().map(queue).collect::<BTreeSet<_>>().len(),
             counter_only_dispatches: (profile.dispatches.len() - timed.len()) as u64,
             traced,
+            repeated_processes: repeated_processes(profile),
             health: health::Health::of(profile, &timed),
             kernels,
             spm: spm::maps(profile)?,
@@ -97,6 +100,17 @@ impl Report {
             code: code.transpose()?,
         })
     }
+}
+
+fn repeated_processes(profile: &Profile) -> u64 {
+    let mut seen = BTreeSet::new();
+    let started = profile
+        .processes
+        .iter()
+        .filter(|process| process.start > Some(0));
+    started
+        .filter(|process| !seen.insert((&process.machine.machine_id, process.pid, process.start)))
+        .count() as u64
 }
 
 fn processes(profile: &Profile) -> Vec<ProcessSummary> {

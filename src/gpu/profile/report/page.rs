@@ -110,6 +110,12 @@ impl Report {
             ]);
         }
         let mut section = Section::new("Kernels by time");
+        if self.repeated_processes > 0 {
+            section.add(Part::Warning(
+                "A process is in more than one of the files, so its kernels count twice."
+                    .to_owned(),
+            ));
+        }
         if self.health.untimed == self.dispatches {
             section.add(Part::Text(
                 "This run took no dispatch times, so kernels are ranked by calls.".to_owned(),

@@ -10,11 +10,13 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::gpu::code::amdgpu::{CodeObject, Function};
+use crate::gpu::profile::report::page::short_name;
 use crate::gpu::profile::report::samples::Site;
 use crate::text::demangle;
 
 pub struct Loaded<'a> {
-    pub path: &'a Path,
+    /// The files that hold it, which all have the same content.
+    pub paths: &'a [&'a Path],
     pub object: CodeObject<'a>,
 }
 
@@ -46,7 +48,8 @@ pub struct Matcher<'a> {
     matches: FxHashMap<KernelId, Option<(FunctionId, MatchedBy)>>,
 }
 
-/// Demanglers differ in spacing, and in whether they write `3u` or `(unsigned int)3`.
+/// Demanglers differ in spacing, in writing `3u` or `(unsigned int)3`, in the comma before an empty
+/// parameter pack, and in the return type of a lambda's enclosing function.
 fn comparable(name: &str) -> String {
     static LITERAL: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?:\([\w: ]+\))?(-?\b\d+)[uUlL]*\b").expect("the expression is valid")
@@ -54,7 +57,10 @@ fn comparable(name: &str) -> String {
     let name = name
         .trim_end_matches(" [clone .kd]")
         .trim_end_matches(".kd");
-    LITERAL.replace_all(&demangle(name), "$1").replace(' ', "")
+    let name = LITERAL
+        .replace_all(&demangle(name), "$1")
+        .replace("void ", "");
+    name.replace(' ', "").replace(",>", ">").replace(",)", ")")
 }
 
 fn index(loaded: &[Loaded], key: impl Fn(&str) -> String) -> Index {
@@ -70,10 +76,11 @@ fn index(loaded: &[Loaded], key: impl Fn(&str) -> String) -> Index {
     index
 }
 
-/// Only the last part of a path is compared, since profiles travel between machines.
+/// Compares only the last part of a path, since profiles travel between machines.
 fn has_name(loaded: &Loaded, other: &Path) -> bool {
     let is_alike = |path: &Path| path.file_name() == other.file_name();
-    is_alike(loaded.path) || loaded.path.canonicalize().is_ok_and(|path| is_alike(&path))
+    let mut paths = loaded.paths.iter();
+    paths.any(|path| is_alike(path) || path.canonicalize().is_ok_and(|path| is_alike(&path)))
 }
 
 /// `gfx90a`, from `gfx90a:xnack-`.
@@ -99,9 +106,9 @@ impl<'a> Matcher<'a> {
                         .as_ref()
                         .is_some_and(|range| range.start == offset)
                 };
-                let exact = loaded
-                    .iter()
-                    .position(|loaded| starts_there(loaded) && loaded.path == path);
+                let exact = loaded.iter().position(|loaded| {
+                    starts_there(loaded) && loaded.paths.contains(&path.as_path())
+                });
                 exact.or_else(|| {
                     loaded
                         .iter()
@@ -145,6 +152,21 @@ impl<'a> Matcher<'a> {
         self.matches[&id]
     }
 
+    /// Demanglers also differ on some parameter lists, so those only tell overloads apart.
+    fn with_source_name(&self, name: &str) -> Option<Vec<FunctionId>> {
+        let short = |name: &str| comparable(&short_name(&demangle(name)));
+        let index = self
+            .by_source_name
+            .get_or_init(|| index(self.loaded, short));
+        let mut found = index.get(&short(name))?.clone();
+        let symbol = |id: &FunctionId| &self.function(*id).name;
+        if found.iter().any(|id| symbol(id) != symbol(&found[0])) {
+            let wanted = comparable(name);
+            found.retain(|id| comparable(symbol(id)) == wanted);
+        }
+        Some(found)
+    }
+
     fn search(&self, id: KernelId) -> Option<(FunctionId, MatchedBy)> {
         let kernel = &self.profile[id];
         let symbol = if kernel.symbol.is_empty() {
@@ -152,16 +174,11 @@ impl<'a> Matcher<'a> {
         } else {
             &kernel.symbol
         };
-        let candidates = self
-            .by_symbol
-            .get(symbol.trim_end_matches(".kd"))
-            .or_else(|| {
-                let by_source_name = || {
-                    self.by_source_name
-                        .get_or_init(|| index(self.loaded, comparable))
-                };
-                (!symbol.starts_with("_Z")).then(|| by_source_name().get(&comparable(symbol)))?
-            })?;
+        let candidates = match self.by_symbol.get(symbol.trim_end_matches(".kd")) {
+            Some(candidates) => candidates.clone(),
+            None if symbol.starts_with("_Z") => return None,
+            None => self.with_source_name(symbol)?,
+        };
         let named = kernel
             .code_object
             .and_then(|object| self.by_uri[object.index()]);

@@ -84,6 +84,18 @@ fn map(path: &Path) -> Result<Mmap> {
     Ok(unsafe { Mmap::map(&File::open(path)?) }?)
 }
 
+/// A profiler keeps one copy of a code object for each GPU and process; their samples belong together.
+fn group_copies<'a>(paths: &'a [PathBuf], maps: &'a [Mmap]) -> Vec<(&'a [u8], Vec<&'a Path>)> {
+    let mut groups: Vec<(&[u8], Vec<&Path>)> = Vec::new();
+    for (path, bytes) in paths.iter().zip(maps) {
+        match groups.iter_mut().find(|(known, _)| *known == &bytes[..]) {
+            Some((_, paths)) => paths.push(path),
+            None => groups.push((bytes, vec![path])),
+        }
+    }
+    groups
+}
+
 impl Code {
     /// With no `files`, takes those that the profile names.
     pub fn of(
@@ -103,8 +115,10 @@ impl Code {
             .iter()
             .map(|path| map(path).with_context(|| path.display().to_string()));
         let maps = maps.collect::<Result<Vec<_>>>()?;
+        let distinct = group_copies(paths, &maps);
         let mut loaded = Vec::new();
-        for (path, bytes) in paths.iter().zip(&maps) {
+        for (bytes, paths) in &distinct {
+            let path = paths[0];
             let objects = match amdgpu::code_objects(bytes) {
                 // A file that the user did not ask for may have changed since the run.
                 Err(error) if files.is_empty() => vec![Err(error)],
@@ -112,7 +126,7 @@ impl Code {
             };
             for object in objects {
                 match object {
-                    Ok(object) => loaded.push(Loaded { path, object }),
+                    Ok(object) => loaded.push(Loaded { paths, object }),
                     Err(error) => warnings.push(format!("{}: {error:#}", path.display())),
                 }
             }
@@ -218,7 +232,7 @@ fn summarize(
 ) -> FunctionSummary {
     let mut summary = FunctionSummary {
         name: demangle(&function.name),
-        file: loaded.path.display().to_string(),
+        file: loaded.paths[0].display().to_string(),
         target: loaded.object.target.to_string(),
         matched_by: found.matched_by,
         address: function.addresses.start,
