@@ -198,7 +198,7 @@ fn ranking(
     mut rows: Vec<(String, f64)>,
     top: usize,
 ) -> io::Result<()> {
-    if rows.is_empty() {
+    if rows.is_empty() || top == 0 {
         return Ok(());
     }
     rows.sort_by(|a, b| b.1.total_cmp(&a.1));

@@ -6,8 +6,8 @@ use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Fixup, Piece, Role, Source, Ta
 use crate::emit::{self, Object};
 use crate::layout::FragmentPlan;
 use crate::lift::{Names, Program};
-use crate::profile::Shape;
 use crate::profile::plan::{FunctionPlan, PlannedCall};
+use crate::profile::{OUTSIDE, Shape};
 use crate::x86::probe::{self, RED_ZONE, Sharing};
 use crate::x86::{encode, runtime};
 
@@ -58,6 +58,14 @@ impl<'w, 'a> Writer<'w, 'a> {
             Some(Fixup::branch(Target::Old(routine))),
         );
     }
+
+    fn call_keeping_flags_and_red_zone(&mut self, routine: u64) {
+        self.put(probe::SKIP_RED_ZONE, 0, None);
+        self.put(probe::PUSH_FLAGS, RED_ZONE, None);
+        self.call(routine, RED_ZONE + 8);
+        self.put(probe::POP_FLAGS, RED_ZONE + 8, None);
+        self.put(probe::RETURN_OVER_RED_ZONE, RED_ZONE, None);
+    }
 }
 
 /// A piece of no size at a block's exit, to take an origin and a row from.
@@ -102,7 +110,7 @@ impl<'a> Probing<'a> {
         let counting = edges::choose(&cfg, |address| {
             program.function_at(address).is_none() || program.function_entered_at(address).is_some()
         });
-        let (shape, calls) = (Shape::of(program, &cfg, names), direct_calls(&cfg));
+        let (shape, calls) = (Shape::of(program, &cfg, names), known_calls(program, &cfg));
         let mut expected_transfers = 0;
         for id in cfg.ids() {
             expected_transfers +=
@@ -249,7 +257,7 @@ impl<'a> Probing<'a> {
         let mut writer = Writer::new(cfg, old[0]);
         for piece in old {
             writer.like = piece;
-            let reads_import = piece.fixup.is_some_and(|fixup| matches!(fixup.target, Target::Old(slot) if program.imports.symbol_of_slot(slot).is_some_and(|symbol| !symbol.is_defined)));
+            let reads_import = reads_import(program, &piece);
             let is_indirect = matches!(piece.role, Role::IndirectCall | Role::IndirectJump);
             if let Some(push) = (is_indirect && !reads_import)
                 .then(|| probe::push_target(writer.cfg.bytes_of(program.binary, &piece)))
@@ -286,11 +294,7 @@ impl<'a> Probing<'a> {
             if calls_import {
                 writer.call(self.runtime + runtime::CHECK, 0);
             } else if piece.role == Role::SystemCall {
-                writer.put(probe::SKIP_RED_ZONE, 0, None);
-                writer.put(probe::PUSH_FLAGS, RED_ZONE, None);
-                writer.call(self.runtime + runtime::CHECK, RED_ZONE + 8);
-                writer.put(probe::POP_FLAGS, RED_ZONE + 8, None);
-                writer.put(probe::RETURN_OVER_RED_ZONE, RED_ZONE, None);
+                writer.call_keeping_flags_and_red_zone(self.runtime + runtime::CHECK);
             }
         }
         cfg[id].pieces = writer.pieces;
@@ -298,13 +302,23 @@ impl<'a> Probing<'a> {
     }
 }
 
-fn direct_calls(cfg: &Cfg) -> Vec<PlannedCall> {
+fn reads_import(program: &Program, piece: &Piece) -> bool {
+    let Some(Target::Old(slot)) = piece.fixup.map(|fixup| fixup.target) else {
+        return false;
+    };
+    let symbol = program.imports.symbol_of_slot(slot);
+    symbol.is_some_and(|symbol| !symbol.is_defined)
+}
+
+/// The calls whose targets need no probe.
+fn known_calls(program: &Program, cfg: &Cfg) -> Vec<PlannedCall> {
     let calls_of = |id: BlockId| {
         cfg[id].pieces.iter().filter_map(move |piece| {
+            let leaves = piece.role == Role::IndirectCall && reads_import(program, piece);
             Some(PlannedCall {
                 block: id.0,
                 site: piece.origin,
-                callee: piece.callee()?,
+                callee: piece.callee().or(leaves.then_some(OUTSIDE))?,
             })
         })
     };

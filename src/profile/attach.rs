@@ -132,7 +132,13 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
         }
         let is_inside = self.program.function_at(jump.to) == Some(self.cfg.function);
         let to = self.entered_at(jump.to);
-        if is_inside && to.is_none() {
+        // A jump that we couldn't follow goes on in the old body, where it may land anywhere.
+        let is_unfollowed = matches!(self.cfg[from].exit, Exit::Indirect { targets: None, .. })
+            && self.cfg[from]
+                .pieces
+                .last()
+                .is_some_and(|last| last.origin == jump.from);
+        if is_inside && to.is_none() && !is_unfollowed {
             // BOLT also ends a block at each call that may throw.
             let seen = &mut self.seen[from.index()];
             return ((self.find)(jump.to) == Some(from) && jump.from < jump.to)
@@ -145,7 +151,7 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
                 add(&mut self.seen[from.index()].departures, jump.count);
                 self.cfg
                     .indirect_calls
-                    .extend((jump.to != OUTSIDE).then_some(IndirectCall {
+                    .extend((jump.to != OUTSIDE && !is_inside).then_some(IndirectCall {
                         block: from,
                         site: jump.from,
                         callee: jump.to,

@@ -72,6 +72,12 @@ fn plan_path(counters: &Path) -> PathBuf {
     counters.with_extension("").with_extension(PLAN_EXTENSION)
 }
 
+/// The name that the program had when it was instrumented. A standalone file's name doesn't tell.
+pub fn program_name(counters: &Path) -> Option<PathBuf> {
+    let plan = Some(plan_path(counters)).filter(|plan| plan != counters)?;
+    plan.with_extension("").file_stem().map(PathBuf::from)
+}
+
 impl Sums {
     fn add(&mut self, plan: &Plan, bytes: &[u8]) -> Option<()> {
         let words = bytes.get(..plan.file_size() as usize)?.as_chunks().0;

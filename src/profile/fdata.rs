@@ -23,7 +23,9 @@ fn resolve(names: &[Vec<u8>], input: &Input) -> Vec<Symbol> {
         .par_iter()
         .map(|name| input.names.resolve_bolt_name(name))
         .collect();
-    let is_import = |name: &[u8]| name.ends_with(b"@PLT") || name.ends_with(b"@PLT/1");
+    let is_import = |name: &[u8]| {
+        name.ends_with(b"@PLT") || name.ends_with(b"@PLT/1") || name.starts_with(b"__BOLT_PSEUDO_")
+    };
     let missing: Vec<_> = (0..names.len())
         .filter(|&index| addresses[index].is_none() && !is_import(&names[index]))
         .collect();

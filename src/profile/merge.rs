@@ -27,16 +27,12 @@ pub fn merge(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Fdata> {
         if let Some(id) = standalone_plan(path) {
             plans.entry(id).or_default().push(path.clone());
         } else if !is_blank(path) {
-            read_all(
-                std::slice::from_ref(path),
-                warnings,
-                |source, _, _| match source {
-                    Source::Fdata(data) => sum.add(data),
-                    _ => Err(Error::profile(
-                        "it has addresses, which only its program can turn into names; use perf2bolt or `rbolt profile convert`",
-                    )),
-                },
-            )?;
+            read_all(path, warnings, |source, _| match source {
+                Source::Fdata(data) => sum.add(data),
+                _ => Err(Error::profile(
+                    "it has addresses, which only its program can turn into names; use perf2bolt or `rbolt profile convert`",
+                )),
+            })?;
         }
     }
     for (id, files) in plans {

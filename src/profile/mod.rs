@@ -25,4 +25,5 @@ pub use infer::infer_from_calls;
 pub use load::{Loaded, load};
 pub use merge::merge;
 pub use overview::Overview;
+pub use records::OUTSIDE;
 pub use shape::Shape;

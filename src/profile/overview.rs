@@ -31,10 +31,12 @@ impl Overview {
         let mut overview = Self::default();
         let Some(binary) = binary else {
             let mut warnings = Vec::new();
-            read_all(profiles, &mut warnings, |source, _, _| {
-                overview.add_source(source);
-                Ok(())
-            })?;
+            for path in profiles {
+                read_all(path, &mut warnings, |source, _| {
+                    overview.add_source(source);
+                    Ok(())
+                })?;
+            }
             return Ok(Self {
                 warnings,
                 ..overview

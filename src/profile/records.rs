@@ -40,6 +40,20 @@ pub struct FunctionRecords {
     pub arrivals: Vec<(u64, u64)>,
 }
 
+impl Transfer {
+    /// Profiles know a PLT entry by name, or not at all, but the instruction tells.
+    pub fn find_stub(&mut self, program: &Program) {
+        let stub = || {
+            let code = program.binary.cursor(self.from)?;
+            let target = x86::decode_one(code.rest(), self.from).branch_target()?;
+            program.imports.slot_of_stub(target).map(|_| target)
+        };
+        if self.to == OUTSIDE && self.from != OUTSIDE {
+            self.to = stub().unwrap_or(OUTSIDE);
+        }
+    }
+}
+
 impl Profile {
     /// Adds a taken branch or a fall-through, of whichever kind the instruction at `from` shows it to be.
     pub fn add_branch(&mut self, program: &Program, mut transfer: Transfer) {
@@ -48,13 +62,7 @@ impl Profile {
             .cursor(transfer.from)
             .filter(|_| transfer.from != OUTSIDE);
         let instruction = code.map(|code| x86::decode_one(code.rest(), transfer.from));
-        if transfer.to == OUTSIDE {
-            // Profiles know a PLT entry by name, or not at all.
-            let stub = instruction.and_then(|instruction| instruction.branch_target());
-            transfer.to = stub
-                .filter(|&stub| program.imports.slot_of_stub(stub).is_some())
-                .unwrap_or(OUTSIDE);
-        }
+        transfer.find_stub(program);
         let is_entry = program.function_entered_at(transfer.to).is_some();
         let Some(instruction) = instruction else {
             // What comes from outside to the middle of a function is a return, and those say nothing new.

@@ -11,7 +11,7 @@ use rbolt_profile::cpu::{self, Content, perf, pre_aggregated};
 use super::counters;
 use super::native::{Native, later_version};
 use super::plan::{self, Header};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::x86::runtime::file;
 
 /// A profile as its file has it.
@@ -22,60 +22,54 @@ pub enum Source {
     Native(Native),
 }
 
-/// Hands each profile to `take` in turn, so that only one is in memory. With it comes the file that it is from, and
-/// whether that was found in a folder.
+/// Hands `take` each profile in the file or folder `named` in turn, so that only one is in memory. With counters
+/// comes the name of their program.
 pub fn read_all(
-    paths: &[PathBuf],
+    named: &Path,
     warnings: &mut Vec<String>,
-    mut take: impl FnMut(Source, &Path, bool) -> Result<()>,
+    mut take: impl FnMut(Source, Option<PathBuf>) -> Result<()>,
 ) -> Result<()> {
-    if paths.is_empty() {
-        return Err(Error::new(ErrorKind::Options, "no profile was given"));
-    }
-    for named in paths {
-        let is_folder = named.is_dir();
-        let mut plans: BTreeMap<u64, Vec<PathBuf>> = BTreeMap::new();
-        let mut found = 0;
-        for path in if is_folder {
-            list(named)?
-        } else {
-            vec![named.clone()]
-        } {
-            let mut read = || match counter_header(&path) {
-                Some(header) if header.version != plan::VERSION => {
-                    Err(later_version(header.version))
-                }
-                Some(header) if header.kind == plan::COUNTER_KIND => {
-                    plans.entry(header.plan_id).or_default().push(path.clone());
-                    Ok(())
-                }
-                Some(_) if is_folder => Ok(()),
-                Some(_) => Err(Error::profile(
-                    "it is the plan of an instrumented program, and holds no counts; give its folder",
-                )),
-                None => read_file(&path, warnings)?.map_or(Ok(()), |source| {
-                    found += 1;
-                    take(source, &path, is_folder)
-                }),
-            };
-            read().map_err(|error| error.in_file(&path))?;
-        }
-        for (id, files) in plans {
-            let native = counters::read(id, &files, warnings)?;
-            if native.profile.weight() != 0 {
-                found += 1;
-                take(Source::Native(native), named, is_folder)
-                    .map_err(|error| error.in_file(named))?;
+    let is_folder = named.is_dir();
+    let paths = if is_folder {
+        list(named)?
+    } else {
+        vec![named.to_owned()]
+    };
+    let mut plans: BTreeMap<u64, Vec<PathBuf>> = BTreeMap::new();
+    let mut found = 0;
+    for path in paths {
+        let mut read = || match counter_header(&path) {
+            Some(header) if header.version != plan::VERSION => Err(later_version(header.version)),
+            Some(header) if header.kind == plan::COUNTER_KIND => {
+                plans.entry(header.plan_id).or_default().push(path.clone());
+                Ok(())
             }
+            Some(_) if is_folder => Ok(()),
+            Some(_) => Err(Error::profile(
+                "it is the plan of an instrumented program, and holds no counts; give its folder",
+            )),
+            None => read_file(&path, warnings)?.map_or(Ok(()), |source| {
+                found += 1;
+                take(source, None)
+            }),
+        };
+        read().map_err(|error| error.in_file(&path))?;
+    }
+    for (id, files) in plans {
+        let native = counters::read(id, &files, warnings)?;
+        if native.profile.weight() != 0 {
+            found += 1;
+            take(Source::Native(native), counters::program_name(&files[0]))
+                .map_err(|error| error.in_file(named))?;
         }
-        if found == 0 {
-            let cause = if is_folder {
-                "the folder holds no profile; run the instrumented program first"
-            } else {
-                "the profile is empty; profile the program again"
-            };
-            return Err(Error::profile(cause).in_file(named));
-        }
+    }
+    if found == 0 {
+        let cause = if is_folder {
+            "the folder holds no profile; run the instrumented program first"
+        } else {
+            "the profile is empty; profile the program again"
+        };
+        return Err(Error::profile(cause).in_file(named));
     }
     Ok(())
 }

@@ -7,7 +7,6 @@ use rayon::prelude::*;
 use rbolt_passes::flow::stale::{self, Likeness, Match, match_blocks};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::load::Loaded;
 use super::native::Native;
 use super::records::{OUTSIDE, Profile, Transfer, sample_weight};
 use super::shape::{Shape, ShapeBlock, ShapeIndex};
@@ -132,7 +131,8 @@ fn counterpart(old: &Shape, shape: Shape) -> Counterpart {
     Counterpart { shape, blocks }
 }
 
-pub fn import(native: &Native, input: &Input, loaded: &mut Loaded) {
+/// The profile at this build's addresses, and the weight that found no place.
+pub fn translate(native: &Native, input: &Input) -> (Profile, f64) {
     let functions = match_functions(&native.shapes, input);
     let counterparts = native
         .shapes
@@ -145,10 +145,11 @@ pub fn import(native: &Native, input: &Input, loaded: &mut Loaded) {
         index: ShapeIndex::new(&native.shapes),
         counterparts,
     };
-    let (profile, stale) = translator.translate(&native.profile);
-    loaded.profile.append(profile);
-    loaded.fit.stale += stale;
-    loaded.fit.is_from_other_build = true;
+    let (mut profile, stale) = translator.translate(&native.profile);
+    for transfer in profile.jumps.iter_mut().chain(&mut profile.calls) {
+        transfer.find_stub(input.program);
+    }
+    (profile, stale)
 }
 
 impl Translator<'_> {
@@ -177,7 +178,6 @@ impl Translator<'_> {
         Some((place, new))
     }
 
-    /// Also gives the weight that found no place.
     fn translate(&self, old: &Profile) -> (Profile, f64) {
         let (mut new, mut stale) = (Profile::default(), 0.0);
         let mut is_changed = vec![false; self.old.len()];

@@ -27,6 +27,7 @@ const OPEN_FOLDER: u32 = 0x21_0000 | O_CLOEXEC;
 const OPEN_FILE: u32 = 0x2_0042 | O_CLOEXEC;
 /// `LOCK_EX | LOCK_NB`.
 const TRY_LOCK: u32 = 6;
+const RLIMIT_FSIZE: u32 = 1;
 const EAGAIN: i32 = 11;
 const EACCES: i32 = 13;
 const EOPNOTSUPP: i32 = 95;
@@ -82,6 +83,7 @@ impl Runtime {
         map(a, SCRATCH_SIZE.into(), MAP_SCRATCH)?;
         a.mov(r12, rax)?;
         fail_if_negative(a, failed)?;
+        self.check_size_limit(a, failed)?;
         self.choose_folder(a)?;
         open_folder(a, failed)?;
         self.write_plan(a, failed)?;
@@ -107,6 +109,20 @@ impl Runtime {
         system_call(a, Call::Unmap)?;
         a.mov(rax, rbp)?;
         a.ret()
+    }
+
+    /// A write beyond the limit would raise a signal that kills the program.
+    fn check_size_limit(&self, a: &mut CodeAssembler, failed: CodeLabel) -> Assembled {
+        a.push(-1)?;
+        a.push(-1)?;
+        a.mov(edi, RLIMIT_FSIZE)?;
+        a.mov(rsi, rsp)?;
+        system_call(a, Call::Limit)?;
+        a.pop(rax)?;
+        a.pop(rdx)?;
+        a.mov(rdx, self.file_size.max(self.plan.size))?;
+        a.cmp(rax, rdx)?;
+        a.jb(failed)
     }
 
     fn map_counters(&self, a: &mut CodeAssembler, flags: u32) -> Assembled {

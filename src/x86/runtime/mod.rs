@@ -124,6 +124,7 @@ enum Call {
     Lock = 73,
     Truncate = 77,
     MakeFolder = 83,
+    Limit = 97,
     UserId = 102,
     EffectiveUserId = 107,
     SegmentControl = 158,
