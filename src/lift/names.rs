@@ -157,7 +157,10 @@ impl<'a> Names<'a> {
     }
 }
 
-fn split_local_name(name: &[u8]) -> Option<(&[u8], Option<&[u8]>, usize)> {
+/// A symbol, perhaps its source file, and its number among its namesakes.
+type LocalName<'n> = (&'n [u8], Option<&'n [u8]>, usize);
+
+fn split_local_name(name: &[u8]) -> Option<LocalName<'_>> {
     let (first, last) = (
         name.iter().position(|&byte| byte == b'/')?,
         name.iter().rposition(|&byte| byte == b'/')?,

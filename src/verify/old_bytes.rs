@@ -73,7 +73,8 @@ pub fn check(old: &Image, new: &Image, counterparts: &Counterparts) -> Checked<F
         } else {
             0
         };
-    let mut exempt = vec![0..headers_end];
+    let mut exempt = Vec::new();
+    exempt.push(0..headers_end);
     let is_described = |kind| matches!(kind, PT_INTERP | PT_NOTE | PT_DYNAMIC);
     exempt.extend(
         old.segments

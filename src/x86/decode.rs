@@ -215,7 +215,8 @@ fn memory_operand(
 ) -> Option<Operand> {
     let target = raw.memory_displacement64();
     let is_relative = raw.memory_base() == Register::RIP;
-    if !is_relative && !(absolute.contains(&target) && raw.memory_displ_size() >= 4) {
+    let is_absolute = absolute.contains(&target) && raw.memory_displ_size() >= 4;
+    if !is_relative && !is_absolute {
         return None;
     }
     let offsets = decoder.get_constant_offsets(raw);
