@@ -19,6 +19,8 @@ pub struct Binary<'a> {
     /// The dynamic section's entries, up to its terminator.
     pub dynamic: Vec<(elf::DynamicTag, u64)>,
     loads: Vec<Segment>,
+    /// The sections that have loaded bytes, by address.
+    loaded: Vec<Section<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -91,6 +93,9 @@ impl<'a> Binary<'a> {
                 "its loadable segments are missing or overlap",
             ));
         }
+        let mut loaded = sections.clone();
+        loaded.retain(|section| section.is_loaded() && !section.data.is_empty());
+        loaded.sort_by_key(|section| section.address);
         let mut binary = Self {
             data,
             header,
@@ -98,6 +103,7 @@ impl<'a> Binary<'a> {
             sections,
             dynamic: Vec::new(),
             loads,
+            loaded,
         };
         binary.dynamic = binary.parse_dynamic();
         Ok(binary)
@@ -154,13 +160,18 @@ impl<'a> Binary<'a> {
         self.sections.iter().find(|section| section.is(name))
     }
 
+    /// The sections that have loaded bytes, by address.
+    pub fn loaded_sections(&self) -> &[Section<'a>] {
+        &self.loaded
+    }
+
     /// The section whose bytes in the file hold `address`.
     pub fn section_at(&self, address: u64) -> Option<&Section<'a>> {
-        self.sections.iter().find(|section| {
-            section.is_loaded()
-                && !section.data.is_empty()
-                && section.addresses().contains(&address)
-        })
+        self.loaded[..self
+            .loaded
+            .partition_point(|section| section.address <= address)]
+            .last()
+            .filter(|section| section.addresses().contains(&address))
     }
 
     fn load_at(&self, address: u64) -> Option<&Segment> {

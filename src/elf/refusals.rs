@@ -92,12 +92,7 @@ fn is_openssl_fips_provider(binary: &Binary) -> bool {
 
 /// rbolt reads sections and the loader reads segments, so the two must tell the same story.
 fn check_tables(binary: &Binary) -> Result<()> {
-    let mut loaded: Vec<_> = binary
-        .sections
-        .iter()
-        .filter(|section| section.is_loaded() && !section.data.is_empty())
-        .collect();
-    loaded.sort_by_key(|section| section.address);
+    let loaded = binary.loaded_sections();
     if let Some(pair) = loaded
         .windows(2)
         .find(|pair| pair[0].addresses().end > pair[1].address)
@@ -108,7 +103,7 @@ fn check_tables(binary: &Binary) -> Result<()> {
             pair[1].shown_name()
         )));
     }
-    for section in &loaded {
+    for section in loaded {
         if binary.offset_of(section.address) != Some(section.offset)
             || binary.read(section.address, section.size).is_none()
         {

@@ -250,16 +250,13 @@ fn apply_static_relocations(
     scan: &mut Scan,
 ) -> Result<()> {
     let symbols = binary.symbols();
-    let code: Vec<_> = binary
-        .sections
-        .iter()
-        .filter(|section| section.is_code())
-        .map(Section::addresses)
-        .collect();
     // `array - 4096` may happen to equal a function's address, but it is made from a data symbol.
     let names_code = |relocation: &Relocation| {
         symbols.get(relocation.symbol).is_some_and(|symbol| {
-            symbol.kind != elf::STT_TLS && code.iter().any(|range| range.contains(&symbol.address))
+            symbol.kind != elf::STT_TLS
+                && binary
+                    .section_at(symbol.address)
+                    .is_some_and(Section::is_code)
         })
     };
     let is_loader_s = |place: u64| {

@@ -81,17 +81,11 @@ pub fn is_linkage_table(section: &Section) -> bool {
 
 impl Parts {
     pub fn find(binary: &Binary, frames: &Frames) -> Self {
-        let mut code: Vec<_> = binary
-            .sections
-            .iter()
-            .filter(|section| section.is_code() && !is_linkage_table(section))
-            .map(Section::addresses)
-            .collect();
-        code.sort_by_key(|range| range.start);
         let section_end = |address: u64| {
-            code.get(code.partition_point(|range| range.end <= address))
-                .filter(|range| range.start <= address)
-                .map(|range| range.end)
+            binary
+                .section_at(address)
+                .filter(|section| section.is_code() && !is_linkage_table(section))
+                .map(|section| section.addresses().end)
         };
 
         let mut described = Vec::new();

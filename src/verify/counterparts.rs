@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Checked;
@@ -27,7 +28,7 @@ pub struct Findings {
     /// The code addresses that are used as values, unchanged, somewhere.
     pub kept: FxHashSet<u64>,
     pub entry_patches: Vec<u64>,
-    /// Old addresses just past a function's entry that control may come to.
+    /// Old addresses that control may come to, as far as they could lie in an entry patch.
     pub landings: Vec<u64>,
     pub instructions: u64,
     pub patches: u64,
@@ -97,7 +98,7 @@ impl Findings {
                 "the code at {address:#x} now has two addresses: some uses moved and some did not"
             ));
         }
-        self.landings.sort_unstable();
+        self.landings.par_sort_unstable();
         for &patch in &self.entry_patches {
             let next_landing = self
                 .landings

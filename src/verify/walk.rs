@@ -16,6 +16,7 @@ use crate::address_map::MappedFunction;
 
 mod changes;
 
+use changes::Tables;
 pub use changes::constant_slots;
 
 /// More padding and jumps in a row than this can only be a loop of them.
@@ -55,7 +56,7 @@ struct Walker<'a> {
     pending: Vec<Pair>,
     /// Ranges, old and new, whose unwind states are known to agree.
     agreed: Option<(Unwinding, Unwinding)>,
-    checked_tables: Vec<bool>,
+    tables: Tables<'a>,
     findings: Findings,
 }
 
@@ -69,7 +70,7 @@ pub fn functions<'a>(files: &'a Files<'a>, functions: &'a [MappedFunction]) -> C
         origins: Vec::new(),
         pending: Vec::new(),
         agreed: None,
-        checked_tables: Vec::new(),
+        tables: Tables::default(),
         findings: Findings::default(),
     };
     for function in functions {
@@ -111,7 +112,7 @@ impl<'a> Walker<'a> {
         self.agreed = None;
         self.fragments.clear();
         self.origins.clear();
-        self.checked_tables = vec![false; function.tables.len()];
+        self.tables = Tables::new(&function.tables);
         self.pending.push(Pair {
             new: function.new_entry(),
             old: function.old_entry,
@@ -154,6 +155,13 @@ impl<'a> Walker<'a> {
     fn note_landing(&mut self, old: u64) {
         if old.wrapping_sub(self.function.old_entry + 1) < ENTRY_ZONE {
             self.findings.landings.push(old);
+        }
+    }
+
+    /// The same for a branch or call out of the copy, which may enter any function.
+    fn note_departure(&mut self, target: u64) {
+        if self.old.image.is_code(target) {
+            self.findings.landings.push(target);
         }
     }
 
@@ -287,7 +295,7 @@ impl<'a> Walker<'a> {
 
     /// Control leaves the copy, for the old code or another function's copy.
     fn leave(&mut self, pair: Pair) -> Checked {
-        self.note_landing(pair.new);
+        self.note_departure(pair.new);
         match self.any_on_the_way(pair.old, |walker, old| {
             Ok(walker.files.counterparts.is_same_code(pair.new, old))
         })? {
@@ -371,6 +379,7 @@ impl<'a> Walker<'a> {
     #[inline]
     fn check_instruction(&mut self, old: &Instruction, new: &Instruction) -> Checked<u64> {
         if old.is_call_near() && new.is_call_near() {
+            self.note_departure(new.near_branch_target());
             let is_same = self
                 .files
                 .counterparts

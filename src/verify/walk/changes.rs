@@ -7,6 +7,7 @@ use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
 use super::{Walker, differs};
+use crate::address_map::MappedTable;
 use crate::verify::Checked;
 use crate::verify::image::Image;
 
@@ -38,6 +39,38 @@ pub fn constant_slots(image: &Image) -> FxHashMap<u64, u64> {
         }
     }
     slots
+}
+
+/// What a load shows of its table. Tables that were neighbours may be again, and then several have one form.
+#[derive(PartialEq, Eq, Hash)]
+struct LoadForm {
+    old_displacement: u64,
+    distance: u64,
+    has_base_register: bool,
+    entry_size: u64,
+}
+
+/// A function's tables by their form: the largest one's size in bytes, and those that are not yet checked.
+#[derive(Default)]
+pub struct Tables<'a>(FxHashMap<LoadForm, (u64, Vec<&'a MappedTable>)>);
+
+impl<'a> Tables<'a> {
+    pub fn new(tables: &'a [MappedTable]) -> Self {
+        let mut by_form = Self::default();
+        for table in tables {
+            let entry_size = if table.base == 0 { 8 } else { 4 };
+            let form = LoadForm {
+                old_displacement: table.old_address.wrapping_sub(table.register_value),
+                distance: table.new_address.wrapping_sub(table.old_address),
+                has_base_register: table.register_value != 0,
+                entry_size,
+            };
+            let (largest, unchecked) = by_form.0.entry(form).or_default();
+            *largest = (*largest).max(entry_size * u64::from(table.entry_count));
+            unchecked.push(table);
+        }
+        by_form
+    }
 }
 
 impl Walker<'_> {
@@ -121,26 +154,25 @@ impl Walker<'_> {
 
     /// If `new` reads a clone of the table that `old` reads: checks every entry, and gives the clone's size in bytes.
     fn check_table_load(&mut self, old: &Instruction, new: &Instruction) -> Checked<Option<u64>> {
-        let distance = new
-            .memory_displacement64()
-            .wrapping_sub(old.memory_displacement64());
         let entry_size = old.memory_size().size() as u64;
-        let mut largest = None;
-        // Tables that were neighbours may be again, and then the instruction alone doesn't tell which it reads.
-        for (index, table) in self.function.tables.iter().enumerate() {
-            let is_read = table.new_address.wrapping_sub(table.old_address) == distance
-                && table.old_address.wrapping_sub(table.register_value)
-                    == old.memory_displacement64();
-            let has_form = old.memory_index() != Register::None
-                && (old.memory_base() == Register::None) == (table.register_value == 0);
-            if !is_read || !has_form || entry_size != if table.base == 0 { 8 } else { 4 } {
-                continue;
-            }
+        let form = LoadForm {
+            old_displacement: old.memory_displacement64(),
+            distance: new
+                .memory_displacement64()
+                .wrapping_sub(old.memory_displacement64()),
+            has_base_register: old.memory_base() != Register::None,
+            entry_size,
+        };
+        let found = self
+            .tables
+            .0
+            .get_mut(&form)
+            .filter(|_| old.memory_index() != Register::None);
+        let Some(&mut (largest, ref mut unchecked)) = found else {
+            return Ok(None);
+        };
+        for table in std::mem::take(unchecked) {
             let size = entry_size * u64::from(table.entry_count);
-            largest = largest.max(Some(size));
-            if std::mem::replace(&mut self.checked_tables[index], true) {
-                continue;
-            }
             let target = |image: &Image, address: u64| match table.base {
                 _ if !image.is_constant(address) => None,
                 0 => image.u64_at(address),
@@ -160,7 +192,7 @@ impl Walker<'_> {
                 self.enter(new, old);
             }
         }
-        Ok(largest)
+        Ok(Some(largest))
     }
 
     /// `cmp $count, index; jae origin` and then the load, where the clone has at least `count` entries.
