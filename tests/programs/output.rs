@@ -9,6 +9,7 @@ crate::tests!(
     same_bytes_at_any_thread_count,
     tiny_programs_grow_by_a_few_pages,
     rewrites_in_place,
+    empty_sections_make_way_for_headers,
     has_a_build_id_of_its_own,
     adds_no_complaint_of_elflint_or_readelf,
     gdb_unwinds_and_breaks_in_new_code,
@@ -52,6 +53,18 @@ fn tiny_programs_grow_by_a_few_pages() {
         let growth = folder.read("out").len() - folder.read("app").len();
         assert!(growth <= 3 * 4096, "{flags}: {growth} bytes");
     }
+}
+
+/// Here `.rela.dyn` is empty, and lies where the notes slide to.
+fn empty_sections_make_way_for_headers() {
+    let folder = with_app(
+        "sudden_exit.c",
+        "-O2 -static-pie -Wl,-z,pack-relative-relocs",
+    );
+    assert_eq!(
+        folder.shell("rbolt app -o out --shuffle 1 >log; strip out 2>&1; ./out"),
+        ""
+    );
 }
 
 fn rewrites_in_place() {

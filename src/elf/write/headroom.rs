@@ -57,7 +57,9 @@ impl Headroom {
             .iter()
             .enumerate()
             .filter(|(_, section)| {
-                !section.data.is_empty() && section.offset + section.size > table
+                let has_place =
+                    !section.data.is_empty() || (section.is_loaded() && section.size == 0);
+                has_place && section.offset + section.size > table
             })
             .collect();
         following.sort_by_key(|(_, section)| section.offset);
@@ -70,6 +72,13 @@ impl Headroom {
             let is_in_relocations = section.is_loaded() && relocations.contains(&section.address);
             if section.offset >= end && !(has_evicted_relocations && is_in_relocations) {
                 break;
+            }
+            if section.size == 0 {
+                // GNU strip complains of even an empty section that lies within another.
+                headroom
+                    .slid
+                    .push((index, end.saturating_sub(section.offset)));
+                continue;
             }
             if !section.is_loaded() || is_referenced(section.addresses()) {
                 return Err(format!(
