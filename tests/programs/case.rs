@@ -135,14 +135,37 @@ impl Case {
             folder.shell(&format!("cd old; strip {}", files.join(" ")));
         }
         let expected = run_app(&folder, "old");
-        let rewrite = |file: &str| {
-            format!(
+        let is_trained = row.get("layout") == "trained";
+        let rewrite = |file: &str| match is_trained {
+            true => {
+                format!("rbolt old/{file} -o new/{file} --data {file}.counts --report={file}.json")
+            }
+            false => format!(
                 "rbolt old/{file} -o new/{file} --shuffle {} --report={file}.json",
                 row.seed
+            ),
+        };
+        let instrument = |file: &str| {
+            format!(
+                "rbolt instrument old/{file} -o new/{file} --profile-dir \"$PWD/{file}.counts\""
             )
         };
         if let Some(cause) = self.lines_for("refused", row).next() {
-            return folder.assert_refuses(&rewrite(files[files.len() - 1]), cause);
+            let file = files[files.len() - 1];
+            return folder.assert_refuses(
+                &if is_trained {
+                    instrument(file)
+                } else {
+                    rewrite(file)
+                },
+                cause,
+            );
+        }
+        if is_trained {
+            for file in &files {
+                folder.shell(&instrument(file));
+            }
+            assert_eq!(run_app(&folder, "new"), expected, "instrumented");
         }
 
         let mut unseen: Vec<_> = ["moved", "stays"]
@@ -199,8 +222,10 @@ impl Case {
                 );
             }
         }
+        // A function that can't move gets no counters, so a profile doesn't show it.
         for (name, reason) in self
             .lines_for("alone", row)
+            .filter(|_| row.get("layout") == "shuffled")
             .map(|line| line.split_once(' ').unwrap())
         {
             if let Some(old) = inspect::symbol(full, name) {

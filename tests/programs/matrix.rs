@@ -10,7 +10,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use crate::case::Case;
 
 /// Each axis and its values. A case's header may narrow them, and gives the values of `each`.
-pub const AXES: [(&str, &[&str]); 7] = [
+pub const AXES: [(&str, &[&str]); 8] = [
     ("compiler", &["gcc", "clang"]),
     ("linker", &["bfd", "gold", "lld", "mold"]),
     ("link", &["pie", "no-pie", "static", "static-pie", "shared"]),
@@ -23,6 +23,7 @@ pub const AXES: [(&str, &[&str]); 7] = [
         "after",
         &["as-is", "strip", "llvm-strip", "eu-strip", "objcopy"],
     ),
+    ("layout", &["shuffled", "trained"]),
     ("each", &[""]),
 ];
 
@@ -131,7 +132,7 @@ impl Selector {
         }
         let axes = AXES.map(|(axis, values)| case.values(axis).unwrap_or(values.to_vec()));
         // These change the code most, so each case sees all their values.
-        let mut wanted: HashSet<&str> = [0, 2, 3, 6]
+        let mut wanted: HashSet<&str> = [0, 2, 3, 6, 7]
             .iter()
             .flat_map(|&axis| axes[axis].clone())
             .collect();

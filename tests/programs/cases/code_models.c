@@ -3,7 +3,7 @@
 //@ linker: bfd lld
 //@ code: O2 O0 Os
 //@ each: -mcmodel=large | -fstack-protector-all -fstack-clash-protection | -fno-omit-frame-pointer -falign-loops=64 | -ffunction-sections -Wl,--gc-sections,-z,noseparate-code | -Wl,-z,max-page-size=0x200000,-z,norelro
-//@ moved: choose
+//@ moved: [shuffled] choose
 #include <stdio.h>
 
 static int negated(int x) { return -x; }

@@ -1,4 +1,5 @@
 // IFUNC resolvers run before relocation ends, and their symbols stand for what they return.
+//@ linker: bfd gold lld
 //@ code: O2 O0 Os no-plt cet relr crel
 //@ stays: chosen
 #include <stdio.h>
