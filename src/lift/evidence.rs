@@ -12,7 +12,7 @@ use super::reason::Reason;
 use super::scan::Scan;
 use crate::elf::{Binary, Relocation, Section};
 use crate::error::Result;
-use crate::x86::Field;
+use crate::x86::{self, Field};
 
 /// Sections that list code which the kernel, a tracer or the program itself finds or edits by address.
 const ADDRESS_LISTS: &[&str] = &[
@@ -140,9 +140,16 @@ fn delimited_parts<'s>(
         .map(Section::addresses)
         .filter(|range| is_used(range.start) && (is_used(range.end) || is_anchor(range.end)))
         .collect();
+    // A label on other code, or on data, marks the start of that.
+    let is_end_label = move |end: u64| {
+        is_anchor(end)
+            && binary
+                .cursor(end)
+                .is_some_and(|code| x86::starts_with_padding(code.rest()))
+    };
     let is_delimited = move |part: &&Part| {
         sections.iter().any(|range| range.contains(&part.start))
-            || (is_anchor(part.end) && is_used(part.start))
+            || (is_end_label(part.end) && is_used(part.start))
     };
     parts.iter().filter(is_delimited).map(|part| part.start)
 }

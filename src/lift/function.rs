@@ -25,7 +25,12 @@ pub fn lift_function<'a>(
     let label_stays = inner_mentions(&listing).any(|mention| {
         mention.usage != Use::Suspect && labels.addresses.binary_search(&mention.target).is_err()
     });
+    let code = &listing.parts[0].0;
     cfg.needs_old_address = label_stays
+        || program
+            .binary
+            .read(code.start, code.end - code.start)
+            .is_some_and(x86::is_jump_stub)
         || !resolution.computed.is_empty()
         || resolution
             .tables

@@ -266,6 +266,17 @@ pub fn is_signal_return(code: &[u8]) -> bool {
     code.starts_with(&[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05])
 }
 
+/// Whether a function's `code` is an entry of a table of jumps, as Clang's control-flow integrity makes them. The
+/// program checks a pointer to one by its distance from the first.
+pub fn is_jump_stub(code: &[u8]) -> bool {
+    let code = code.strip_prefix(&[0xf3, 0x0f, 0x1e, 0xfa]).unwrap_or(code);
+    matches!(code, [0xe9, _, _, _, _, 0xcc, ..])
+}
+
+pub fn starts_with_padding(code: &[u8]) -> bool {
+    code.starts_with(&[0xcc]) || decode_one(code, 0).flow == Flow::Padding
+}
+
 /// Whether `bytes` are only what assemblers and linkers put between functions.
 pub fn is_padding(mut bytes: &[u8]) -> bool {
     loop {

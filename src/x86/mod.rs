@@ -11,8 +11,8 @@ pub mod runtime;
 
 pub use bounds::Bound;
 pub use decode::{
-    Body, Condition, Field, Flow, Instruction, Operand, decode, decode_one, is_padding,
-    is_signal_return,
+    Body, Condition, Field, Flow, Instruction, Operand, decode, decode_one, is_jump_stub,
+    is_padding, is_signal_return, starts_with_padding,
 };
 pub use dispatch::{Dispatch, Node, TableLoad};
 pub use liveness::FlagUse;

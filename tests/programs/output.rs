@@ -9,6 +9,7 @@ crate::tests!(
     same_bytes_at_any_thread_count,
     tiny_programs_grow_by_a_few_pages,
     rewrites_in_place,
+    checked_jump_stubs_keep_their_addresses,
     empty_sections_make_way_for_headers,
     has_a_build_id_of_its_own,
     adds_no_complaint_of_elflint_or_readelf,
@@ -65,6 +66,19 @@ fn empty_sections_make_way_for_headers() {
         folder.shell("rbolt app -o out --shuffle 1 >log; strip out 2>&1; ./out"),
         ""
     );
+}
+
+fn checked_jump_stubs_keep_their_addresses() {
+    for link in ["-pie", "-fno-pic -no-pie"] {
+        let folder = Folder::new();
+        let checks = "-flto -fvisibility=hidden -fsanitize=cfi-icall -fno-sanitize-ignorelist";
+        let flags = format!("-O2 -fuse-ld=lld -Wl,-q {link} {checks}");
+        folder.compile("clang", "tests/programs/cases/prefix_data.c", &flags, "app");
+        assert_eq!(
+            folder.shell("rbolt app -o out --shuffle 1 >log; ./out"),
+            "10 25\n"
+        );
+    }
 }
 
 fn rewrites_in_place() {

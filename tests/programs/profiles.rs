@@ -49,7 +49,11 @@ fn calls(report: &Value, name: &str) -> Vec<u64> {
 }
 
 fn splits_agree_with_symbols() {
-    for (compiler, case) in [("gcc", "switches.c"), ("clang++", "exceptions.cpp")] {
+    for (compiler, case) in [
+        ("gcc", "switches.c"),
+        ("clang++", "exceptions.cpp"),
+        ("g++", "exceptions.cpp"),
+    ] {
         let folder = profiled(compiler, case);
         for (strategy, allowed) in [
             ("cdsplit", "hot warm cold"),
