@@ -32,8 +32,12 @@ pub struct Cfg<'a> {
     pub entry_patch: Option<u64>,
     /// Whether the code could depend on its own address, or on a label's distance from it.
     pub needs_old_address: bool,
+    /// The index of an identical graph, whose copy serves this one too.
+    pub shares_copy_of: Option<u32>,
     /// How often the function was called.
     pub entry_count: u64,
+    /// How many branches it took in the input, noted before any pass changes it.
+    pub taken_before: u64,
     /// What the profile saw its indirect calls and tail calls reach, by site.
     pub indirect_calls: Vec<IndirectCall>,
 }
@@ -101,7 +105,7 @@ pub struct Fixup {
     pub from_end: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Target {
     Block(BlockId),
     /// Code that control passes to: the copy, if this is the entry of a function that moved.
@@ -256,6 +260,42 @@ impl Block {
 impl Cfg<'_> {
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = BlockId> + use<> {
         (0..self.blocks.len() as u32).map(BlockId)
+    }
+
+    /// The blocks that need a copy: all but the lone jumps that nothing leads to any more.
+    pub fn live_ids(&self) -> impl Iterator<Item = BlockId> + use<> {
+        let mut is_live: Vec<_> = self
+            .blocks
+            .iter()
+            .map(|block| !block.pieces.is_empty())
+            .collect();
+        let handlers = self
+            .exceptions
+            .iter()
+            .flat_map(|exceptions| &exceptions.handlers)
+            .filter_map(|handler| handler.landing_pad);
+        let edges = self
+            .blocks
+            .iter()
+            .flat_map(|block| block.exit.edges())
+            .map(|edge| edge.to);
+        let entries = self
+            .tables
+            .iter()
+            .flat_map(|table| table.entries.iter().copied());
+        let listed = self
+            .target_sets
+            .iter()
+            .flatten()
+            .copied()
+            .chain([BlockId::ENTRY])
+            .map(Target::Block);
+        for target in handlers.chain(edges).chain(entries).chain(listed) {
+            if let Target::Block(block) = target {
+                is_live[block.index()] = true;
+            }
+        }
+        self.ids().filter(move |id| is_live[id.index()])
     }
 
     /// Finds blocks by their old addresses. Passes that add blocks make it ambiguous.

@@ -17,6 +17,7 @@ mod error;
 #[doc(hidden)]
 pub mod fuzzing;
 mod gpu;
+mod improve;
 mod input;
 mod instrument;
 mod layout;

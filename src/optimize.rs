@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use crate::elf::write::first_free_address;
 use crate::emit::{self, Linked, Setting};
 use crate::error::Result;
+use crate::improve::improve;
 use crate::input::{Input, create_output, finish_output, with_input};
 use crate::layout::{self, Layout};
 use crate::options::{Options, matching_functions};
@@ -33,11 +34,16 @@ pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Res
     let file = output.map(create_output).transpose()?;
     let (mut report, debug) = with_input(input, |input| {
         watch.lap("find functions");
-        let selection = select_functions(input, options, &mut watch)?;
+        let mut selection = select_functions(input, options, &mut watch)?;
+        improve(
+            input.program,
+            &mut selection.cfgs,
+            options.shuffle.is_some(),
+        );
         watch.lap("build graphs");
         let layout = match options.shuffle {
             Some(seed) => layout::shuffled(&selection.cfgs, seed),
-            None => layout::plan(input.program, &selection.cfgs, options.split_strategy),
+            None => layout::plan(input.program, &selection.cfgs, options),
         };
         watch.lap("order and split");
         let linked = emit(input, &selection, &layout)?;
@@ -92,11 +98,22 @@ fn select_functions<'a>(
 
 fn emit<'a>(input: &Input<'a>, selection: &Selection<'a>, layout: &Layout) -> Result<Linked> {
     let binary = input.program.binary;
-    let objects: Vec<_> = selection
-        .cfgs
+    let cfgs = &selection.cfgs;
+    let objects: Vec<_> = cfgs
         .par_iter()
         .zip(&layout.functions)
-        .map(|(cfg, function)| emit::assemble(binary, cfg, &function.fragments))
+        .map(|(cfg, function)| {
+            let model = cfg
+                .shares_copy_of
+                .map_or(cfg, |leader| &cfgs[leader as usize]);
+            emit::assemble(
+                binary,
+                cfg,
+                model,
+                &function.fragments,
+                layout.padding_price,
+            )
+        })
         .collect();
     emit::link(
         input.program,
@@ -105,6 +122,7 @@ fn emit<'a>(input: &Input<'a>, selection: &Selection<'a>, layout: &Layout) -> Re
             start: first_free_address(binary),
             order: &layout.order,
             frozen: &selection.frozen(),
+            padding_price: layout.padding_price,
             counters: None,
         },
     )

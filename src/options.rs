@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use rbolt_passes::layout::cdsplit::Parameters;
 use regex::bytes::RegexSet;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -22,6 +23,43 @@ pub enum SplitStrategy {
     None,
 }
 
+/// CDSplit's constants.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "CDSplit")]
+pub(crate) struct Scoring {
+    /// A jump scores count / (length + 1)^POWER
+    #[arg(long, value_name = "POWER", default_value_t = Self::default().jump_power, value_parser = |text: &str| number(text, 1.0))]
+    pub jump_power: f64,
+    /// A call scores SCALE * count / (length + 1)^POWER
+    #[arg(long, value_name = "POWER", default_value_t = Self::default().call_power, value_parser = |text: &str| number(text, 1.0))]
+    pub call_power: f64,
+    /// What calls weigh beside jumps
+    #[arg(long, value_name = "SCALE", default_value_t = Self::default().call_scale, value_parser = |text: &str| number(text, 1e6))]
+    pub call_scale: f64,
+}
+
+impl Default for Scoring {
+    fn default() -> Self {
+        let Parameters {
+            jump_power,
+            call_power,
+            call_scale,
+        } = Parameters::default();
+        Self {
+            jump_power,
+            call_power,
+            call_scale,
+        }
+    }
+}
+
+fn number(text: &str, limit: f64) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|number| (0.0..=limit).contains(number))
+        .ok_or_else(|| format!("it must be a number from 0 to {limit}"))
+}
+
 /// The settings of [`optimize`](crate::optimize). Start from [`Options::default`], which is the best safe choice.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -38,6 +76,7 @@ pub struct Options {
     pub skip_functions: Vec<String>,
     /// Whether to leave out the check that the output does what the input does.
     pub skip_verification: bool,
+    pub(crate) scoring: Scoring,
     pub(crate) debug: crate::dwarf::DebugOptions,
     pub(crate) detail: crate::report::Detail,
 }

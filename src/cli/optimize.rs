@@ -60,6 +60,8 @@ pub struct Arguments {
     /// Print how long each phase took
     #[arg(long)]
     time: bool,
+    #[command(flatten)]
+    scoring: crate::options::Scoring,
 }
 
 pub fn pattern(text: &str) -> Result<String, String> {
@@ -83,6 +85,7 @@ impl Arguments {
             split_strategy: self.split_strategy,
             skip_functions: self.skip_funcs,
             skip_verification: self.no_verify,
+            scoring: self.scoring,
             debug: self.debug,
             detail,
         };

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::padding::Heat;
 use super::relax::{Place, Relaxed, relax};
 use crate::address_map::{Span, Temperature};
 use crate::cfg::{BlockId, Cfg, Handler, Piece, Source, Table, Target};
@@ -23,6 +24,8 @@ pub struct Object<'a> {
     pub(super) actions: Option<Actions<'a>>,
     pub(super) entry_patch: Option<u64>,
     pub(super) needs_old_address: bool,
+    /// The index of the object whose code serves this one too.
+    pub(super) shares_copy_of: Option<u32>,
 }
 
 pub struct Fragment {
@@ -34,6 +37,9 @@ pub struct Fragment {
     /// The end of the last piece that no call site may cover.
     uncovered_end: u32,
     pub(super) spans: Vec<Span>,
+    /// Whether it holds padding, which assumes that it starts a cache line.
+    pub(super) is_padded: bool,
+    pub(super) heat: Vec<Heat>,
 }
 
 pub(super) struct Relocation {
@@ -42,8 +48,16 @@ pub(super) struct Relocation {
     pub target: Target,
 }
 
-pub fn assemble<'a>(binary: &Binary, cfg: &Cfg<'a>, plans: &[FragmentPlan]) -> Object<'a> {
-    let relaxed = relax(cfg, plans);
+/// `model` is `cfg`, or the graph whose copy it shares, and decides the branches. A byte of padding must save
+/// `price` fetches of a cache line.
+pub fn assemble<'a>(
+    binary: &Binary,
+    cfg: &Cfg<'a>,
+    model: &Cfg,
+    plans: &[FragmentPlan],
+    price: f32,
+) -> Object<'a> {
+    let relaxed = relax(model, plans, price);
     Object {
         function: cfg.function,
         fragments: plans
@@ -60,6 +74,7 @@ pub fn assemble<'a>(binary: &Binary, cfg: &Cfg<'a>, plans: &[FragmentPlan]) -> O
             .map(|exceptions| exceptions.actions.clone()),
         entry_patch: cfg.entry_patch,
         needs_old_address: cfg.needs_old_address,
+        shares_copy_of: cfg.shares_copy_of,
     }
 }
 
@@ -69,15 +84,8 @@ fn assemble_fragment(
     plan: &FragmentPlan,
     relaxed: &Relaxed,
 ) -> Fragment {
-    let size_with_branches = |id: BlockId| {
-        cfg[id].size()
-            + relaxed.branches[id.index()]
-                .iter()
-                .map(|branch| branch.size())
-                .sum::<u32>()
-    };
     let size = plan.blocks.last().map_or(0, |&last| {
-        relaxed.places[last.index()].offset + size_with_branches(last)
+        relaxed.places[last.index()].offset + relaxed.size(last)
     });
     let mut fragment = Fragment {
         temperature: plan.temperature,
@@ -86,12 +94,19 @@ fn assemble_fragment(
         frame_program: None,
         call_sites: Vec::new(),
         uncovered_end: 0,
+        is_padded: false,
+        heat: if cfg[plan.blocks[0]].count == 0 {
+            Vec::new()
+        } else {
+            relaxed.heat(cfg, &plan.blocks)
+        },
         spans: Vec::with_capacity(plan.blocks.len()),
     };
     let mut rows = cfg.rows.as_ref().map(RowWriter::new);
     let mut set_row = |offset, row| rows.iter_mut().for_each(|rows| rows.set(offset, row));
     for &id in &plan.blocks {
         let block = &cfg[id];
+        fragment.pad_to(relaxed.places[id.index()].offset);
         for piece in &block.pieces {
             set_row(fragment.size(), piece.row);
             fragment.add_piece(binary, cfg, piece);
@@ -135,6 +150,15 @@ fn assemble_fragment(
 impl Fragment {
     pub fn size(&self) -> u32 {
         self.code.len() as u32
+    }
+
+    fn pad_to(&mut self, offset: u32) {
+        let padding = offset - self.size();
+        if let Some(last) = self.spans.last_mut().filter(|_| padding != 0) {
+            last.made += padding;
+            self.code.resize(offset as usize, encode::TRAP);
+            self.is_padded = true;
+        }
     }
 
     fn add_piece(&mut self, binary: &Binary, cfg: &Cfg, piece: &Piece) {

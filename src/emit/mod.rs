@@ -4,6 +4,7 @@
 
 mod assemble;
 mod link;
+mod padding;
 mod place;
 mod redirect;
 mod relax;

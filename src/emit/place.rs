@@ -6,13 +6,12 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::assemble::Object;
+use super::padding::{CACHE_LINE, last_line_heat, padding};
 use crate::address_map::Temperature;
 use crate::cfg::{BlockId, Target};
 use crate::elf::PAGE_SIZE;
 use crate::elf::write::next_segment_address;
 use crate::lift::{FunctionId, Mention, Program};
-
-const CACHE_LINE: u64 = 64;
 
 pub struct Setting<'s> {
     /// Where the code starts.
@@ -21,6 +20,8 @@ pub struct Setting<'s> {
     pub order: &'s [(u32, u32)],
     /// Functions of which no byte may change.
     pub frozen: &'s [FunctionId],
+    /// How many cache-line fetches a byte of padding must save.
+    pub padding_price: f32,
     /// For instrumented code, where each object's counters start. Old code then reaches the copies only through
     /// the old entries, as those lead to the check that sets the counters up.
     pub counters: Option<&'s [u64]>,
@@ -78,6 +79,11 @@ impl<'p, 'a> Placement<'p, 'a> {
             .map(|object| setting.counters.is_none() && placement.can_move_pointer(object))
             .collect();
         placement.place_code();
+        for (index, object) in objects.iter().enumerate() {
+            if let Some(leader) = object.shares_copy_of {
+                placement.fragments[index] = placement.fragments[leader as usize].clone();
+            }
+        }
         placement.place_tables();
         placement
     }
@@ -98,6 +104,7 @@ impl<'p, 'a> Placement<'p, 'a> {
         };
         program.has_static_relocations
             && !object.needs_old_address
+            && object.shares_copy_of.is_none()
             && program.has_plain_surroundings(object.function)
             && program.mentions(entry..entry + 1).iter().all(can_follow)
     }
@@ -120,8 +127,10 @@ impl<'p, 'a> Placement<'p, 'a> {
 
     fn place_code(&mut self) {
         let mut next = self.setting.start;
+        // Neighbours in the order tend to run together, so a line that they share is fetched once for both.
+        let mut shared = 0.0;
         for temperature in Temperature::ALL {
-            let section_start = next.next_multiple_of(CACHE_LINE);
+            let section_start = next.next_multiple_of(CACHE_LINE.into());
             let mut end = section_start;
             for &(index, number) in self.setting.order {
                 let (index, number) = (index as usize, number as usize);
@@ -129,20 +138,25 @@ impl<'p, 'a> Placement<'p, 'a> {
                 if fragment.temperature != temperature {
                     continue;
                 }
-                let size = u64::from(fragment.size());
-                let mut address = end.next_multiple_of(if number == 0 {
+                let alignment = if number == 0 {
                     self.required_alignment(index)
                 } else {
                     1
+                };
+                let mut address = end.next_multiple_of(if fragment.is_padded {
+                    alignment.max(CACHE_LINE.into())
+                } else {
+                    alignment
                 });
-                let padding = address.wrapping_neg() % CACHE_LINE;
-                let saves_a_line =
-                    (address % CACHE_LINE + size).div_ceil(CACHE_LINE) > size.div_ceil(CACHE_LINE);
-                if temperature == Temperature::Hot && saves_a_line && padding <= CACHE_LINE / 2 {
-                    address += padding;
-                }
+                address += u64::from(padding(
+                    &fragment.heat,
+                    address as u32,
+                    shared,
+                    self.setting.padding_price,
+                ));
+                shared = last_line_heat(&fragment.heat, address as u32, shared);
                 self.fragments[index][number] = address;
-                end = address + size;
+                end = address + u64::from(fragment.size());
                 next = end;
             }
             self.text[temperature as usize] = if end == section_start {

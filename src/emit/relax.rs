@@ -2,12 +2,16 @@
 
 use smallvec::SmallVec;
 
+use super::padding::{Heat, last_line_heat, padding};
+use crate::address_map::Temperature;
 use crate::cfg::{Block, BlockId, Cfg, Exit, Target};
 use crate::layout::FragmentPlan;
 use crate::x86::{Condition, encode};
 
 /// Widening one branch can push another out of reach. Real code settles in a few rounds.
 const ROUND_LIMIT: usize = 24;
+/// A tight loop finds its lines in the cache after the first time round, so it counts for no more than this.
+const FETCHES_PER_ENTRY: f32 = 2.0;
 
 #[derive(Clone, Copy)]
 pub struct Branch {
@@ -27,6 +31,8 @@ pub struct Place {
 pub struct Relaxed {
     pub places: Vec<Place>,
     pub branches: Vec<SmallVec<[Branch; 2]>>,
+    /// Without the branches.
+    sizes: Vec<u32>,
 }
 
 impl Branch {
@@ -64,17 +70,19 @@ fn branches_of(block: &Block, next: Option<BlockId>) -> SmallVec<[(Option<Condit
     branches
 }
 
-pub fn relax(cfg: &Cfg, plans: &[FragmentPlan]) -> Relaxed {
+/// Offsets assume that each fragment starts a cache line. `price` is as in [`padding`].
+pub fn relax(cfg: &Cfg, plans: &[FragmentPlan], price: f32) -> Relaxed {
+    let count = cfg.blocks.len();
     let mut relaxed = Relaxed {
-        places: vec![Place::default(); cfg.blocks.len()],
-        branches: vec![SmallVec::new(); cfg.blocks.len()],
+        places: vec![Place::default(); count],
+        branches: vec![SmallVec::new(); count],
+        sizes: cfg.blocks.iter().map(Block::size).collect(),
     };
     for (fragment, plan) in plans.iter().enumerate() {
         plan.blocks
             .iter()
             .for_each(|block| relaxed.places[block.index()].fragment = fragment as u32);
     }
-    let sizes: Vec<_> = cfg.blocks.iter().map(Block::size).collect();
     for (fragment, plan) in plans.iter().enumerate() {
         for (position, &block) in plan.blocks.iter().enumerate() {
             let is_near = |target| matches!(target, Target::Block(to) if relaxed.places[to.index()].fragment == fragment as u32);
@@ -88,17 +96,14 @@ pub fn relax(cfg: &Cfg, plans: &[FragmentPlan]) -> Relaxed {
                 })
                 .collect();
         }
+        let may_pad = plan.temperature != Temperature::Cold
+            && plan
+                .blocks
+                .iter()
+                .any(|&block| cfg[block].count as f32 > price);
         for round in 1.. {
-            let mut offset = 0;
-            for block in &plan.blocks {
-                relaxed.places[block.index()].offset = offset;
-                offset += sizes[block.index()]
-                    + relaxed.branches[block.index()]
-                        .iter()
-                        .map(Branch::size)
-                        .sum::<u32>();
-            }
-            if !relaxed.widen(&plan.blocks, &sizes, round == ROUND_LIMIT) {
+            relaxed.place(cfg, &plan.blocks, may_pad.then_some(price));
+            if !relaxed.widen(&plan.blocks, round == ROUND_LIMIT) {
                 break;
             }
         }
@@ -107,11 +112,63 @@ pub fn relax(cfg: &Cfg, plans: &[FragmentPlan]) -> Relaxed {
 }
 
 impl Relaxed {
+    /// With its branches.
+    pub fn size(&self, block: BlockId) -> u32 {
+        self.sizes[block.index()]
+            + self.branches[block.index()]
+                .iter()
+                .map(Branch::size)
+                .sum::<u32>()
+    }
+
+    /// How often each of `blocks`, taken one after another from offset 0, is likely to be fetched anew.
+    pub fn heat(&self, cfg: &Cfg, blocks: &[BlockId]) -> Vec<Heat> {
+        let limit = blocks
+            .first()
+            .map_or(0, |&first| cfg[first].count.max(cfg.entry_count)) as f32
+            * FETCHES_PER_ENTRY;
+        let mut end = 0;
+        let heat_of = |&block: &BlockId| {
+            end += self.size(block);
+            (
+                end - self.size(block)..end,
+                limit.min(cfg[block].count as f32),
+            )
+        };
+        blocks.iter().map(heat_of).collect()
+    }
+
+    fn place(&mut self, cfg: &Cfg, blocks: &[BlockId], price: Option<f32>) {
+        let falls_through = |block: BlockId| {
+            matches!(cfg[block].exit, Exit::Goto(_) | Exit::Branch { .. })
+                && self.branches[block.index()]
+                    .iter()
+                    .all(|branch| branch.condition.is_some())
+        };
+        let runs: Vec<_> = if price.is_some() {
+            blocks.chunk_by(|&block, _| falls_through(block)).collect()
+        } else {
+            vec![blocks]
+        };
+        let (mut offset, mut shared) = (0, 0.0f32);
+        for run in runs {
+            if let Some(price) = price {
+                let heat = self.heat(cfg, run);
+                offset += padding(&heat, offset, shared, price);
+                shared = last_line_heat(&heat, offset, shared);
+            }
+            for &block in run {
+                self.places[block.index()].offset = offset;
+                offset += self.size(block);
+            }
+        }
+    }
+
     /// Returns whether any branch grew.
-    fn widen(&mut self, blocks: &[BlockId], sizes: &[u32], widens_all: bool) -> bool {
+    fn widen(&mut self, blocks: &[BlockId], widens_all: bool) -> bool {
         let mut has_grown = false;
         for block in blocks {
-            let mut end = self.places[block.index()].offset + sizes[block.index()];
+            let mut end = self.places[block.index()].offset + self.sizes[block.index()];
             for branch in &mut self.branches[block.index()] {
                 end += branch.size();
                 if let (Target::Block(to), false) = (branch.target, branch.is_long) {

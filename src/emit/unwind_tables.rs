@@ -8,7 +8,12 @@ use crate::unwind::{NewCallSite, NewFde, NewLsda, write_frames};
 pub fn unwind_sections(placement: &Placement, start: u64) -> Option<Vec<NewSection>> {
     let mut tables = Vec::new();
     let mut fdes = Vec::new();
-    for (index, object) in placement.objects.iter().enumerate() {
+    for (index, object) in placement
+        .objects
+        .iter()
+        .enumerate()
+        .filter(|(_, object)| object.shares_copy_of.is_none())
+    {
         for (fragment, &address) in object.fragments.iter().zip(&placement.fragments[index]) {
             let Some(program) = &fragment.frame_program else {
                 continue;

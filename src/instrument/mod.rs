@@ -96,6 +96,7 @@ pub fn instrument_named(
                     start: probing.runtime + runtime::SIZE,
                     order: &order,
                     frozen: &[],
+                    padding_price: f32::INFINITY,
                     counters: Some(&counters),
                 },
             )

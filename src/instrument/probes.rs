@@ -141,7 +141,7 @@ impl<'a> Probing<'a> {
             temperature: Temperature::Hot,
             blocks: check.into_iter().chain(body).chain(last).collect(),
         };
-        let object = emit::assemble(program.binary, &cfg, &[layout]);
+        let object = emit::assemble(program.binary, &cfg, &cfg, &[layout], f32::INFINITY);
 
         let mut landings: Vec<_> = cfg
             .target_sets

@@ -24,7 +24,7 @@ impl CallGraph {
     pub fn new(program: &Program, cfgs: &[Cfg], orders: &[BlockOrder]) -> Self {
         let mut indexes = vec![None; program.function_count()];
         for (index, cfg) in cfgs.iter().enumerate() {
-            indexes[cfg.function.index()] = Some(index as u32);
+            indexes[cfg.function.index()] = cfg.shares_copy_of.or(Some(index as u32));
         }
         let index_of = |address: u64| {
             indexes[program

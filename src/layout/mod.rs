@@ -13,10 +13,14 @@ pub use shuffle::shuffled;
 use crate::address_map::Temperature;
 use crate::cfg::{Block, BlockId, Cfg, Exit};
 use crate::lift::Program;
-use crate::options::SplitStrategy;
+use crate::options::{Options, SplitStrategy};
 use crate::x86::encode::BRANCH_SIZES;
 
+/// The share of an average byte's runs that a byte of padding must save in line fetches.
+const PADDING_PRICE: f64 = 0.002;
+
 /// Blocks that are emitted one after another.
+#[derive(Clone)]
 pub struct FragmentPlan {
     pub temperature: Temperature,
     pub blocks: Vec<BlockId>,
@@ -34,6 +38,8 @@ pub struct Layout {
     pub functions: Vec<FunctionLayout>,
     /// Every fragment, as its function's index and its own, in the order that each section takes them.
     pub order: Vec<(u32, u32)>,
+    /// How many cache-line fetches a byte of padding must save.
+    pub padding_price: f32,
 }
 
 /// A function's blocks in their new order, of which the first `executed` ran.
@@ -65,24 +71,53 @@ impl FunctionLayout {
 }
 
 impl Layout {
-    fn in_function_order(functions: Vec<FunctionLayout>, order: &[u32]) -> Self {
+    fn in_function_order(cfgs: &[Cfg], mut functions: Vec<FunctionLayout>, order: &[u32]) -> Self {
+        for (index, cfg) in cfgs.iter().enumerate() {
+            if let Some(leader) = cfg.shares_copy_of {
+                functions[index] = FunctionLayout {
+                    fragments: functions[leader as usize].fragments.clone(),
+                    split: None,
+                };
+            }
+        }
         let fragments_of = |&index: &u32| {
             (0..functions[index as usize].fragments.len() as u32).map(move |number| (index, number))
         };
+        let owners = order
+            .iter()
+            .filter(|&&index| cfgs[index as usize].shares_copy_of.is_none());
         Self {
-            order: order.iter().flat_map(fragments_of).collect(),
+            order: owners.flat_map(fragments_of).collect(),
             functions,
+            padding_price: padding_price(cfgs),
         }
     }
 }
 
+fn padding_price(cfgs: &[Cfg]) -> f32 {
+    let executed = cfgs
+        .iter()
+        .flat_map(|cfg| &cfg.blocks)
+        .filter(|block| block.count != 0);
+    let (runs, bytes) = executed.fold((0.0, 1.0), |(runs, bytes), block| {
+        (
+            runs + block.count as f64,
+            bytes + f64::from(likely_size(block)),
+        )
+    });
+    (PADDING_PRICE * runs / bytes) as f32
+}
+
 /// `cfgs` are in the order of their functions.
-pub fn plan(program: &Program, cfgs: &[Cfg], strategy: SplitStrategy) -> Layout {
+pub fn plan(program: &Program, cfgs: &[Cfg], options: &Options) -> Layout {
+    let strategy = options.split_strategy;
     let orders: Vec<_> = cfgs.par_iter().map(block_order).collect();
     let graph = call_graph::CallGraph::new(program, cfgs, &orders);
     let function_order = graph.function_order(cfgs, &orders);
     let splits = match strategy {
-        SplitStrategy::CdSplit => split::warm_splits(cfgs, &orders, &graph, &function_order),
+        SplitStrategy::CdSplit => {
+            split::warm_splits(cfgs, &orders, &graph, &function_order, &options.scoring)
+        }
         _ => cfgs.iter().map(|_| None).collect(),
     };
     let cut = |(order, split): (BlockOrder, Option<Split>)| {
@@ -101,6 +136,7 @@ pub fn plan(program: &Program, cfgs: &[Cfg], strategy: SplitStrategy) -> Layout 
         )
     };
     Layout::in_function_order(
+        cfgs,
         orders.into_iter().zip(splits).map(cut).collect(),
         &function_order,
     )
@@ -119,7 +155,7 @@ fn likely_size(block: &Block) -> u32 {
 fn block_order(cfg: &Cfg) -> BlockOrder {
     // Blocks that never ran keep their old order, and with it their fall-throughs.
     let (executed, cold): (Vec<_>, Vec<_>) = cfg
-        .ids()
+        .live_ids()
         .partition(|&id| id == BlockId::ENTRY || cfg[id].count != 0);
     let mut positions = vec![None; cfg.blocks.len()];
     for (position, id) in executed.iter().enumerate() {

@@ -6,6 +6,7 @@ use rbolt_passes::layout::cdsplit::{self, CallSite, Parameters, Split};
 use super::BlockOrder;
 use super::call_graph::CallGraph;
 use crate::cfg::{Cfg, Edge, Exit};
+use crate::options::Scoring;
 use crate::x86::encode::BRANCH_SIZES;
 
 /// One for each graph.
@@ -14,6 +15,7 @@ pub fn warm_splits(
     orders: &[BlockOrder],
     graph: &CallGraph,
     function_order: &[u32],
+    scoring: &Scoring,
 ) -> Vec<Option<Split>> {
     let mut ranks = vec![0; cfgs.len()];
     for (rank, &index) in function_order.iter().enumerate() {
@@ -62,11 +64,18 @@ pub fn warm_splits(
         cdsplit::Function { blocks }
     };
     let functions: Vec<_> = function_order.par_iter().map(describe).collect();
-    let mut splits: Vec<_> =
-        cdsplit::split_functions(&functions, &BRANCH_SIZES, &Parameters::default())
-            .into_iter()
-            .map(Some)
-            .collect();
+    let mut splits: Vec<_> = cdsplit::split_functions(
+        &functions,
+        &BRANCH_SIZES,
+        &Parameters {
+            jump_power: scoring.jump_power,
+            call_power: scoring.call_power,
+            call_scale: scoring.call_scale,
+        },
+    )
+    .into_iter()
+    .map(Some)
+    .collect();
     ranks
         .iter()
         .map(|&rank| splits[rank as usize].take())

@@ -59,7 +59,9 @@ pub fn build_cfg<'a>(
         exceptions: None,
         entry_patch: None,
         needs_old_address: false,
+        shares_copy_of: None,
         entry_count: 0,
+        taken_before: 0,
         indirect_calls: Vec::new(),
     };
     let mut builder = Builder {

@@ -9,6 +9,9 @@ use crate::x86::fingerprint::fingerprint;
 
 /// How many instructions one sample is taken to stand for. Only the ratios between counts matter.
 const INSTRUCTIONS_PER_SAMPLE: u64 = 1 << 16;
+/// What a call, and arriving in a block, take beyond their instructions.
+const CALL_TIME: u64 = 2;
+const BLOCK_TIME: u64 = 3;
 
 /// A function's graph as the flow passes take it: its blocks, then a node for each set of indirect targets.
 struct FlowGraph {
@@ -174,10 +177,10 @@ fn sampled(program: &Program, block: &Block, samples: u64) -> Weight {
         .iter()
         .filter(|piece| matches!(piece.role, Role::Call | Role::IndirectCall))
         .count() as u64;
-    let time = u64::from(fingerprint(code).instruction_count) + 2 * calls;
+    let time = u64::from(fingerprint(code).instruction_count) + CALL_TIME * calls + BLOCK_TIME;
     Weight::Sampled {
         samples,
-        period: (INSTRUCTIONS_PER_SAMPLE / time.max(1)).max(1),
+        period: (INSTRUCTIONS_PER_SAMPLE / time).max(1),
     }
 }
 

@@ -176,8 +176,11 @@ fn check_sections(new: &Image) -> Checked {
                     u32::from_le_bytes([symbol[0], symbol[1], symbol[2], symbol[3]]),
                     usize::from(u16::from_le_bytes([symbol[6], symbol[7]])),
                 );
+                // Strippers leave the dynamic symbols' section numbers stale, and the loader ignores them.
+                let has_home =
+                    section.sh_type == SHT_DYNSYM || home < new.sections.len() || home >= 0xff00;
                 require(
-                    u64::from(name) < names.max(1) && (home < new.sections.len() || home >= 0xff00),
+                    u64::from(name) < names.max(1) && has_home,
                     "a symbol's name or section doesn't exist",
                 )?;
                 require(

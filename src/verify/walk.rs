@@ -14,6 +14,7 @@ use super::image::Image;
 use super::instruction::{Handling, Side, Unwinding};
 use crate::address_map::MappedFunction;
 
+mod calls;
 mod changes;
 
 use changes::Tables;
@@ -212,6 +213,9 @@ impl<'a> Walker<'a> {
             return Err(differs(&old, &new, "operation"));
         }
         let row = self.check_unwinding(&old, &new)?;
+        if calls::is_indirect(&old) && self.starts_promotion(&old, &new) {
+            return self.check_promotion(&old, &new, row).map(Some);
+        }
         let in_line = Pair {
             new: new.next_ip(),
             old: old.next_ip(),

@@ -21,6 +21,12 @@ pub const JUMP: [u8; 5] = [0xe9, 0, 0, 0, 0];
 /// Fills the space between fragments, where nothing should ever run.
 pub const TRAP: u8 = 0xcc;
 
+impl Condition {
+    pub fn number(self) -> u8 {
+        self.0
+    }
+}
+
 pub fn branch_size(condition: Option<Condition>, is_long: bool) -> u32 {
     match (condition, is_long) {
         (_, false) => BRANCH_SIZES.short_jump,

@@ -7,6 +7,7 @@ pub mod encode;
 pub mod fingerprint;
 mod liveness;
 pub mod probe;
+pub mod promotion;
 pub mod runtime;
 
 pub use bounds::Bound;

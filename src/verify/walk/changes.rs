@@ -87,6 +87,13 @@ impl Walker<'_> {
 
     /// Gives the end of the new code that stands for `old`.
     pub(super) fn check_change(&mut self, old: &Instruction, new: &Instruction) -> Checked<u64> {
+        if old.is_call_near() && new.code() == Code::Call_rm64 {
+            return if self.skips_stub(old, new) {
+                Ok(new.next_ip())
+            } else {
+                Err(differs(old, new, "target"))
+            };
+        }
         if new.is_call_near() && old.code() == Code::Call_rm64 {
             let is_same = self.constant_callee(old).is_some_and(|callee| {
                 self.files

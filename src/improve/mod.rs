@@ -1,0 +1,70 @@
+//! Passes that change the graphs before they are laid out. None changes a frame, a live register or a pointer's value.
+
+mod calls;
+mod fold;
+mod thread;
+
+use rayon::prelude::*;
+
+use crate::cfg::{Cfg, Exit, IndirectCall, Role};
+use crate::lift::Program;
+
+/// A target is compared for only if it gets at least one in this many of all calls.
+const RAREST_TARGET: u64 = 100_000;
+
+/// `cfgs` are in the order of their functions. For a shuffle they have no counts, and each pass does all that it can.
+pub fn improve(program: &Program, cfgs: &mut [Cfg], is_shuffle: bool) {
+    let entries: Vec<_> = cfgs.iter().map(|cfg| program.entry(cfg.function)).collect();
+    let has_copy = |address| entries.binary_search(&address).is_ok();
+    let all_calls = cfgs
+        .iter()
+        .map(|cfg| cfg.entry_count)
+        .fold(0, u64::saturating_add);
+    cfgs.par_iter_mut().for_each(|cfg| {
+        cfg.taken_before = taken_branches(cfg);
+        thread::bypass_lone_jumps(cfg);
+        if is_shuffle {
+            guess_targets(program, cfg);
+        }
+        if is_shuffle || !program.has_static_relocations {
+            calls::promote(program, cfg, has_copy, all_calls / RAREST_TARGET);
+        }
+        calls::skip_linkage_table(program, cfg, |block| is_shuffle || block.count != 0);
+    });
+    fold::fold_identical(program, cfgs);
+}
+
+/// In the input's layout.
+fn taken_branches(cfg: &Cfg) -> u64 {
+    let taken = cfg.blocks.iter().map(|block| match &block.exit {
+        Exit::Stop => 0,
+        Exit::Indirect { .. } => block.count,
+        Exit::Branch { taken, .. } => taken.count,
+        Exit::Goto(edge)
+            if edge
+                .block()
+                .is_some_and(|to| cfg[to].origin.start == block.origin.end) =>
+        {
+            0
+        }
+        Exit::Goto(edge) => edge.count,
+    });
+    taken.fold(0, u64::saturating_add)
+}
+
+/// Any guess is safe, and that a function calls itself is sometimes right.
+fn guess_targets(program: &Program, cfg: &mut Cfg) {
+    let callee = program.entry(cfg.function);
+    for block in cfg.ids() {
+        let sites = cfg.blocks[block.index()]
+            .pieces
+            .iter()
+            .filter(|piece| matches!(piece.role, Role::IndirectCall | Role::IndirectJump));
+        cfg.indirect_calls.extend(sites.map(|piece| IndirectCall {
+            block,
+            site: piece.origin,
+            callee,
+            count: 0,
+        }));
+    }
+}
