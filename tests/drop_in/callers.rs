@@ -1,0 +1,179 @@
+//! The command lines of real builds, with the steps that those builds take between them.
+
+use crate::Build;
+use crate::common::has_tools;
+
+const REAL: &str = "/usr/lib/llvm-22/bin";
+const CPYTHON_COMMON: &str = "-update-debug-sections \
+    -skip-funcs=_PyEval_EvalFrameDefault,sre_ucs1_match/1,sre_ucs2_match/1,sre_ucs4_match/1";
+const CPYTHON_APPLY: &str = "-reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -icf=1 -inline-all \
+    -split-eh -reorder-functions-use-hot-size -peepholes=none -jump-tables=aggressive -inline-ap \
+    -indirect-call-promotion=all -dyno-stats -use-gnu-stack -frame-opt=hot";
+const CLANG_APPLY: &str = "-reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -split-all-cold \
+    -split-eh -dyno-stats -use-gnu-stack -update-debug-sections";
+
+/// Has `perf.data`, unless this machine allows no sampling.
+fn recorded() -> Option<Build> {
+    Build::new().filter(|build| build.0.can("rbolt record -o perf.data -- ./app 30000000"))
+}
+
+#[test]
+fn cpython() {
+    let Some(build) = Build::new() else { return };
+    build.shell(&format!(
+        "llvm-bolt app -instrument -instrumentation-file-append-pid -instrumentation-file=$PWD/app.bolt \
+            -o app.bolt_inst {CPYTHON_COMMON}
+        ./app.bolt_inst 1000; ./app.bolt_inst 500
+        merge-fdata app.bolt.*.fdata > app.fdata
+        llvm-bolt app -o app.bolt -data=app.fdata {CPYTHON_COMMON} {CPYTHON_APPLY}"
+    ));
+    assert_eq!(build.steps("app.fdata"), 1500);
+    build.assert_optimized("app.bolt");
+    for skipped in ["_PyEval_EvalFrameDefault", "sre_ucs1_match"] {
+        assert!(!build.has_moved("app.bolt", skipped));
+        assert!(!build.has_moved("app.bolt_inst", skipped));
+    }
+}
+
+#[test]
+fn python_build_standalone() {
+    let Some(build) = Build::profiled() else {
+        return;
+    };
+    let apply = CPYTHON_APPLY
+        .replace("-icf=1", "-icf=safe")
+        .replace("-use-gnu-stack", "");
+    build.shell(&format!(
+        "llvm-bolt app -o out -data=app.fdata -update-debug-sections {apply} -split-strategy=cdsplit \
+            '-skip-funcs=RC4_options/1,sha256_update/.*,sha512_update/.*,PyBlake2_blake2b_compress/.*,\
+PyBlake2_blake2s_compress/.*,update_block.*,sre_ucs1_match/.*'"
+    ));
+    build.assert_optimized("out");
+    assert!(build.has_moved("out", "_PyEval_EvalFrameDefault"));
+    assert!(!build.has_moved("out", "sre_ucs1_match"));
+}
+
+#[test]
+fn rustc() {
+    let Some(build) = Build::new() else { return };
+    build.shell(
+        "mkdir profiles; cp app original
+        llvm-bolt -instrument original --instrumentation-file=$PWD/profiles/prof.fdata \
+            --instrumentation-file-append-pid -o app
+        ./app 1000; mv original app
+        merge-fdata profiles/prof.fdata* > merged.profdata; rm profiles/prof.fdata*; rmdir profiles",
+    );
+    for strategy in ["cdsplit", "profile2"] {
+        build.shell(&format!(
+            "llvm-bolt app -data merged.profdata -o out -reorder-blocks=ext-tsp -reorder-functions=cdsort \
+                -split-functions -split-strategy={strategy} -split-all-cold -jump-tables=move -icf=all \
+                -update-debug-sections -dyno-stats"
+        ));
+        build.assert_optimized("out");
+    }
+}
+
+#[test]
+fn cargo_pgo() {
+    let Some(build) = Build::new() else { return };
+    let flags = "-reorder-blocks=ext-tsp -reorder-functions=hfsort -split-functions=2 -split-all-cold \
+        -jump-tables=move -use-gnu-stack -split-eh -lite=1 -icf=1 -relocs -update-debug-sections -dyno-stats";
+    build.shell(&format!(
+        "llvm-bolt -instrument app --instrumentation-file-append-pid --instrumentation-file $PWD/profile \
+            -o counting -update-debug-sections
+        ./counting 1000; merge-fdata *.fdata > merged.profdata
+        llvm-bolt app -data merged.profdata -o out {flags}
+        llvm-bolt app -data merged.profdata -o older {flags} -tail-duplication=cache
+        llvm-bolt app -o never-ran {flags} 2> warning
+        grep 'unchanged copy' warning; cmp app never-ran; test -x never-ran"
+    ));
+    build.assert_optimized("out");
+    build.assert_optimized("older");
+}
+
+#[test]
+fn clang_with_instrumentation() {
+    let Some(build) = Build::new() else { return };
+    build.shell(&format!(
+        "llvm-bolt app -o counting -instrument --instrumentation-file-append-pid --instrumentation-file=$PWD/prof.fdata
+        ./counting 1000; merge-fdata -o merged prof.fdata.*.fdata
+        cp app out; llvm-bolt out -o out -data merged {CLANG_APPLY} ''
+        rbolt verify app out; strip out -o stripped"
+    ));
+    build.assert_optimized("out");
+    for program in ["counting", "out", "stripped"] {
+        let sections = build.shell(&format!("readelf -WS {program} 2>&1"));
+        assert!(sections.contains(" .bolt.org.text ") && sections.contains(" .note.bolt_info "));
+        assert!(!sections.contains("Warning"), "{sections}");
+    }
+    build.assert_refuses("llvm-bolt out -o again -data merged", "rbolt has already");
+}
+
+#[test]
+fn clang_with_sampling() {
+    let Some(build) = recorded() else { return };
+    build.shell(&format!(
+        "llvm-bolt app --aggregate-only --profile-format=yaml -ba -p perf.data -o perf.data.fdata
+        merge-fdata -o merged perf.data.fdata perf.data.fdata
+        llvm-bolt app -o out -data merged {CLANG_APPLY} -ba"
+    ));
+    build.assert_optimized("out");
+}
+
+#[test]
+fn tc_build() {
+    let Some(build) = recorded() else { return };
+    build.shell(
+        "llvm-bolt --instrument --conservative-instrumentation --instrumentation-file=$PWD/counts -o counting app
+        ./counting 100
+        perf2bolt -p perf.data -o app.fdata app
+        llvm-bolt --data=app.fdata --dyno-stats --icf=all -o out --reorder-blocks=ext-tsp --reorder-functions=cdsort \
+            --split-all-cold --split-functions --use-gnu-stack app",
+    );
+    assert_eq!(build.steps("counts"), 100);
+    build.assert_optimized("out");
+}
+
+#[test]
+fn bolt_documentation() {
+    let Some(build) = recorded() else { return };
+    build.shell(
+        "perf2bolt app -p perf.data -o app.fdata -w app.yaml
+        perf2bolt app -p perf.data -o /dev/null -w alone.yaml; cmp app.yaml alone.yaml
+        flags='-reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -split-all-cold -split-eh -dyno-stats'
+        llvm-bolt app -o out -data=app.fdata $flags
+        llvm-bolt app -o same -b app.yaml $flags; cmp out same",
+    );
+    build.assert_optimized("out");
+}
+
+#[test]
+fn profiles_pass_to_and_from_the_real_tools() {
+    let Some(build) = Build::profiled().filter(|_| has_tools(&["llvm-bolt"])) else {
+        return;
+    };
+    let log = build.shell(&format!(
+        "{REAL}/llvm-bolt app -o real -data app.fdata -reorder-blocks=ext-tsp -w real.yaml --profile-format=yaml 2>&1
+        {REAL}/llvm-bolt app -instrument -instrumentation-file=$PWD/real.fdata -o real-counting > /dev/null
+        ./real-counting 300
+        {REAL}/merge-fdata real.fdata app.fdata | sort > theirs
+        merge-fdata real.fdata app.fdata | sort > ours
+        llvm-bolt app -o out -b real.yaml > /dev/null"
+    ));
+    assert!(
+        log.contains("have non-empty execution profile")
+            && !log.contains("invalid (possibly stale)"),
+        "{log}"
+    );
+    // llvm-bolt also gives each jump back from `step.cold` as one to `step`'s start.
+    let calls = build.shell(r#"awk '$2 == "work/1" && $5 == "step" { print $8 }' ours"#);
+    assert_eq!(calls, "1300\n");
+    assert_eq!(
+        build.shell("merge-fdata ours"),
+        build.shell("merge-fdata theirs")
+    );
+    assert_eq!(build.steps("real.yaml app.fdata"), 2000);
+    build.assert_optimized("out");
+    let again = build.try_shell(&format!("{REAL}/llvm-bolt out -o again"));
+    assert!(crate::common::stderr(&again).contains("processed by BOLT"));
+}
