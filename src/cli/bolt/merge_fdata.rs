@@ -58,7 +58,9 @@ pub fn normalize(words: Vec<OsString>) -> Vec<OsString> {
 
 pub fn run(words: Vec<OsString>) -> anyhow::Result<()> {
     let arguments = Arguments::parse_from(words);
-    let output = arguments.output.filter(|path| path != "-");
+    let output = arguments
+        .output
+        .filter(|path| path != "-" && path != "/dev/stdout");
     let file = output.as_deref().map(create_output).transpose()?;
     let mut warnings = Vec::new();
     let data = crate::profile::merge(&arguments.inputs, &mut warnings)?;

@@ -121,23 +121,22 @@ const IGNORED_SWITCHES: &str = "
 
 const IGNORED_WITH_VALUE: &str = "
     align-blocks-min-size align-blocks-threshold align-functions align-functions-max-bytes align-macro-fusion
-    align-text alt-inst-feature-size block-alignment bolt-id bolt-seed break-funcs cold-threshold comp-dir-override
-    cu-processing-batch-size custom-allocation-vma data2 debug-thread-count dump-cg dump-dot-func dwarf-output-path
-    dwp dyno-stats-scale execution-count-threshold force-inline funcs funcs-file funcs-file-no-regex funcs-no-regex
-    function-order hot-text-move-sections icp-calls-remaining-percent-threshold icp-calls-topn
-    icp-calls-total-percent-threshold icp-funcs icp-jt-remaining-percent-threshold icp-jt-topn
+    align-text alt-inst-feature-size block-alignment bolt-id bolt-seed break-funcs call-power call-scale
+    cold-threshold comp-dir-override cu-processing-batch-size custom-allocation-vma data2 debug-thread-count dump-cg
+    dump-dot-func dwarf-output-path dwp dyno-stats-scale execution-count-threshold force-inline funcs funcs-file
+    funcs-file-no-regex funcs-no-regex function-order hot-text-move-sections icp-calls-remaining-percent-threshold
+    icp-calls-topn icp-calls-total-percent-threshold icp-funcs icp-jt-remaining-percent-threshold icp-jt-topn
     icp-jt-total-percent-threshold icp-mp-threshold icp-top-callsites icp-topn indirect-call-promotion-calls-topn
     indirect-call-promotion-jump-tables-topn indirect-call-promotion-mispredict-threshold
     indirect-call-promotion-topn inline-limit inline-max-iters inline-small-functions-bytes instrumentation-binpath
-    instrumentation-max-size instrumentation-sleep-time itrace lite-threshold-count lite-threshold-pct log-file
-    max-data-relocations max-funcs memcpy1-spec name-similarity-function-matching-threshold pad-funcs
+    instrumentation-max-size instrumentation-sleep-time itrace jump-power lite-threshold-count lite-threshold-pct
+    log-file max-data-relocations max-funcs memcpy1-spec name-similarity-function-matching-threshold pad-funcs
     pad-funcs-before percentile-for-profile-quality-check pid print-dyno-opcode-stats print-function-statistics
     print-only print-only-file print-sorted-by print-sorted-by-order r11-availability reorder-data reorder-data-algo
     reorder-data-max-bytes reorder-data-max-symbols reorder-skip-symbols reorder-symbols report-bad-layout
     runtime-hugify-lib runtime-instrumentation-lib runtime-lib-init-hook sctc-mode shrink-wrapping-threshold
     skip-inline split-align-threshold split-threshold stale-matching-max-func-size stale-matching-min-matched-block
-    stale-threshold tasks-per-thread top-called-limit top-functions-for-profile-quality-check tsp-threshold
-    call-power call-scale jump-power";
+    stale-threshold tasks-per-thread top-called-limit top-functions-for-profile-quality-check tsp-threshold";
 
 /// Those that do something come first.
 pub fn flags() -> impl Iterator<Item = Flag> {
