@@ -74,7 +74,11 @@ fn a_program_runs_on_without_its_file() {
         assert_eq!(stdout(&output), build.shell("./app 100"));
         assert!(stderr(&output).contains(&format!("can't write a profile to {place}")));
     }
-    build.shell("test -p pipe");
+    build.shell("test -p pipe; llvm-bolt app -instrument -instrumentation-file=big -o counting");
+    assert_eq!(
+        build.shell("ulimit -f 1; ./counting 100"),
+        build.shell("./app 100")
+    );
 }
 
 #[test]

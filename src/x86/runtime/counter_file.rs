@@ -5,6 +5,8 @@
 //! Registers: `rbx` the state, `r12` scratch memory, `r13` the folder's descriptor, `r14` a file's, `r15` the
 //! folder's name and then the file's number, `rbp` the result.
 
+pub mod named_file;
+
 use iced_x86::code_asm::*;
 
 use super::{Assembled, Call, HAS_WARNED, Runtime, STATE_SIZE, Text, load_address, system_call};
@@ -120,7 +122,7 @@ impl Runtime {
         system_call(a, Call::Limit)?;
         a.pop(rax)?;
         a.pop(rdx)?;
-        a.mov(rdx, self.file_size.max(self.plan.size))?;
+        a.mov(rdx, self.file_size + self.plan.size)?;
         a.cmp(rax, rdx)?;
         a.jb(failed)
     }

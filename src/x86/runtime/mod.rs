@@ -3,8 +3,9 @@
 
 mod counter_file;
 mod entry_check;
-pub mod named_file;
 mod transfers;
+
+pub use counter_file::named_file;
 
 use iced_x86::code_asm::{AsmRegister64, CodeAssembler, eax};
 use iced_x86::{Code, IcedError, Instruction, MemoryOperand, Register};

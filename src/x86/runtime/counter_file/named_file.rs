@@ -6,7 +6,8 @@
 
 use iced_x86::code_asm::*;
 
-use super::{Assembled, Call, HAS_WARNED, Runtime, STATE_SIZE, Text, load_address, system_call};
+use super::{EOPNOTSUPP, MAP_SCRATCH, MAP_SHARED, OPEN_FILE, fail_if_negative, map};
+use crate::x86::runtime::{Assembled, Call, HAS_WARNED, Runtime, Text, load_address, system_call};
 
 /// The longest name, with its process id and ending.
 pub const NAME_LIMIT: usize = 4096;
@@ -21,16 +22,8 @@ const MODE: i32 = BUFFER + 24;
 const SIZE: i32 = BUFFER + 48;
 const S_IFMT: u32 = 0xf000;
 const S_IFREG: u32 = 0x8000;
-const READ_WRITE: u32 = 3;
-/// Private, anonymous, and with no swap reserved.
-const MAP_SCRATCH: u32 = 0x4022;
-const MAP_SHARED: u32 = 0x1;
-const MAP_FIXED: u32 = 0x10;
-/// `O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC`.
-const OPEN_FILE: u32 = 0xa_0042;
 const LOCK_EX: u32 = 2;
 const LOCK_UN: u32 = 8;
-const EOPNOTSUPP: i32 = 95;
 
 /// How an instrumented program names its counter files.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,24 +36,10 @@ pub enum Naming {
     WithProcessId,
 }
 
-fn map(a: &mut CodeAssembler, size: u64, flags: u32) -> Assembled {
-    a.mov(rsi, size)?;
-    a.mov(edx, READ_WRITE)?;
-    a.mov(r10d, flags)?;
-    a.mov(r8, r14)?;
-    a.xor(r9d, r9d)?;
-    system_call(a, Call::Map)
-}
-
 fn call_on_file(a: &mut CodeAssembler, number: u32) -> Assembled {
     a.mov(rdi, r14)?;
     a.mov(eax, number)?;
     a.syscall()
-}
-
-fn fail_if_negative(a: &mut CodeAssembler, failed: CodeLabel) -> Assembled {
-    a.test(rax, rax)?;
-    a.js(failed)
 }
 
 fn write_at(a: &mut CodeAssembler, text: Text, offset: u64, failed: CodeLabel) -> Assembled {
@@ -74,17 +53,17 @@ fn write_at(a: &mut CodeAssembler, text: Text, offset: u64, failed: CodeLabel) -
 
 impl Runtime {
     /// Returns the counters' address in `rax`. If no file can be had, they are plain memory.
-    pub(super) fn acquire_named_file(&self, a: &mut CodeAssembler) -> Assembled {
+    pub(in crate::x86::runtime) fn acquire_named_file(&self, a: &mut CodeAssembler) -> Assembled {
         let [mut failed, mut quiet, mut done] = [(); 3].map(|()| a.create_label());
         a.or(r14, -1)?;
         a.xor(edi, edi)?;
         map(a, SCRATCH_SIZE.into(), MAP_SCRATCH)?;
         a.mov(r12, rax)?;
         fail_if_negative(a, failed)?;
+        self.check_size_limit(a, failed)?;
         self.spell_name(a)?;
         self.open_own_file(a, failed)?;
-        load_address(a, rdi, self.state + STATE_SIZE)?;
-        map(a, self.file_size, MAP_SHARED | MAP_FIXED)?;
+        self.map_counters(a, MAP_SHARED)?;
         a.test(rax, rax)?;
         a.jns(done)?;
 
@@ -96,11 +75,9 @@ impl Runtime {
         a.mov(rdx, self.warning.size)?;
         system_call(a, Call::Write)?;
         a.set_label(&mut quiet)?;
-        load_address(a, rdi, self.state + STATE_SIZE)?;
-        map(a, self.file_size, MAP_SCRATCH | MAP_FIXED)?;
+        self.map_counters(a, MAP_SCRATCH)?;
 
         a.set_label(&mut done)?;
-        a.mov(rbp, rax)?;
         // The mapping would keep the lock past the descriptor's end.
         a.mov(esi, LOCK_UN)?;
         call_on_file(a, Call::Lock as u32)?;
