@@ -1,6 +1,6 @@
 //! Structured control flow for shaders: any graph, or a SPIR-V module, with no block cloned.
 //!
-//! ```ignore
+//! ```
 //! use rbolt::structurize::{self, Construct, NodeKind, Options};
 //!
 //! // A loop that can be entered at block 1 or at block 2.

@@ -1,8 +1,6 @@
 //! GPU code: SPIR-V modules, AMDGPU code objects and bare graphs, and their structure.
 
 pub mod amdgpu;
-// Only the crate's root can make this reachable from outside.
-#[allow(dead_code)]
 pub mod api;
 pub mod edge_list;
 pub mod listing;

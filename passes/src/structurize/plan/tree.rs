@@ -200,7 +200,8 @@ impl<'a> Tree<'a> {
     /// Extends `routes`, those of a part's head, over its followers, and gives them their scopes.
     fn add_followers(&mut self, part: Part, routes: &mut Routes) {
         let mut followers = std::mem::take(&mut self.branch_mut(part).followers);
-        let mut scopes = 0;
+        let (mut scopes, mut needs_guards) = (0, false);
+        let mut small_scopes = SmallVec::<[BlockId; MOST_SCOPES_AT_ONCE]>::new();
         followers.retain(|&mut follower| {
             let route = routes.remove(self.distances[follower]);
             let skipping = route.map_or(0, |route| route.skipping);
@@ -211,6 +212,12 @@ impl<'a> Tree<'a> {
             let scope = route.and_then(|route| choose_scope(route, routes.is_empty()));
             self.branch_mut(self.part_for(follower)).scope = scope;
             scopes += usize::from(scope.is_some());
+            needs_guards |= skipping != 0
+                && scope != Some(Scope::Loop)
+                && (scope.is_none() || skipping != SWITCH);
+            if scope.is_some() && route.is_some_and(|route| route.edges <= 2) {
+                small_scopes.push(follower);
+            }
             if scope == Some(Scope::Switch) {
                 routes.leave_switch();
             }
@@ -218,6 +225,10 @@ impl<'a> Tree<'a> {
             routes.add(&self.routes[follower]);
             true
         });
+        // Where there are guards anyway, one more costs fewer blocks than a scope for a single edge.
+        for follower in small_scopes.into_iter().filter(|_| needs_guards) {
+            self.branch_mut(self.part_for(follower)).scope = None;
+        }
         self.branch_mut(part).followers = followers;
     }
 

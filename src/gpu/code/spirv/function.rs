@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use rbolt_passes::graph::{Adjacency, BlockId, Dominators, Graph};
+use rbolt_passes::graph::{Adjacency, BlockId, DepthFirst, Dominators, Graph};
 use rbolt_passes::structurize::{
     Construct, Edge, Fallthrough, Node, NodeKind, Structure, check_constructs,
 };
 use rspirv::grammar::reflect::is_block_terminator;
 use rspirv::spirv::Op;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::module::{Id, Instruction, Module};
 
@@ -118,7 +118,39 @@ impl<'a> Function<'a> {
                     || !terminator.is(Op::Switch)
                     || !dominators.is_reachable(block))
         };
-        self.graph.blocks().all(is_in_order) && self.cases_are_in_order(&nesting.fallthroughs)
+        self.graph.blocks().all(is_in_order)
+            && self.dead_code_is_tame(&structure)
+            && self.cases_are_in_order(&nesting.fallthroughs)
+    }
+
+    /// The rules leave dead code alone, but spirv-val refuses its cycles and its `continue`s.
+    fn dead_code_is_tame(&self, structure: &Structure) -> bool {
+        let continuing = |block: BlockId| match structure.nodes[block].construct {
+            Some(Construct::Loop { continuing, .. }) => Some(continuing),
+            _ => None,
+        };
+        let structural = |block: BlockId| {
+            let merge = structure.nodes[block].construct.map(Construct::merge);
+            self.graph
+                .successors(block)
+                .chain(merge)
+                .chain(continuing(block))
+        };
+        let search = DepthFirst::new(&self.graph.blocks().map(structural).collect::<Adjacency>());
+        let continue_targets: FxHashSet<_> = search
+            .preorder
+            .iter()
+            .filter_map(|&it| continuing(it))
+            .collect();
+        let mut dead = self.graph.blocks().filter(|&it| !search.is_reachable(it));
+        dead.all(|block| {
+            self.graph
+                .successors(block)
+                .all(|target| match search.is_reachable(target) {
+                    true => !continue_targets.contains(&target),
+                    false => target > block || continuing(target).is_some(),
+                })
+        })
     }
 
     fn declared_structure(&self) -> Option<Structure> {
