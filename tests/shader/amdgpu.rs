@@ -44,7 +44,9 @@ fn clang_output_decodes_as_in_llvm_objdump_and_long_branches_keep_its_loops() {
         ));
         for file in ["short.co", "long.co"] {
             assert_eq!(disassembly::compare(&folder, file, "")[0], 3, "{target}");
-            let tree = folder.shell(&format!("rbolt structurize {file} --kernel calls"));
+            let tree = folder.shell(&format!(
+                "rbolt structurize {file} --kernel 'calls|doubled'"
+            ));
             assert!(
                 tree.contains(", calls polynomial") && tree.contains("exec"),
                 "{tree}"
