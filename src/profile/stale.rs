@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use rayon::prelude::*;
 use rbolt_passes::flow::stale::{self, Likeness, Match, match_blocks};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::native::Native;
 use super::records::{OUTSIDE, Profile, Transfer, sample_weight};
@@ -17,6 +17,36 @@ use crate::lift::{FunctionId, lift_function};
 struct Counterpart {
     shape: Shape,
     blocks: Vec<Option<Match>>,
+    /// The direct calls in the new blocks that have no counterpart, by callee.
+    new_calls: Vec<NewCall>,
+    /// Whether so little is alike that only the entries are matched.
+    is_rewritten: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct NewCall {
+    callee: u64,
+    site: u64,
+    block: usize,
+}
+
+impl Counterpart {
+    /// By new block.
+    fn matched_blocks(&self) -> Vec<bool> {
+        let mut is_matched = vec![false; self.shape.blocks.len()];
+        for matched in self.blocks.iter().flatten() {
+            is_matched[matched.block as usize] = true;
+        }
+        is_matched
+    }
+
+    fn only_new_call_to(&self, callee: u64) -> Option<NewCall> {
+        let from = self.new_calls.partition_point(|call| call.callee < callee);
+        let mut calls = self.new_calls[from..]
+            .iter()
+            .take_while(|call| call.callee == callee);
+        calls.next().copied().filter(|_| calls.next().is_none())
+    }
 }
 
 struct Translator<'t> {
@@ -107,7 +137,9 @@ fn match_functions(shapes: &[Shape], input: &Input) -> Vec<Option<FunctionId>> {
     found
 }
 
-fn counterpart(old: &Shape, shape: Shape) -> Counterpart {
+fn counterpart(old: &Shape, input: &Input, function: FunctionId) -> Option<Counterpart> {
+    let cfg = lift_function(input.program, function).ok()?;
+    let shape = Shape::of(input.program, &cfg, &input.names);
     let describe = |shape: &Shape| -> Vec<_> {
         let block = |block: &ShapeBlock| stale::Block {
             offset: block.code.start.wrapping_sub(shape.entry()) as u32,
@@ -118,17 +150,42 @@ fn counterpart(old: &Shape, shape: Shape) -> Counterpart {
         shape.blocks.iter().map(block).collect()
     };
     let mut blocks = match_blocks(&describe(old), &describe(&shape));
-    // When most of the code is new, the matches that remain are mostly chance.
-    if 2 * blocks
+    // When nearly all of the code is new, the matches that remain are mostly chance.
+    let alike = blocks
         .iter()
         .flatten()
-        .filter(|matched| matched.likeness != Likeness::Place)
-        .count()
-        < shape.blocks.len().min(old.blocks.len())
-    {
+        .filter(|matched| matched.likeness != Likeness::Place);
+    let is_rewritten = 4 * alike.count() < shape.blocks.len().min(old.blocks.len());
+    if is_rewritten {
         blocks[1..].fill(None);
     }
-    Counterpart { shape, blocks }
+    let mut counterpart = Counterpart {
+        shape,
+        blocks,
+        new_calls: Vec::new(),
+        is_rewritten,
+    };
+    let is_matched = counterpart.matched_blocks();
+    for (index, block) in cfg
+        .blocks
+        .iter()
+        .enumerate()
+        .filter(|&(index, _)| !is_matched[index])
+    {
+        counterpart
+            .new_calls
+            .extend(block.pieces.iter().filter_map(|piece| {
+                Some(NewCall {
+                    callee: piece
+                        .callee()
+                        .filter(|&callee| input.program.function_at(callee).is_some())?,
+                    site: piece.origin,
+                    block: index,
+                })
+            }));
+    }
+    counterpart.new_calls.sort_unstable();
+    Some(counterpart)
 }
 
 /// The profile at this build's addresses, and the weight that found no place.
@@ -138,7 +195,7 @@ pub fn translate(native: &Native, input: &Input) -> (Profile, f64) {
         .shapes
         .par_iter()
         .zip(functions)
-        .map(|(old, function)| Some(counterpart(old, shape_of(input, function?)?)))
+        .map(|(old, function)| counterpart(old, input, function?))
         .collect();
     let translator = Translator {
         old: &native.shapes,
@@ -222,6 +279,7 @@ impl Translator<'_> {
                 };
             }
         }
+        let mut anchored: FxHashSet<(usize, usize)> = FxHashSet::default();
         for &Transfer { from, to, count } in &old.calls {
             // A direct call's count follows from its block's, so only a site that surely is the same matters.
             let is_same = |place: &Place| {
@@ -234,6 +292,19 @@ impl Translator<'_> {
                 .filter(is_same)
                 .map(|place| (from + place.new.start()).wrapping_sub(place.old.start()));
             let callee = self.arrival(to).map(|(_, address)| address);
+            // An edited block is still known by what it calls.
+            let anchor = || {
+                let (function, _) = self
+                    .index
+                    .find(from)
+                    .filter(|_| self.place(from).is_none())?;
+                let call = self.counterparts[function]
+                    .as_ref()?
+                    .only_new_call_to(callee?)?;
+                anchored.insert((function, call.block));
+                Some(call.site)
+            };
+            let site = site.or_else(anchor);
             if site.is_some() || callee.is_some() {
                 new.calls.push(Transfer {
                     from: site.unwrap_or(OUTSIDE),
@@ -255,19 +326,34 @@ impl Translator<'_> {
                 .iter()
                 .filter_map(|&doubt| Some(self.place(doubt)?.new.start())),
         );
-        for (counterpart, is_changed) in self
+        self.add_doubts(is_changed, &anchored, &mut new);
+        (new, stale)
+    }
+
+    /// `anchored` are the new blocks, each after its function, that a call's count tells of.
+    fn add_doubts(
+        &self,
+        is_changed: Vec<bool>,
+        anchored: &FxHashSet<(usize, usize)>,
+        new: &mut Profile,
+    ) {
+        let ran: FxHashSet<u64> = self
             .counterparts
             .iter()
-            .zip(is_changed)
-            .filter_map(|(counterpart, is_changed)| Some((counterpart.as_ref()?, is_changed)))
-        {
+            .flatten()
+            .map(|counterpart| counterpart.shape.entry())
+            .collect();
+        for (function, is_changed) in is_changed.into_iter().enumerate() {
+            let Some(counterpart) = &self.counterparts[function] else {
+                continue;
+            };
             let blocks = &counterpart.shape.blocks;
-            let mut is_matched = vec![false; blocks.len()];
-            counterpart
-                .blocks
-                .iter()
-                .flatten()
-                .for_each(|matched| is_matched[matched.block as usize] = true);
+            let mut is_matched = counterpart.matched_blocks();
+            // With nothing else to go by, a call to what never ran is taken not to run.
+            for call in &counterpart.new_calls {
+                is_matched[call.block] |= anchored.contains(&(function, call.block))
+                    || (counterpart.is_rewritten && !ran.contains(&call.callee));
+            }
             // A doubt about the entry costs nothing, as its calls are counted, and has the edges inferred.
             is_matched[0] &= !is_changed;
             new.doubts.extend(
@@ -278,6 +364,5 @@ impl Translator<'_> {
                     .map(|(block, _)| block.start()),
             );
         }
-        (new, stale)
     }
 }

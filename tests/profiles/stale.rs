@@ -57,3 +57,31 @@ fn the_profile_of_another_program_is_refused() {
     folder.shell("for name in one two; do rbolt instrument $name -o counting --profile-dir both; ./counting; done");
     folder.assert_refuses("rbolt app -o out --data both", "other programs only");
 }
+
+#[test]
+fn at_another_optimization_level_a_block_is_known_by_what_it_calls() {
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        "volatile int sink;
+         __attribute__((noipa)) void often(void) { sink++; }
+         __attribute__((noipa)) void seldom(void) { sink--; }
+         int main(void) {
+           for (int i = 0; i < 1000; i++) {
+             if (i % 100 == 0) seldom(), sink = i * 3;
+             else often(), sink = i * 5;
+           }
+         }",
+    );
+    folder.shell(
+        "gcc -O0 app.c -o app; rbolt instrument app -o counting; ./counting; gcc -Os app.c -o app",
+    );
+    let found = converted(&folder, "counting.profile", "app");
+    let from_main = |callee: &str| {
+        let mut calls = found
+            .iter()
+            .filter(|([from, to], _)| from.0 == "main" && to.0 == callee);
+        calls.next().map(|(_, &count)| count)
+    };
+    assert_eq!(["often", "seldom"].map(from_main), [Some(990), Some(10)]);
+}
