@@ -69,6 +69,11 @@ pub fn finish_output(file: OutputFile, path: &Path) -> Result<()> {
 }
 
 impl Input<'_> {
+    /// Most of the file is needed only to find its functions, and mapped pages count as memory.
+    pub fn release_pages(&self) {
+        self.file.release_pages();
+    }
+
     /// `replaced` is as in [`Changes`].
     pub fn plan(&self, linked: Linked, replaced: Vec<(usize, Option<Vec<u8>>)>) -> Result<Planned> {
         let program = self.program;

@@ -5,7 +5,7 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use crate::elf::write::first_free_address;
-use crate::emit::{self, Linked, Setting};
+use crate::emit::{self, Linked, Setting, huge_pages};
 use crate::error::Result;
 use crate::improve::improve;
 use crate::input::{Input, create_output, finish_output, with_input};
@@ -33,6 +33,7 @@ pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Res
     let mut watch = Stopwatch::start();
     let file = output.map(create_output).transpose()?;
     let (mut report, debug) = with_input(input, |input| {
+        input.release_pages();
         watch.lap("find functions");
         let mut selection = select_functions(input, options, &mut watch)?;
         improve(
@@ -40,13 +41,18 @@ pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Res
             &mut selection.cfgs,
             options.shuffle.is_some(),
         );
+        if options.hugify && !input.program.binary.is_executable() {
+            selection
+                .warnings
+                .push("--hugify is ignored, as it works only for executables".to_owned());
+        }
         watch.lap("build graphs");
         let layout = match options.shuffle {
             Some(seed) => layout::shuffled(&selection.cfgs, seed),
             None => layout::plan(input.program, &selection.cfgs, options),
         };
         watch.lap("order and split");
-        let linked = emit(input, &selection, &layout)?;
+        let linked = emit(input, &selection, &layout, options.hugify)?;
         watch.lap("emit");
         let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;
         watch.lap("debug information");
@@ -96,7 +102,12 @@ fn select_functions<'a>(
     select::executed(input, loaded, &options.profiles, &skipped)
 }
 
-fn emit<'a>(input: &Input<'a>, selection: &Selection<'a>, layout: &Layout) -> Result<Linked> {
+fn emit<'a>(
+    input: &Input<'a>,
+    selection: &Selection<'a>,
+    layout: &Layout,
+    hugify: bool,
+) -> Result<Linked> {
     let binary = input.program.binary;
     let cfgs = &selection.cfgs;
     let objects: Vec<_> = cfgs
@@ -115,15 +126,23 @@ fn emit<'a>(input: &Input<'a>, selection: &Selection<'a>, layout: &Layout) -> Re
             )
         })
         .collect();
-    emit::link(
-        input.program,
-        &objects,
-        &Setting {
-            start: first_free_address(binary),
-            order: &layout.order,
-            frozen: &selection.frozen(),
-            padding_price: layout.padding_price,
-            counters: None,
-        },
-    )
+    let hugify = hugify && binary.is_executable();
+    let (start, margin) = if hugify {
+        (huge_pages::code_start(binary), huge_pages::MARGIN)
+    } else {
+        (first_free_address(binary), 0)
+    };
+    let setting = Setting {
+        start,
+        margin,
+        order: &layout.order,
+        frozen: &selection.frozen(),
+        padding_price: layout.padding_price,
+        counters: None,
+    };
+    let mut linked = emit::link(input.program, &objects, &setting)?;
+    if hugify {
+        huge_pages::add_start_up(binary, &mut linked)?;
+    }
+    Ok(linked)
 }

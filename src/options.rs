@@ -74,6 +74,8 @@ pub struct Options {
     pub split_strategy: SplitStrategy,
     /// Regular expressions. A function is left alone if one matches the whole of one of its symbols.
     pub skip_functions: Vec<String>,
+    /// Whether an executable moves its hot code onto 2 MiB pages as it starts.
+    pub hugify: bool,
     /// Whether to leave out the check that the output does what the input does.
     pub skip_verification: bool,
     pub(crate) scoring: Scoring,

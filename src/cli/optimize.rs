@@ -51,6 +51,9 @@ pub struct Arguments {
     /// Leave alone the functions whose whole symbol matches; repeatable
     #[arg(long, value_name = "REGEX", value_parser = pattern)]
     skip_funcs: Vec<String>,
+    /// Have the program move its hot code onto 2 MiB pages as it starts
+    #[arg(long)]
+    hugify: bool,
     /// Don't check that the output does what the input does
     #[arg(long)]
     no_verify: bool,
@@ -85,6 +88,7 @@ impl Arguments {
             split_strategy: self.split_strategy,
             skip_functions: self.skip_funcs,
             skip_verification: self.no_verify,
+            hugify: self.hugify,
             scoring: self.scoring,
             debug: self.debug,
             detail,

@@ -14,6 +14,15 @@ pub struct MappedFile {
 }
 
 impl MappedFile {
+    /// Lets go of the pages read so far. They come back from the page cache when they are next read.
+    pub fn release_pages(&self) {
+        // SAFETY: the mapping is shared and read-only, so its contents stay as they are.
+        let _ = unsafe {
+            self.bytes
+                .unchecked_advise(memmap2::UncheckedAdvice::DontNeed)
+        };
+    }
+
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             // Checked first, as opening a pipe would wait for a writer.

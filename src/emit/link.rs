@@ -52,9 +52,7 @@ pub fn link<'a>(
         },
     );
     let (Some(mut sections), Some(patches), Some(unwind)) = (code, patches, unwind) else {
-        return Err(Error::unsupported(
-            "new code above its data would be out of the 2 GiB reach of its references; allocate the largest static arrays at run time",
-        ));
+        return Err(out_of_reach());
     };
     sections.extend(unwind);
     let end = sections.last().map_or(0, |last| last.addresses().end);
@@ -66,6 +64,12 @@ pub fn link<'a>(
         map,
         pointer_moves: placement.pointer_moves,
     })
+}
+
+pub(super) fn out_of_reach() -> Error {
+    Error::unsupported(
+        "new code above its data would be out of the 2 GiB reach of its references; allocate the largest static arrays at run time",
+    )
 }
 
 fn code_and_tables(placement: &Placement) -> Option<Vec<NewSection>> {

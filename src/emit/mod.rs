@@ -3,6 +3,7 @@
 //! Each function is assembled alone, at no address. Linking then places the fragments and fills in their fixups.
 
 mod assemble;
+pub mod huge_pages;
 mod link;
 mod padding;
 mod place;

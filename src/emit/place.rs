@@ -16,6 +16,8 @@ use crate::lift::{FunctionId, Mention, Program};
 pub struct Setting<'s> {
     /// Where the code starts.
     pub start: u64,
+    /// How many addresses to leave free after it.
+    pub margin: u64,
     /// Every fragment, as its object's index and its own.
     pub order: &'s [(u32, u32)],
     /// Functions of which no byte may change.
@@ -168,7 +170,8 @@ impl<'p, 'a> Placement<'p, 'a> {
     }
 
     fn place_tables(&mut self) {
-        let start = next_segment_address(self.text[Temperature::Cold as usize].end);
+        let start =
+            next_segment_address(self.text[Temperature::Cold as usize].end) + self.setting.margin;
         let mut next = start;
         for &(index, _) in self
             .setting

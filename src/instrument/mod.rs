@@ -95,6 +95,7 @@ pub fn instrument_named(
                 &Setting {
                     start: probing.runtime + runtime::SIZE,
                     order: &order,
+                    margin: 0,
                     frozen: &[],
                     padding_price: f32::INFINITY,
                     counters: Some(&counters),

@@ -24,18 +24,30 @@ pub fn check(old: &Image, new: &Image) -> Checked {
         (
             image.header.e_ident,
             image.header.e_type,
-            image.header.e_entry,
             image.header.e_flags,
             image.header.e_phentsize,
         )
     };
     require(
-        essentials(old) == essentials(new),
+        essentials(old) == essentials(new) && old.header.e_entry == program_entry(new),
         "the file's type or entry point changed",
     )?;
     check_loads(old, new)?;
     check_other_segments(old, new)?;
     check_sections(new)
+}
+
+/// The entry point; or if that is the start-up code of `--hugify`, where its last instruction jumps to.
+fn program_entry(new: &Image) -> u64 {
+    let start_up = new
+        .section(crate::emit::huge_pages::SECTION)
+        .filter(|section| section.sh_addr == new.header.e_entry);
+    match start_up.map(|section| (section.sh_addr + section.sh_size, new.content(section))) {
+        Some((end, &[.., 0xe9, a, b, c, d])) => {
+            end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())
+        }
+        _ => new.header.e_entry,
+    }
 }
 
 fn check_loads(old: &Image, new: &Image) -> Checked {

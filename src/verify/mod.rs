@@ -83,10 +83,20 @@ pub(crate) fn verify_as(input: &Path, output: &Path, name: &Path) -> Result<Veri
         )
         .in_file(name));
     }
-    compare(&old, &new, &map).map_err(failed)
+    let release_pages = || {
+        [&old_file, &new_file]
+            .into_iter()
+            .for_each(MappedFile::release_pages)
+    };
+    compare(&old, &new, &map, &release_pages).map_err(failed)
 }
 
-fn compare(old: &Image, new: &Image, map: &AddressMap) -> Checked<Verified> {
+fn compare(
+    old: &Image,
+    new: &Image,
+    map: &AddressMap,
+    release_pages: &(dyn Fn() + Sync),
+) -> Checked<Verified> {
     form::check(old, new)?;
     let counterparts = Counterparts::new(old, new, map)?;
     let (frames, patched) = rayon::join(
@@ -99,7 +109,7 @@ fn compare(old: &Image, new: &Image, map: &AddressMap) -> Checked<Verified> {
             frames.0.check_kept_in(&frames.1)?;
             Ok(frames)
         },
-        || old_bytes::check(old, new, &counterparts),
+        || old_bytes::check(old, new, &counterparts, release_pages),
     );
     let ((old_frames, new_frames), mut findings) = (frames?, patched?);
     findings.labels.sort_unstable();

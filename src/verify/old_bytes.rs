@@ -46,7 +46,13 @@ struct Judge<'a> {
     findings: Findings,
 }
 
-pub fn check(old: &Image, new: &Image, counterparts: &Counterparts) -> Checked<Findings> {
+/// Calls `release_pages` now and then, so that two large files are never in memory whole.
+pub fn check(
+    old: &Image,
+    new: &Image,
+    counterparts: &Counterparts,
+    release_pages: &(dyn Fn() + Sync),
+) -> Checked<Findings> {
     let mut judge = Judge {
         old,
         counterparts,
@@ -71,7 +77,7 @@ pub fn check(old: &Image, new: &Image, counterparts: &Counterparts) -> Checked<F
         + if new.loads[0].p_vaddr == old.loads[0].p_vaddr {
             new.header.e_phoff + 56 * u64::from(new.header.e_phnum)
         } else {
-            0
+            u64::from(old.header.e_ehsize)
         };
     let mut exempt = Vec::new();
     exempt.push(0..headers_end);
@@ -130,7 +136,11 @@ pub fn check(old: &Image, new: &Image, counterparts: &Counterparts) -> Checked<F
         .collect();
     let judged: Vec<_> = tasks
         .into_par_iter()
-        .map(|(region, range)| {
+        .enumerate()
+        .map(|(number, (region, range))| {
+            if number % 32 == 31 {
+                release_pages();
+            }
             let mut judge = Judge {
                 old,
                 counterparts,

@@ -314,7 +314,8 @@ impl<'a> Walker<'a> {
     /// A jump changes nothing, so it may have the row of what precedes it or of what it leads to.
     fn check_jump_row(&mut self, pair: &Pair) -> Checked {
         let row = self.new.unwinding(pair.new)?.row;
-        if (row.is_some() && row == pair.row)
+        let has_rows = self.old.unwinding(self.function.old_entry)?.row.is_some();
+        if (row.is_some() == has_rows && row == pair.row)
             || self.any_on_the_way(pair.old, |walker, old| {
                 Ok(walker.old.unwinding(old)?.row == row)
             })?

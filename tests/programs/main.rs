@@ -9,6 +9,7 @@ mod matrix;
 mod mutations;
 mod output;
 mod profiles;
+mod speedups;
 mod verification;
 
 use libtest_mimic::{Arguments, Trial};
@@ -56,6 +57,7 @@ fn main() -> std::process::ExitCode {
         mutations::TESTS,
         output::TESTS,
         profiles::TESTS,
+        speedups::TESTS,
         verification::TESTS,
     ]
     .concat()

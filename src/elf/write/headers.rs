@@ -170,6 +170,7 @@ pub fn write(
     contents: &mut Contents,
 ) {
     let mut header = binary.header;
+    contents.patch(0, pod::bytes_of_mut(&mut header));
     header.e_phoff.set(LE, table_offset(binary, headroom));
     header.e_phnum.set(LE, segments.len() as u16);
     header.e_shoff.set(LE, sections.offset);

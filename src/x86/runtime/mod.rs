@@ -3,6 +3,7 @@
 
 mod counter_file;
 mod entry_check;
+pub mod huge_pages;
 mod transfers;
 
 pub use counter_file::named_file;
@@ -116,10 +117,12 @@ enum Call {
     Close = 3,
     Seek = 8,
     Map = 9,
+    Protect = 10,
     Unmap = 11,
     MaskSignals = 14,
     WriteAt = 18,
     Yield = 24,
+    Remap = 25,
     Advise = 28,
     ProcessId = 39,
     Lock = 73,

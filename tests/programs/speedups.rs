@@ -1,0 +1,177 @@
+//! The passes beyond ordering and splitting: each must be seen in the output, which must behave as before.
+
+use crate::common::{Folder, stderr};
+
+crate::tests![
+    identical_functions_share_a_body_but_no_address,
+    indirect_calls_reach_their_usual_targets_directly,
+    a_wrong_promotion_fails_verification,
+    calls_that_ran_skip_the_plt,
+    hugify_puts_hot_code_on_huge_pages,
+    hugify_leaves_a_library_alone_and_says_so
+];
+
+const PROGRAM: &str = r#"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#define KEEP __attribute__((noipa))
+KEEP static int first(int x) { return x * 5 + 1; }
+KEEP static int second(int x) { return x * 5 + 1; }
+KEEP static int via_first(int x) { return first(x) + 2; }
+KEEP static int via_second(int x) { return second(x) + 2; }
+KEEP static int usual(int x) { return x + 3; }
+KEEP static int twin(int x) { return x + 3; }
+KEEP static int unseen(int x) { return x - 3; }
+int (*volatile table[])(int) = {usual, twin, unseen};
+KEEP int call(int which, int x) { return table[which](x) + 1; }
+KEEP int tail_call(int which, int x) { return table[which](x); }
+
+int main(int argc, char **argv) {
+  if (getenv("SHOW_MAPS")) {
+    char line[256];
+    for (FILE *maps = fopen("/proc/self/smaps", "r"); fgets(line, sizeof line, maps);) fputs(line, stdout);
+    return 0;
+  }
+  unsigned sum = 0;
+  for (int i = 0, count = getenv("LONG") ? 30000000 : 3000; i < count; i++)
+    sum += via_first(i) + via_second(i) + call(i % (argc + 1), i) + tail_call(i % (argc + 1), i) + strlen(argv[0] + i % 2) % 1;
+  printf("%u %d\n", sum, table[0] == usual && table[0] != table[1]);
+  return 0;
+}
+"#;
+
+/// Builds `app`, and `out` from a run that calls only `usual` and `twin` through the table.
+fn optimized(flags: &str, options: &str) -> Folder {
+    let folder = Folder::new();
+    folder.write("app.c", PROGRAM);
+    folder.shell(&format!(
+        "gcc -O2 app.c {flags} -o app && rbolt app -o out --train '{{}}' {options}"
+    ));
+    for arguments in ["", "also-unseen"] {
+        assert_eq!(
+            folder.shell(&format!("./out {arguments}")),
+            folder.shell(&format!("./app {arguments}"))
+        );
+    }
+    folder
+}
+
+fn address(folder: &Folder, symbol: &str) -> String {
+    let address = folder.shell(&format!("nm out | awk '$3 == \"{symbol}\" {{ print $1 }}'"));
+    assert_eq!(address.lines().count(), 1, "{symbol}");
+    address
+}
+
+fn code(folder: &Folder, function: &str) -> String {
+    folder.shell(&format!(
+        "objdump -d --no-show-raw-insn --disassemble={function} out"
+    ))
+}
+
+fn identical_functions_share_a_body_but_no_address() {
+    for flags in ["", "-no-pie -fno-pie -Wl,--emit-relocs"] {
+        let folder = optimized(flags, "");
+        assert_eq!(address(&folder, "first"), address(&folder, "second"));
+        assert_eq!(
+            address(&folder, "via_first"),
+            address(&folder, "via_second")
+        );
+        assert_ne!(address(&folder, "usual"), address(&folder, "twin"));
+    }
+}
+
+fn indirect_calls_reach_their_usual_targets_directly() {
+    for flags in ["", "-no-pie -fno-pie"] {
+        let folder = optimized(flags, "");
+        let copies = folder.shell("objdump -d --no-show-raw-insn -j .text.hot -j .text.warm out");
+        for target in ["<usual>", "<twin>"] {
+            let reaching = |kind: &str| {
+                copies
+                    .lines()
+                    .filter(|line| line.contains(kind) && line.ends_with(target))
+                    .count()
+            };
+            assert_eq!(
+                (reaching("\tcall"), reaching("\tj")),
+                (1, 1),
+                "{target} in {copies}"
+            );
+        }
+        assert!(!copies.contains("<unseen>"), "{copies}");
+    }
+}
+
+fn a_wrong_promotion_fails_verification() {
+    let folder = optimized("-no-pie -fno-pie", "");
+    let pointer = |name| {
+        u32::from_str_radix(address(&folder, name).trim(), 16)
+            .unwrap()
+            .to_le_bytes()
+    };
+    let (usual, unseen) = (pointer("usual.old"), pointer("unseen"));
+    let mut bytes = folder.read("out");
+    let is_comparison = |window: &[u8]| window[..2] == [0x48, 0x81] && window[3..] == usual;
+    let place = bytes.windows(7).position(is_comparison).unwrap() + 3;
+    bytes[place..place + 4].copy_from_slice(&unseen);
+    folder.write("out", bytes);
+    folder.assert_refuses("rbolt verify app out", "target");
+}
+
+fn calls_that_ran_skip_the_plt() {
+    for flags in ["-Wl,-z,lazy", "-Wl,-z,now", "-fcf-protection -Wl,-z,ibtplt"] {
+        let main = code(&optimized(flags, ""), "main");
+        assert!(
+            main.contains("<getenv@GLIBC") && !main.contains("getenv@plt"),
+            "{main}"
+        );
+    }
+}
+
+fn hugify_puts_hot_code_on_huge_pages() {
+    let setting =
+        std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
+    for flags in ["", "-no-pie -fno-pie", "-static"] {
+        let folder = optimized(flags, "--hugify");
+        folder.shell("strip out -o stripped");
+        let maps = folder.shell("SHOW_MAPS=1 ./stripped");
+        assert!(!maps.contains(" rwxp "), "{maps}");
+        if !setting.contains("[always]") && !setting.contains("[madvise]") {
+            continue;
+        }
+        // A kernel that is short of memory may give small pages, but it marks the mapping all the same.
+        let lines: Vec<_> = maps.lines().collect();
+        let is_huge_code = |mapping: &[&str]| {
+            let size = mapping
+                .iter()
+                .find_map(|line| line.strip_prefix("Size:"))
+                .unwrap();
+            let is_aligned =
+                u64::from_str_radix(mapping[0].split('-').next().unwrap(), 16).unwrap() % (2 << 20)
+                    == 0;
+            mapping[0].contains(" r-xp ")
+                && is_aligned
+                && ["2048 kB", "4096 kB"].contains(&size.trim())
+                && mapping[mapping.len() - 1].contains(" hg")
+        };
+        assert!(
+            lines
+                .split_inclusive(|line| line.starts_with("VmFlags:"))
+                .any(is_huge_code),
+            "{maps}"
+        );
+    }
+}
+
+fn hugify_leaves_a_library_alone_and_says_so() {
+    let folder = Folder::new();
+    folder.write("app.c", PROGRAM);
+    folder.shell("gcc -O2 -shared -fPIC app.c -o lib.so && rbolt lib.so -o plain.so --shuffle 1");
+    let output = folder.rbolt(&["lib.so", "-o", "huge.so", "--shuffle", "1", "--hugify"]);
+    assert!(
+        output.status.success() && stderr(&output).contains("only for executables"),
+        "{}",
+        stderr(&output)
+    );
+    assert!(folder.read("huge.so") == folder.read("plain.so"));
+}
