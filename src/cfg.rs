@@ -36,6 +36,8 @@ pub struct Cfg<'a> {
     pub shares_copy_of: Option<u32>,
     /// How often the function was called.
     pub entry_count: u64,
+    /// Whether its blocks' counts are guesses, which are no better than the compiler's.
+    pub keeps_order: bool,
     /// How many branches it took in the input, noted before any pass changes it.
     pub taken_before: u64,
     /// What the profile saw its indirect calls and tail calls reach, by site.

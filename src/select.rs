@@ -153,7 +153,10 @@ pub fn executed<'a>(
             selection.sample_count
         ));
     }
-    if selection.sample_count != 0 || selection.fit.is_from_other_build {
+    if selection.sample_count != 0
+        || selection.cfgs.iter().any(|cfg| cfg.keeps_order)
+        || selection.fit.is_from_other_build
+    {
         selection.add_unseen_callees(program);
     }
     Ok(selection)
@@ -168,11 +171,13 @@ impl<'a> Selection<'a> {
             .map(|cfg| cfg.function)
             .chain(self.frozen())
             .for_each(|function| is_known[function.index()] = true);
+        let is_partial = self.sample_count != 0 || self.fit.is_from_other_build;
         let mut callers = 0..self.cfgs.len();
         for _ in 0..UNSEEN_DEPTH {
             let mut calls: BTreeMap<FunctionId, u64> = BTreeMap::new();
             for (callee, count) in self.cfgs[callers]
                 .iter()
+                .filter(|cfg| is_partial || cfg.keeps_order)
                 .flat_map(|cfg| &cfg.blocks)
                 .flat_map(Block::direct_calls)
             {

@@ -111,7 +111,10 @@ fn padding_price(cfgs: &[Cfg]) -> f32 {
 /// `cfgs` are in the order of their functions.
 pub fn plan(program: &Program, cfgs: &[Cfg], options: &Options) -> Layout {
     let strategy = options.split_strategy;
-    let orders: Vec<_> = cfgs.par_iter().map(block_order).collect();
+    let orders: Vec<_> = cfgs
+        .par_iter()
+        .map(|cfg| block_order(program, cfg))
+        .collect();
     let graph = call_graph::CallGraph::new(program, cfgs, &orders);
     let function_order = graph.function_order(cfgs, &orders);
     let splits = match strategy {
@@ -152,7 +155,19 @@ fn likely_size(block: &Block) -> u32 {
         }
 }
 
-fn block_order(cfg: &Cfg) -> BlockOrder {
+fn block_order(program: &Program, cfg: &Cfg) -> BlockOrder {
+    if cfg.keeps_order {
+        let own_part = program
+            .part_at(program.entry(cfg.function))
+            .unwrap_or_default();
+        let (own, cold): (Vec<_>, Vec<_>) = cfg
+            .live_ids()
+            .partition(|&id| own_part.contains(&cfg[id].origin.start));
+        return BlockOrder {
+            executed: own.len(),
+            blocks: [own, cold].concat(),
+        };
+    }
     // Blocks that never ran keep their old order, and with it their fall-throughs.
     let (executed, cold): (Vec<_>, Vec<_>) = cfg
         .live_ids()

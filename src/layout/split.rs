@@ -78,6 +78,7 @@ pub fn warm_splits(
     .collect();
     ranks
         .iter()
-        .map(|&rank| splits[rank as usize].take())
+        .zip(cfgs)
+        .map(|(&rank, cfg)| splits[rank as usize].take().filter(|_| !cfg.keeps_order))
         .collect()
 }

@@ -61,6 +61,7 @@ pub fn build_cfg<'a>(
         needs_old_address: false,
         shares_copy_of: None,
         entry_count: 0,
+        keeps_order: false,
         taken_before: 0,
         indirect_calls: Vec::new(),
     };

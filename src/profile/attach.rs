@@ -72,6 +72,7 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
                         }
                 )
         });
+    cfg.keeps_order = is_opaque && profile.samples.is_empty();
     let mut is_doubted = vec![false; cfg.blocks.len()];
     profile
         .doubts
@@ -85,7 +86,7 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
             !is_doubted && (block.count != 0 || !(is_stale || is_opaque))
         };
         let is_known: Vec<_> = cfg.blocks.iter().zip(&is_doubted).map(is_known).collect();
-        infer_from_counts(cfg, &is_known, |block| {
+        infer_from_counts(program, cfg, &is_known, |block| {
             seen[block.index()].arrivals != 0 && profile.doubts.is_empty()
         });
     }

@@ -1,7 +1,7 @@
 //! Recovers consistent counts for a function whose profile is sampled, stale or partial.
 
 use rbolt_passes::flow::infer::{Weight, infer};
-use rbolt_passes::flow::{self};
+use rbolt_passes::flow::{self, UNLIKELY};
 
 use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Role, Target};
 use crate::lift::Program;
@@ -9,6 +9,8 @@ use crate::x86::fingerprint::fingerprint;
 
 /// How many instructions one sample is taken to stand for. Only the ratios between counts matter.
 const INSTRUCTIONS_PER_SAMPLE: u64 = 1 << 16;
+/// The odds that a forward branch is taken, against its falling through.
+const FORWARD_BRANCH: f64 = 0.1;
 /// What a call, and arriving in a block, take beyond their instructions.
 const CALL_TIME: u64 = 2;
 const BLOCK_TIME: u64 = 3;
@@ -24,21 +26,35 @@ struct FlowGraph {
 }
 
 impl FlowGraph {
-    fn new(cfg: &Cfg, is_side_entry: impl Fn(BlockId) -> bool) -> Self {
-        let edge = |from: Option<u32>, to: Option<u32>, unlikely| flow::Edge { from, to, unlikely };
+    fn new(program: &Program, cfg: &Cfg, is_side_entry: impl Fn(BlockId) -> bool) -> Self {
+        let edge = |from: Option<u32>, to: Option<u32>, odds| flow::Edge { from, to, odds };
         let set_node = |set: u32| cfg.blocks.len() as u32 + set;
-        let is_dead_end = |id: BlockId| {
+        // The compiler's own layout says what it expected, perhaps from a profile.
+        let own_part = program
+            .part_at(program.entry(cfg.function))
+            .unwrap_or_default();
+        let is_rare = |id: BlockId| {
             matches!(
                 cfg[id].exit,
                 Exit::Goto(Edge {
                     to: Target::Old(_),
                     ..
                 })
-            )
+            ) || !own_part.contains(&cfg[id].origin.start)
+        };
+        let odds = |from: BlockId, to: Option<BlockId>| match to {
+            Some(to) if is_rare(to) && !is_rare(from) => UNLIKELY,
+            Some(to)
+                if matches!(cfg[from].exit, Exit::Branch { .. })
+                    && cfg[to].origin.start > cfg[from].origin.end =>
+            {
+                FORWARD_BRANCH
+            }
+            _ => 1.0,
         };
         let mut graph = Self {
             node_count: cfg.blocks.len() + cfg.target_sets.len(),
-            edges: vec![edge(None, Some(0), false)],
+            edges: vec![edge(None, Some(0), 1.0)],
             first_edges: Vec::new(),
             first_set_edges: Vec::new(),
         };
@@ -49,33 +65,34 @@ impl FlowGraph {
             graph.first_edges.push(graph.edges.len());
             let from = Some(id.0);
             match &cfg[id].exit {
-                Exit::Stop => graph.edges.push(edge(from, None, false)),
+                Exit::Stop => graph.edges.push(edge(from, None, 1.0)),
                 Exit::Indirect { targets, .. } => {
-                    graph.edges.push(edge(from, targets.map(set_node), false));
-                    graph.edges.extend(targets.map(|_| edge(from, None, true)));
+                    graph.edges.push(edge(from, targets.map(set_node), 1.0));
+                    graph
+                        .edges
+                        .extend(targets.map(|_| edge(from, None, UNLIKELY)));
                 }
-                exit => graph.edges.extend(exit.edges().map(|out| {
-                    edge(
-                        from,
-                        out.block().map(|to| to.0),
-                        out.block().is_some_and(is_dead_end),
-                    )
-                })),
+                exit => graph.edges.extend(
+                    exit.edges()
+                        .map(|out| edge(from, out.block().map(|to| to.0), odds(id, out.block()))),
+                ),
             }
         }
         for (set, targets) in (0..).zip(&cfg.target_sets) {
             graph.first_set_edges.push(graph.edges.len());
-            graph.edges.extend(
-                targets
-                    .iter()
-                    .map(|&to| edge(Some(set_node(set)), Some(to.0), is_dead_end(to))),
-            );
+            graph.edges.extend(targets.iter().map(|&to| {
+                edge(
+                    Some(set_node(set)),
+                    Some(to.0),
+                    if is_rare(to) { UNLIKELY } else { 1.0 },
+                )
+            }));
         }
         graph.edges.extend(
             cfg.ids()
                 .skip(1)
                 .filter(|id| is_entered[id.index()])
-                .map(|id| edge(None, Some(id.0), true)),
+                .map(|id| edge(None, Some(id.0), UNLIKELY)),
         );
         graph
     }
@@ -124,11 +141,12 @@ impl FlowGraph {
 
 /// Replaces the counts in `cfg` with consistent ones that are close to them where `is_known`.
 pub fn infer_from_counts(
+    program: &Program,
     cfg: &mut Cfg,
     is_known: &[bool],
     is_side_entry: impl Fn(BlockId) -> bool,
 ) {
-    let graph = FlowGraph::new(cfg, is_side_entry);
+    let graph = FlowGraph::new(program, cfg, is_side_entry);
     let mut hints = vec![None; graph.edges.len()];
     hints[0] = Some(std::mem::take(&mut cfg.entry_count))
         .filter(|&count| count != 0)
@@ -156,9 +174,10 @@ pub fn infer_from_counts(
 
 /// Gives counts to a function that was never sampled, but that sampled code calls `count` times.
 pub fn infer_from_calls(program: &Program, cfg: &mut Cfg, count: u64) {
-    let graph = FlowGraph::new(cfg, |_| false);
+    let graph = FlowGraph::new(program, cfg, |_| false);
     let mut hints = vec![None; graph.edges.len()];
     hints[0] = Some(Weight::Counted(count));
+    cfg.keeps_order = true;
     let weights = cfg
         .blocks
         .iter()
@@ -191,5 +210,5 @@ pub fn infer_from_samples(program: &Program, cfg: &mut Cfg, samples: &[u64], is_
             .then(|| sampled(program, &cfg[id], samples[id.index()]))
     };
     let weights = cfg.ids().map(weigh).collect();
-    FlowGraph::new(cfg, |_| false).add_counts(cfg, weights, &[]);
+    FlowGraph::new(program, cfg, |_| false).add_counts(cfg, weights, &[]);
 }

@@ -116,7 +116,7 @@ impl PlannedEdge {
             flow::Edge {
                 from,
                 to,
-                unlikely: false,
+                odds: 1.0,
             }
         };
         edges.iter().map(convert).collect()

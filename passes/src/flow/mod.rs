@@ -9,15 +9,18 @@ mod odds;
 pub mod stale;
 mod union_find;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Edge {
     /// `None` for a way in: the entry, a side entry, a landing pad.
     pub from: Option<u32>,
     /// `None` for a way out: a return, a tail call, a call that may not return.
     pub to: Option<u32>,
-    /// It is seldom taken, for all that the code shows: an exception, or a path to `abort`.
-    pub unlikely: bool,
+    /// How likely it is beside its source's other edges, before loops are considered: 1 for an ordinary edge.
+    pub odds: f64,
 }
+
+/// The odds of an edge to a landing pad, or to a call that doesn't return.
+pub const UNLIKELY: f64 = 1.0 / 1024.0;
 
 /// The algorithms number the outside 0, and block n as n + 1.
 const OUTSIDE: usize = 0;

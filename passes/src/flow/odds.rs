@@ -4,9 +4,8 @@
 use super::{Edge, Incidence, OUTSIDE};
 use crate::graph::{Adjacency, BlockId, LoopForest, LoopId, reverse_postorder};
 
-/// The odds of leaving a loop, and of an unlikely edge, against an ordinary edge.
+/// The odds of leaving a loop against an ordinary edge.
 const LEAVING_LOOP: f64 = 1.0 / 8.0;
-const UNLIKELY: f64 = 1.0 / 1024.0;
 /// Each level of loops costs a pass over its blocks, so deeper ones count as running once.
 const DEEPEST_LOOP: u32 = 16;
 const MOST_TRIPS: f64 = 1e6;
@@ -63,11 +62,12 @@ impl<'a> Shape<'a> {
         let odds = |edge: &Edge| {
             let innermost = self.loops.innermost(BlockId::new(edge.source()));
             let stays = |id| self.loops.contains(id, BlockId::new(edge.target()));
-            match edge.unlikely {
-                true => UNLIKELY,
-                false if innermost.is_none_or(stays) => 1.0,
-                false => LEAVING_LOOP,
-            }
+            edge.odds
+                * if innermost.is_none_or(stays) {
+                    1.0
+                } else {
+                    LEAVING_LOOP
+                }
         };
         self.normalized(self.edges.iter().map(odds).collect())
     }

@@ -98,7 +98,7 @@ fn unknown_blocks_share_the_flow_by_the_static_odds() {
     let mut graph = edges(&DIAMOND);
     let even = [10_250, 5125, 5125, 10_250];
     assert_eq!(infer(&blocks, &graph, &[]).blocks, even);
-    graph[1].unlikely = true;
+    graph[1].odds = rbolt_passes::flow::UNLIKELY;
     assert_eq!(infer(&blocks, &graph, &[]).blocks[1..3], [10, 10_240]);
     let looping = edges(&[(OUT, 0), (0, 1), (1, 1), (1, 2)]);
     let counts = infer(&[Some(Counted(100)), None, None], &looping, &[]);
@@ -138,7 +138,11 @@ fn any_weights_on_any_graph_give_a_connected_flow() {
             .map(|_| Edge {
                 from: end(&mut random),
                 to: end(&mut random),
-                unlikely: random.random_bool(0.2),
+                odds: if random.random_bool(0.2) {
+                    rbolt_passes::flow::UNLIKELY
+                } else {
+                    1.0
+                },
             })
             .collect();
         let mut weight = |_| {

@@ -21,7 +21,7 @@ fn edges(pairs: &[(u32, u32)]) -> Vec<Edge> {
         .map(|&(from, to)| Edge {
             from: end(from),
             to: end(to),
-            unlikely: false,
+            odds: 1.0,
         })
         .collect()
 }

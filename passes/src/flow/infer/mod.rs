@@ -10,7 +10,7 @@ mod repair;
 mod simplex;
 
 use super::odds::Shape;
-use super::{Edge, OUTSIDE};
+use super::{Edge, OUTSIDE, UNLIKELY};
 use crate::graph::{Adjacency, BlockId, Components};
 use repair::Routes;
 use simplex::{Arc, Cost};
@@ -117,7 +117,7 @@ fn with_exits(block_count: usize, edges: &[Edge]) -> Vec<Edge> {
     let exits = closed.map(|(members, _)| Edge {
         from: members.iter().map(|block| block.0).max(),
         to: None,
-        unlikely: members.len() > 1,
+        odds: if members.len() > 1 { UNLIKELY } else { 1.0 },
     });
     edges.iter().copied().chain(exits).collect()
 }
