@@ -103,7 +103,8 @@ pub fn import(data: &Fdata, input: &Input, loaded: &mut Loaded) {
 /// Record for record, so that merging before or after gives the same file.
 pub fn export(profile: &Profile, input: &Input) -> Result<Fdata> {
     let program = input.program;
-    if !profile.samples.is_empty() && !(profile.jumps.is_empty() && profile.calls.is_empty()) {
+    let has_transfers = !profile.jumps.is_empty() || !profile.calls.is_empty();
+    if has_transfers && !profile.samples.is_empty() {
         return Err(Error::new(
             ErrorKind::Options,
             "fdata can't hold timer samples beside branch counts; write rbolt's own format, or convert them apart",

@@ -15,6 +15,7 @@ use super::encode::TRAP;
 use super::probe::Sharing;
 
 type Assembled<T = ()> = Result<T, IcedError>;
+type Routine<'r> = &'r dyn Fn(&mut CodeAssembler) -> Assembled;
 
 // Where each routine starts, so that probes can call it before it is assembled.
 /// Makes sure that the thread has counters. It changes the flags.
@@ -79,7 +80,7 @@ pub struct Runtime {
 impl Runtime {
     pub fn assemble(&self) -> Assembled<Vec<u8>> {
         let mut code = Vec::new();
-        let routines: [(u64, &dyn Fn(&mut CodeAssembler) -> Assembled); 3] = [
+        let routines: [(u64, Routine); 3] = [
             (CHECK, &|a| self.entry_check(a)),
             (RECORD, &|a| self.record(a, false)),
             (RECORD_KEEPING_FLAGS, &|a| self.record(a, true)),
