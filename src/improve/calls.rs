@@ -1,5 +1,6 @@
 //! Shortens the way from a call to its callee.
 
+use super::scratch_register::free_sites;
 use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Fixup, IndirectCall, Piece, Role, Target};
 use crate::lift::Program;
 use crate::x86::{Condition, encode, promotion};
@@ -41,6 +42,12 @@ pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&
 /// Where function pointers keep their old values, a call through one goes to the old entry and on from there, which
 /// costs a jump and a cache line. So the call first compares the pointer with its usual targets, and calls their copies.
 pub fn promote(program: &Program, cfg: &mut Cfg, has_copy: impl Fn(u64) -> bool, least_count: u64) {
+    let needs_register = program.binary.is_position_independent()
+        && cfg
+            .indirect_calls
+            .iter()
+            .any(|call| call.count >= least_count);
+    let free_sites = needs_register.then(|| free_sites(program.binary, cfg));
     let mut calls = std::mem::take(&mut cfg.indirect_calls);
     // Later sites first, so that cutting a block leaves the earlier ones in it.
     calls.sort_by_key(|call| {
@@ -57,8 +64,12 @@ pub fn promote(program: &Program, cfg: &mut Cfg, has_copy: impl Fn(u64) -> bool,
             .fold(0, u64::saturating_add);
         let mut block = site[0].block;
         let mut compared = 0;
+        let is_free = free_sites
+            .as_ref()
+            .is_none_or(|free| free.binary_search(&site[0].site).is_ok());
         for &call in site {
-            let is_worthwhile = compared < TARGET_LIMIT
+            let is_worthwhile = is_free
+                && compared < TARGET_LIMIT
                 && call.count >= least_count.max(left / LEAST_SHARE)
                 && has_copy(call.callee);
             match is_worthwhile

@@ -2,6 +2,7 @@
 
 mod calls;
 mod fold;
+mod scratch_register;
 mod thread;
 
 use rayon::prelude::*;

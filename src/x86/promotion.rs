@@ -1,7 +1,8 @@
 //! The instructions that take a call more directly to its callee.
 
 use iced_x86::{
-    Code, Decoder, DecoderOptions, Encoder, Instruction, MemoryOperand, OpKind, Register,
+    Code, Decoder, DecoderOptions, Encoder, Instruction, InstructionInfoFactory, MemoryOperand,
+    OpAccess, OpKind, Register,
 };
 
 use super::decode::{Condition, Field};
@@ -52,4 +53,33 @@ pub fn compare_target(bytes: &[u8], has_fixed_address: bool) -> Option<(Vec<u8>,
             encoder.take_buffer(),
         ),
     })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ScratchUse {
+    Read,
+    Overwritten,
+}
+
+/// What `code` first does with `r11`.
+pub fn first_scratch_use(code: &[u8]) -> Option<ScratchUse> {
+    let mut factory = InstructionInfoFactory::new();
+    Decoder::new(64, code, DecoderOptions::NONE)
+        .into_iter()
+        .find_map(|raw| {
+            let mut uses = factory
+                .info(&raw)
+                .used_registers()
+                .iter()
+                .filter(|used| used.register().full_register() == Register::R11)
+                .peekable();
+            uses.peek()?;
+            let is_overwritten =
+                uses.all(|used| used.access() == OpAccess::Write && used.register().size() >= 4);
+            Some(if is_overwritten {
+                ScratchUse::Overwritten
+            } else {
+                ScratchUse::Read
+            })
+        })
 }

@@ -5,6 +5,7 @@ use crate::common::{Folder, stderr};
 crate::tests![
     identical_functions_share_a_body_but_no_address,
     indirect_calls_reach_their_usual_targets_directly,
+    promotion_keeps_a_value_that_lives_in_r11,
     a_wrong_promotion_fails_verification,
     calls_that_ran_skip_the_plt,
     hugify_puts_hot_code_on_huge_pages,
@@ -34,7 +35,7 @@ int main(int argc, char **argv) {
     return 0;
   }
   unsigned sum = 0;
-  for (int i = 0, count = getenv("LONG") ? 30000000 : 3000; i < count; i++)
+  for (int i = 0; i < 3000; i++)
     sum += via_first(i) + via_second(i) + call(i % (argc + 1), i) + tail_call(i % (argc + 1), i) + strlen(argv[0] + i % 2) % 1;
   printf("%u %d\n", sum, table[0] == usual && table[0] != table[1]);
   return 0;
@@ -102,6 +103,31 @@ fn indirect_calls_reach_their_usual_targets_directly() {
     }
 }
 
+fn promotion_keeps_a_value_that_lives_in_r11() {
+    let folder = Folder::new();
+    let routine = |name: &str, body: &str| {
+        format!(
+            ".globl {name}; .type {name}, @function; {name}: .cfi_startproc; {body}; ret; .cfi_endproc;"
+        )
+    };
+    let routines = [
+        routine("nothing", "mov $1, %eax"),
+        routine("takes", "mov %r11d, %eax"),
+        routine(
+            "across",
+            "mov $7, %r11d; test %rdi, %rdi; jz 1f; call *%rdi; 1: mov %r11d, %eax",
+        ),
+        routine("passes", "mov $9, %r11d; call *%rdi"),
+    ];
+    let main = "int nothing(), takes(), across(), passes(); int main(void) { return across(nothing) != 7 || passes(takes) != 9; }";
+    folder.write(
+        "app.c",
+        format!("__asm__(\".text; {}\"); {main}", routines.concat()),
+    );
+    folder.shell("gcc -O2 -pie app.c -o app && rbolt app -o out --train '{}' && ./out");
+    folder.shell("rbolt app -o out --shuffle 1 && ./out");
+}
+
 fn a_wrong_promotion_fails_verification() {
     let folder = optimized("-no-pie -fno-pie", "");
     let pointer = |name| {
@@ -146,9 +172,9 @@ fn hugify_puts_hot_code_on_huge_pages() {
                 .iter()
                 .find_map(|line| line.strip_prefix("Size:"))
                 .unwrap();
-            let is_aligned =
-                u64::from_str_radix(mapping[0].split('-').next().unwrap(), 16).unwrap() % (2 << 20)
-                    == 0;
+            let is_aligned = u64::from_str_radix(mapping[0].split('-').next().unwrap(), 16)
+                .unwrap()
+                .is_multiple_of(2 << 20);
             mapping[0].contains(" r-xp ")
                 && is_aligned
                 && ["2048 kB", "4096 kB"].contains(&size.trim())
