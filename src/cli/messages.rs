@@ -9,7 +9,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use crate::text::printable;
 
 #[derive(Clone, Copy, Default, clap::Args)]
-#[command(next_display_order = 1000)]
+#[command(next_display_order = 1000, next_help_heading = None::<&str>)]
 pub struct Verbosity {
     /// Print no progress and no summary; warnings, errors and what was asked for remain
     #[arg(short, long, global = true, overrides_with = "quiet")]

@@ -41,6 +41,27 @@ fn every_spelling_gives_the_same_file() {
 }
 
 #[test]
+fn cdsplit_constants_reach_the_splitter() {
+    let Some(build) = Build::profiled() else {
+        return;
+    };
+    let sizes = |line: &str| {
+        build.shell(&format!(
+            "{line} app -data app.fdata -o out | grep 'new code'"
+        ))
+    };
+    let constants = "-jump-power=0 -call-power 1 -call-scale=1000000";
+    assert_ne!(
+        sizes(&format!("llvm-bolt {constants}")),
+        sizes("llvm-bolt -call-scale=0")
+    );
+    assert_eq!(
+        sizes(&format!("rbolt {constants}")),
+        sizes(&format!("llvm-bolt {constants}"))
+    );
+}
+
+#[test]
 fn switches_turn_things_off() {
     let Some(build) = Build::profiled() else {
         return;
@@ -84,6 +105,10 @@ fn a_wrong_command_line_gets_a_suggestion() {
         ("llvm-bolt app -o out -lite=maybe", "--lite"),
         ("llvm-bolt app -o out -thread-count=many", "--thread-count"),
         ("llvm-bolt app -data app.fdata", "-o OUT is needed"),
+        (
+            "llvm-bolt app -o out -data app.fdata -call-power=2",
+            "from 0 to 1",
+        ),
         ("perf2bolt app -o out", "-p FILE"),
         ("merge-fdata -prin=exec app.fdata", "'--print'"),
         (

@@ -43,6 +43,7 @@ pub fn translate(words: Vec<OsString>, own: &Command) -> anyhow::Result<Vec<OsSt
     if let Some(count) = settings.threads() {
         add("threads", count.to_string().into());
     }
+    options.extend(settings.scoring_options().map(OsString::from));
     let switches = [
         ("--time", settings.shows_times()),
         (

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser, ValueParser};
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 
 use super::table::{self, Effect, Flag, Takes};
 use super::words;
 use crate::cli::optimize::pattern;
-use crate::options::SplitStrategy;
+use crate::options::{Scoring, SplitStrategy};
 
 pub struct Settings(ArgMatches);
 
@@ -136,6 +136,19 @@ impl Settings {
             Some("cdsplit") => Some(SplitStrategy::CdSplit),
             _ => None,
         }
+    }
+
+    /// CDSplit's constants have the same names in rbolt.
+    pub fn scoring_options(&self) -> impl Iterator<Item = String> {
+        ["jump-power", "call-power", "call-scale"]
+            .into_iter()
+            .filter_map(|name| Some(format!("--{name}={}", self.all(name).last()?.display())))
+    }
+
+    /// Ends the process if one is out of range.
+    pub fn scoring(&self) -> clap::error::Result<Scoring> {
+        let command = Scoring::augment_args(Command::new("llvm-bolt").no_binary_name(true));
+        Scoring::from_arg_matches(&command.get_matches_from(self.scoring_options()))
     }
 
     pub fn threads(&self) -> Option<usize> {

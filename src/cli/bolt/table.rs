@@ -54,6 +54,9 @@ const FLAGS: &[(&str, Takes, Effect)] = &[
     ("instrumentation-file-append-pid", Switch, Applied("one file for each process, FILE.PID.fdata")),
     ("split-functions", OptionalChoice(&["0", "1", "2", "3", "true", "false"]), Applied("split functions [default: true]")),
     ("split-strategy", Choice(&["profile2", "cdsplit", "random2", "randomN", "all"]), Applied("how to split: profile2, or else cdsplit")),
+    ("jump-power", Value, Applied("CDSplit's exponent for jumps")),
+    ("call-power", Value, Applied("CDSplit's exponent for calls")),
+    ("call-scale", Value, Applied("CDSplit's weight of calls")),
     ("skip-funcs", Value, Applied("leave alone the functions that match one of these comma-separated expressions")),
     ("skip-funcs-file", Value, Applied("the same, with one expression on each line of this file")),
     ("update-debug-sections", Switch, Applied("update debug information [default: true]")),
@@ -70,11 +73,11 @@ const FLAGS: &[(&str, Takes, Effect)] = &[
     ("jump-tables", Choice(&["none", "basic", "move", "split", "aggressive"]), Implied(&["move"])),
     ("profile-format", Choice(&["fdata", "yaml"]), Implied(&["fdata"])),
 
-    ("icf", OptionalChoice(&["all", "1", "none", "0", "safe", "true", "false"]), Implied(&["none", "0", "false"])),
+    ("icf", OptionalChoice(&["all", "1", "none", "0", "safe", "true", "false"]), Implied(&["safe", "all", "1", "true"])),
     ("frame-opt", Choice(SCOPES), Implied(&["none"])),
-    ("plt", Choice(SCOPES), Implied(&["none"])),
-    ("icp", Choice(PROMOTIONS), Implied(&["none"])),
-    ("indirect-call-promotion", Choice(PROMOTIONS), Implied(&["none"])),
+    ("plt", Choice(SCOPES), Implied(&["hot", "all"])),
+    ("icp", Choice(PROMOTIONS), Implied(&["calls"])),
+    ("indirect-call-promotion", Choice(PROMOTIONS), Implied(&["calls"])),
     ("peepholes", Value, Implied(&["none"])),
     ("tail-duplication", Choice(&["none", "aggressive", "moderate", "cache"]), Implied(&["none"])),
     ("asm-dump", OptionalChoice(&[]), Ignored),
@@ -121,16 +124,16 @@ const IGNORED_SWITCHES: &str = "
 
 const IGNORED_WITH_VALUE: &str = "
     align-blocks-min-size align-blocks-threshold align-functions align-functions-max-bytes align-macro-fusion
-    align-text alt-inst-feature-size block-alignment bolt-id bolt-seed break-funcs call-power call-scale
-    cold-threshold comp-dir-override cu-processing-batch-size custom-allocation-vma data2 debug-thread-count dump-cg
-    dump-dot-func dwarf-output-path dwp dyno-stats-scale execution-count-threshold force-inline funcs funcs-file
-    funcs-file-no-regex funcs-no-regex function-order hot-text-move-sections icp-calls-remaining-percent-threshold
-    icp-calls-topn icp-calls-total-percent-threshold icp-funcs icp-jt-remaining-percent-threshold icp-jt-topn
+    align-text alt-inst-feature-size block-alignment bolt-id bolt-seed break-funcs cold-threshold comp-dir-override
+    cu-processing-batch-size custom-allocation-vma data2 debug-thread-count dump-cg dump-dot-func dwarf-output-path
+    dwp dyno-stats-scale execution-count-threshold force-inline funcs funcs-file funcs-file-no-regex funcs-no-regex
+    function-order hot-text-move-sections icp-calls-remaining-percent-threshold icp-calls-topn
+    icp-calls-total-percent-threshold icp-funcs icp-jt-remaining-percent-threshold icp-jt-topn
     icp-jt-total-percent-threshold icp-mp-threshold icp-top-callsites icp-topn indirect-call-promotion-calls-topn
     indirect-call-promotion-jump-tables-topn indirect-call-promotion-mispredict-threshold
     indirect-call-promotion-topn inline-limit inline-max-iters inline-small-functions-bytes instrumentation-binpath
-    instrumentation-max-size instrumentation-sleep-time itrace jump-power lite-threshold-count lite-threshold-pct
-    log-file max-data-relocations max-funcs memcpy1-spec name-similarity-function-matching-threshold pad-funcs
+    instrumentation-max-size instrumentation-sleep-time itrace lite-threshold-count lite-threshold-pct log-file
+    max-data-relocations max-funcs memcpy1-spec name-similarity-function-matching-threshold pad-funcs
     pad-funcs-before percentile-for-profile-quality-check pid print-dyno-opcode-stats print-function-statistics
     print-only print-only-file print-sorted-by print-sorted-by-order r11-availability reorder-data reorder-data-algo
     reorder-data-max-bytes reorder-data-max-symbols reorder-skip-symbols reorder-symbols report-bad-layout
