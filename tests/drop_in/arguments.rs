@@ -62,6 +62,24 @@ fn cdsplit_constants_reach_the_splitter() {
 }
 
 #[test]
+fn hugify_adds_its_start_up_code() {
+    let Some(build) = Build::profiled() else {
+        return;
+    };
+    for (line, is_added) in [
+        ("llvm-bolt -hugify", true),
+        ("rbolt -hugify", true),
+        ("llvm-bolt --hugify=0", false),
+    ] {
+        let sections = build.shell(&format!(
+            "{line} app -data app.fdata -o out; readelf -WS out"
+        ));
+        assert_eq!(sections.contains(".text.rbolt.huge"), is_added, "{line}");
+        build.assert_optimized("out");
+    }
+}
+
+#[test]
 fn switches_turn_things_off() {
     let Some(build) = Build::profiled() else {
         return;

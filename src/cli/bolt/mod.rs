@@ -143,6 +143,7 @@ fn optimize(settings: &Settings, input: &Path, output: Option<&Path>) -> anyhow:
         profiles: settings.profiles(),
         split_strategy: settings.split_strategy().unwrap_or_default(),
         skip_functions: settings.skipped_functions()?,
+        hugify: settings.is_on("hugify"),
         scoring: settings.scoring()?,
         ..Options::default()
     };

@@ -45,6 +45,7 @@ pub fn translate(words: Vec<OsString>, own: &Command) -> anyhow::Result<Vec<OsSt
     }
     options.extend(settings.scoring_options().map(OsString::from));
     let switches = [
+        ("--hugify", settings.is_on("hugify")),
         ("--time", settings.shows_times()),
         (
             "--no-debug-update",

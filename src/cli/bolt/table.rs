@@ -60,7 +60,7 @@ const FLAGS: &[(&str, Takes, Effect)] = &[
     ("skip-funcs", Value, Applied("leave alone the functions that match one of these comma-separated expressions")),
     ("skip-funcs-file", Value, Applied("the same, with one expression on each line of this file")),
     ("update-debug-sections", Switch, Applied("update debug information [default: true]")),
-    ("hugify", Switch, Ignored),
+    ("hugify", Switch, Applied("have the program move its hot code onto huge pages")),
     ("dyno-stats", Switch, Applied("print the profile's calls and taken branches, before and after")),
     ("bolt-info", Switch, Applied("write the section .note.bolt_info [default: true]")),
     ("thread-count", Value, Applied("how many threads to use [default: one for each core]")),
