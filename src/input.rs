@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::address_map::AddressMap;
-use crate::elf::write::{Changes, Output};
+use crate::elf::write::{Changes, Output, Unloaded};
 use crate::elf::{Binary, MappedFile, check_rewritable, find_debug_file};
 use crate::emit::Linked;
 use crate::error::{Error, Result};
@@ -74,8 +74,7 @@ impl Input<'_> {
         self.file.release_pages();
     }
 
-    /// `replaced` is as in [`Changes`].
-    pub fn plan(&self, linked: Linked, replaced: Vec<(usize, Option<Vec<u8>>)>) -> Result<Planned> {
+    pub fn plan(&self, linked: Linked, unloaded: Unloaded) -> Result<Planned> {
         let program = self.program;
         let Linked {
             sections,
@@ -96,7 +95,7 @@ impl Input<'_> {
         let changes = Changes {
             sections,
             patches,
-            replaced,
+            unloaded,
             map: &map,
             pointer_moves: &pointer_moves,
             entry_of: &entry_of,

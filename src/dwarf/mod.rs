@@ -1,59 +1,184 @@
-//! Debug information.
+//! Debug information. It is made to describe each moved function twice: the copy, and the old body, which may still
+//! run. `docs/debugging.md` says what a user sees.
 
-use std::path::Path;
+// DWARF's constants are spelled as in its standard.
+#![allow(non_upper_case_globals)]
 
+mod compression;
+mod context;
+mod edits;
+mod entries;
+mod indexes;
+mod lines;
+mod lists;
+mod moves;
+mod sections;
+mod split;
+mod split_file;
+mod translate;
+mod unit;
+mod update;
+
+use std::path::{Path, PathBuf};
+
+use self::edits::Problem;
+use self::moves::Moves;
+use self::split::SplitFiles;
+use self::update::{Paths, update_file};
 use crate::address_map::AddressMap;
-use crate::error::Result;
-use crate::input::Input;
+use crate::elf::write::{SeparateFile, Unloaded};
+use crate::elf::{Binary, MappedFile};
+use crate::error::{Error, ErrorKind, Result};
+use crate::input::{Input, create_output, finish_output};
+use crate::output_file::OutputFile;
+
+/// Other sections that describe code by its address.
+const NOT_UPDATED: [&str; 4] = [".debug_frame", ".gnu_debugdata", ".stab", ".gsym"];
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct DebugOptions {
     /// Copy debug information unchanged, so that it describes only the old code
-    #[arg(long = "no-debug-update")]
+    #[arg(long = "no-debug-update", conflicts_with = "debug_file")]
     pub(crate) no_update: bool,
+    /// APP's separate debug file, from which to make one for OUT
+    #[arg(long, value_name = "FILE")]
+    pub(crate) debug_file: Option<PathBuf>,
+    /// Where to write OUT's separate debug file [default: OUT.debug]
+    #[arg(long, value_name = "FILE", requires = "debug_file")]
+    pub(crate) debug_output: Option<PathBuf>,
 }
 
 /// What becomes of the sections that aren't loaded.
 #[derive(Default)]
 pub struct DebugChanges {
-    /// New contents by section index. `None` drops the section.
-    pub replaced: Vec<(usize, Option<Vec<u8>>)>,
+    pub replaced: Unloaded,
     pub warnings: Vec<String>,
+    split_files: Vec<SplitFiles>,
+    separate_file: Option<(OutputFile, PathBuf)>,
 }
 
 impl DebugChanges {
     /// Completes any files that go with the output, which is verified and lies at `written`.
     pub fn finish(self, _written: &Path) -> Result<()> {
-        Ok(())
+        self.split_files
+            .into_iter()
+            .try_for_each(SplitFiles::write)?;
+        self.separate_file
+            .map_or(Ok(()), |(file, path)| finish_output(file, &path))
+    }
+
+    /// What can't be updated is left as it is, with a warning.
+    fn update(&mut self, binary: &Binary, moves: &Moves, paths: &Paths) -> Unloaded {
+        for name in NOT_UPDATED {
+            if sections::position(binary, name).is_some() {
+                self.warnings.push(format!(
+                    "{name} isn't updated, and describes only the old code"
+                ));
+            }
+        }
+        match update_file(binary, moves, paths, &mut self.warnings) {
+            Ok((changes, files)) => {
+                self.split_files.push(files);
+                changes
+            }
+            Err(Problem(cause)) => {
+                self.warnings.push(format!(
+                    "debug information describes only the old code, because of {cause}"
+                ));
+                Unloaded::default()
+            }
+        }
+    }
+
+    fn update_separate(
+        &mut self,
+        program: &Binary,
+        source: &Path,
+        moves: &Moves,
+        paths: &Paths,
+    ) -> Result<(MappedFile, Unloaded)> {
+        let file = MappedFile::open(source)?;
+        let debug = Binary::parse(&file.bytes)?;
+        if !program.is_described_by(&debug) {
+            let cause = format_args!("it is not the debug file of {}", paths.input.display());
+            return Err(Error::new(ErrorKind::Options, cause));
+        }
+        let changes = self.update(&debug, moves, paths);
+        Ok((file, changes))
     }
 }
 
 /// `output` is `None` in a dry run.
 pub fn update(
     input: &Input,
-    _map: &AddressMap,
-    _output: Option<&Path>,
+    map: &AddressMap,
+    output: Option<&Path>,
     options: &DebugOptions,
 ) -> Result<DebugChanges> {
     let binary = input.program.binary;
     let mut changes = DebugChanges::default();
-    if !options.no_update
-        && binary
-            .sections
-            .iter()
-            .any(|section| section.is(".debug_info") || section.is(".zdebug_info"))
-    {
-        changes
-            .warnings
-            .push("debug information describes only the old code".to_owned());
+    let moves = std::cell::LazyCell::new(|| Moves::new(input.program, map));
+    let paths = Paths {
+        input: input.path,
+        output: output.unwrap_or(input.path),
+    };
+    let mut described = NOT_UPDATED.into_iter().chain([".debug_info"]);
+    if !options.no_update && described.any(|name| sections::position(binary, name).is_some()) {
+        changes.replaced = changes.update(binary, &moves, &paths);
     }
-    if let Some(index) = binary
-        .sections
-        .iter()
-        .position(|section| section.is(".gnu_debuglink"))
-    {
-        changes.replaced.push((index, None));
-        changes.warnings.push("the link to the separate debug file is dropped, as that file describes only the old code".to_owned());
+    let link = sections::position(binary, ".gnu_debuglink");
+    changes
+        .replaced
+        .replaced
+        .extend(link.map(|index| (index, None)));
+    let Some(source) = &options.debug_file else {
+        changes.warnings.extend(link.map(|_| {
+            "the link to the separate debug file is dropped, as that file describes only the old code; \
+             --debug-file updates it"
+                .to_owned()
+        }));
+        return Ok(changes);
+    };
+
+    let updated = changes.update_separate(binary, source, &moves, &paths);
+    let (source, edits) = updated.map_err(|error| error.in_file(source))?;
+    if let Some(output) = output {
+        let default = || with_suffix(output, ".debug");
+        let path = options.debug_output.clone().unwrap_or_else(default);
+        if [output, input.path]
+            .iter()
+            .any(|other| is_same_place(&path, other))
+        {
+            let cause = "the debug file can't take the program's place";
+            return Err(Error::new(ErrorKind::Options, cause).in_file(&path));
+        }
+        let file = create_output(&path)?;
+        let destination = file.file().try_clone();
+        changes.replaced.separate = Some(Box::new(SeparateFile {
+            source,
+            changes: edits,
+            destination: destination.map_err(|error| Error::io("write it", &path, error))?,
+            name: path.file_name().unwrap_or_default().to_owned(),
+        }));
+        changes.separate_file = Some((file, path));
     }
     Ok(changes)
+}
+
+/// Neither file need exist.
+fn is_same_place(one: &Path, other: &Path) -> bool {
+    let folder = |path| {
+        std::path::absolute(path)
+            .ok()?
+            .parent()?
+            .canonicalize()
+            .ok()
+    };
+    one.file_name() == other.file_name() && folder(one) == folder(other)
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut text = path.as_os_str().to_owned();
+    text.push(suffix);
+    text.into()
 }

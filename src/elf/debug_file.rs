@@ -26,19 +26,34 @@ pub fn find_debug_file(binary: &Binary, path: &Path) -> Option<MappedFile> {
         ]);
     }
     let belongs = |file: &MappedFile| {
-        let Ok(debug) = Binary::parse(&file.bytes) else {
-            return false;
-        };
-        !debug.symbols().is_empty()
-            && match build_id {
-                Some(_) => debug.build_id_note().map(|note| note.content) == build_id,
-                None => link.is_some_and(|(_, checksum)| checksum == crc32(&file.bytes)),
-            }
+        Binary::parse(&file.bytes)
+            .is_ok_and(|debug| !debug.symbols().is_empty() && binary.is_described_by(&debug))
     };
     candidates
         .iter()
         .filter_map(|path| MappedFile::open(path).ok())
         .find(belongs)
+}
+
+impl Binary<'_> {
+    /// Whether `debug` is this program's debug file: by build id, else by the link's checksum, else by layout.
+    pub fn is_described_by(&self, debug: &Binary) -> bool {
+        if let Some(note) = self.build_id_note() {
+            return debug
+                .build_id_note()
+                .is_some_and(|other| other.content == note.content);
+        }
+        if let Some((_, checksum)) = debug_link(self) {
+            return checksum == crc32(debug.data);
+        }
+        let layout = |binary: &Binary| {
+            let loaded = binary.sections.iter().filter(|section| section.is_loaded());
+            loaded
+                .map(|section| section.addresses())
+                .collect::<Vec<_>>()
+        };
+        layout(self) == layout(debug)
+    }
 }
 
 /// The debug file's name and checksum.

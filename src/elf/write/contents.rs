@@ -48,6 +48,23 @@ impl Contents {
         }
     }
 
+    /// Starts with `size` zeros.
+    pub fn of_size(size: u64) -> Self {
+        Self {
+            copies: Vec::new(),
+            patches: Vec::new(),
+            overlays: Vec::new(),
+            size,
+        }
+    }
+
+    /// Adds patches whose addresses count from `start` in the input.
+    pub fn add_patches(&mut self, start: u64, mut patches: Vec<Patch>) {
+        patches.iter_mut().for_each(|patch| patch.address += start);
+        self.patches.append(&mut patches);
+        self.patches.sort_by_key(|patch| patch.address);
+    }
+
     pub fn copy(&mut self, input: Range<u64>, offset: u64) {
         self.size = self.size.max(offset + (input.end - input.start));
         self.copies.push((input, offset));

@@ -75,5 +75,5 @@ pub fn cover_probes(binary: &Binary, changes: &mut Changes) {
             ));
         }
     }
-    changes.replaced.push((index, Some(notes)));
+    changes.unloaded.replaced.push((index, Some(notes)));
 }

@@ -5,17 +5,22 @@ mod headers;
 mod headroom;
 mod identity;
 mod sections;
+mod separate;
 mod symbols;
+mod unloaded;
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use object::elf;
 
 use self::contents::Contents;
 use self::headroom::Headroom;
 use self::sections::SectionTable;
+use self::separate::{LINK_SECTION, Mirrored, Separate};
+pub use self::unloaded::{EditedSection, SeparateFile, Unloaded};
 use super::{Binary, PAGE_SIZE};
 use crate::address_map::AddressMap;
 use crate::error::Result;
@@ -45,8 +50,7 @@ pub struct Changes<'c> {
     pub sections: Vec<NewSection>,
     /// By address.
     pub patches: Vec<Patch>,
-    /// New contents, by index, for sections that aren't loaded. `None` drops one.
-    pub replaced: Vec<(usize, Option<Vec<u8>>)>,
+    pub unloaded: Unloaded,
     pub map: &'c AddressMap,
     /// For each of the map's functions, whether exported symbols follow it.
     pub pointer_moves: &'c [bool],
@@ -129,6 +133,8 @@ pub fn next_segment_address(end: u64) -> u64 {
 /// The output, laid out but not yet written.
 pub struct Output {
     contents: Contents,
+    /// With the offset at which the link to it ends.
+    separate: Option<(Separate, u64)>,
 }
 
 impl Output {
@@ -142,13 +148,26 @@ impl Output {
         )?;
         let mut contents =
             Contents::new(binary, headroom.shift, std::mem::take(&mut changes.patches));
+        let debug_file = changes.unloaded.separate.take();
+        let link = debug_file
+            .as_ref()
+            .map(|file| (LINK_SECTION, separate::link(&file.name)));
+        changes.unloaded.added.extend(link);
         let mut table = SectionTable::new(binary, &headroom, &mut changes, &mut contents);
         symbols::rewrite(binary, &changes, &mut table, &mut contents);
         headers::update_dynamic_tags(binary, &headroom, &table, &mut contents);
         let segments = headers::program_headers(binary, &headroom, &table);
+        let mirrored = Mirrored {
+            binary,
+            headroom: &headroom,
+            table: &table,
+            segments: &segments,
+        };
+        let separate = debug_file.map(|file| Separate::plan(*file, &mirrored, &changes));
         let section_headers = table.finish(binary, &mut contents);
+        let separate = separate.transpose()?.zip(section_headers.link_end);
         headers::write(binary, &headroom, &segments, section_headers, &mut contents);
-        Ok(Self { contents })
+        Ok(Self { contents, separate })
     }
 
     pub fn size(&self) -> u64 {
@@ -156,6 +175,10 @@ impl Output {
     }
 
     pub fn write(&self, input: &File, output: &File) -> io::Result<()> {
-        self.contents.write(input, output)
+        self.contents.write(input, output)?;
+        if let Some((separate, link_end)) = &self.separate {
+            output.write_all_at(&separate.write(output)?.to_le_bytes(), link_end - 4)?;
+        }
+        Ok(())
     }
 }

@@ -2,9 +2,10 @@
 
 use object::elf;
 
-use super::Changes;
 use super::contents::Contents;
 use super::headroom::Headroom;
+use super::separate::LINK_SECTION;
+use super::{Changes, Unloaded};
 use crate::bytes::Append;
 use crate::elf::{Binary, LE, PAGE_SIZE, Section};
 
@@ -33,10 +34,12 @@ pub struct SectionHeaders {
     pub offset: u64,
     pub count: u16,
     pub names_index: u16,
+    /// Where the link to a separate debug file ends, if there is one.
+    pub link_end: Option<u64>,
 }
 
 impl<'a> Entry<'a> {
-    fn new(header: Section<'a>, old_index: Option<usize>) -> Self {
+    pub fn new(header: Section<'a>, old_index: Option<usize>) -> Self {
         Self {
             header,
             old_index,
@@ -149,6 +152,16 @@ impl<'a> SectionTable<'a> {
             });
         }
 
+        Self::with_unloaded(entries, binary, &mut changes.unloaded, contents)
+    }
+
+    /// Completes `entries`, which are the loaded sections.
+    pub fn with_unloaded(
+        mut entries: Vec<Entry<'a>>,
+        binary: &Binary<'a>,
+        changes: &mut Unloaded,
+        contents: &mut Contents,
+    ) -> Self {
         // Static relocations and groups describe the input, and would mislead a tool that read them now.
         let is_kept = |section: &Section| {
             !section.is_loaded()
@@ -173,7 +186,27 @@ impl<'a> SectionTable<'a> {
                 Some(Some(bytes)) => entry.replace(bytes),
                 None => {}
             }
+            if let Some(edited) = changes
+                .edited
+                .iter_mut()
+                .find(|edited| edited.index == index)
+            {
+                contents.add_patches(section.offset, std::mem::take(&mut edited.patches));
+                entry.appended = std::mem::take(&mut edited.appended);
+            }
             entries.push(entry);
+        }
+        for (name, appended) in changes.added.drain(..) {
+            let header = Section {
+                name: name.as_bytes(),
+                kind: elf::SHT_PROGBITS,
+                alignment: 4,
+                ..Section::default()
+            };
+            entries.push(Entry {
+                appended,
+                ..Entry::new(header, None)
+            });
         }
 
         let mut new_indexes = vec![None; binary.sections.len()];
@@ -259,7 +292,7 @@ impl<'a> SectionTable<'a> {
             let renumbered = |index: u32| self.new_index(index as usize).unwrap_or(0).into();
             let is_index = header.flags & elf::SHF_INFO_LINK.0 != 0 || header.kind == elf::SHT_RELA;
             bytes.put_u32(name);
-            bytes.put_u32(if entry.is_superseded {
+            bytes.put_u32(if entry.is_superseded && header.kind != elf::SHT_NOBITS {
                 elf::SHT_PROGBITS.0
             } else {
                 header.kind.0
@@ -282,6 +315,9 @@ impl<'a> SectionTable<'a> {
             offset,
             count: self.entries.len() as u16,
             names_index,
+            link_end: self
+                .made(LINK_SECTION)
+                .map(|(_, link)| link.offset + link.size),
         }
     }
 

@@ -42,7 +42,8 @@ pub fn rewrite<'a>(
             .iter()
             .position(|section| section.kind == kind)
     };
-    if let Some(entry) = index_of(elf::SHT_DYNSYM).and_then(|index| table.old(index)) {
+    let dynamic = index_of(elf::SHT_DYNSYM).and_then(|index| table.old(index));
+    if let Some(entry) = dynamic.filter(|entry| entry.header.kind != elf::SHT_NOBITS) {
         contents.put(
             entry.header.offset,
             pod::bytes_of_slice(&rewriter.dynamic_symbols()).to_vec(),
