@@ -1,0 +1,210 @@
+//! Debug information in shuffled programs, as debuggers, symbolizers and profilers read it.
+
+mod checks;
+#[path = "../common/mod.rs"]
+mod common;
+mod origins;
+
+use checks::{compare_lines, compare_scopes, compare_sessions, compare_verdicts, origins};
+use common::{Folder, has_tools, project_path, stderr};
+
+const TOOLS: [&str; 8] = [
+    "gcc",
+    "g++",
+    "clang",
+    "gdb",
+    "addr2line",
+    "llvm-dwarfdump",
+    "ld.lld",
+    "dwz",
+];
+const SOURCES: &str = "sample.c second.c";
+
+/// A folder with the sample programs, where `script` has made `app`.
+fn built(script: &str) -> Option<Folder> {
+    let folder = has_tools(&TOOLS).then(Folder::new)?;
+    for name in ["sample.c", "second.c", "sample.h", "sample.rs"] {
+        let source = project_path("tests/debug_info/programs").join(name);
+        std::fs::copy(source, folder.path(name)).unwrap();
+    }
+    folder.shell(&script.replace("SOURCES", &format!("{SOURCES} -o app")));
+    Some(folder)
+}
+
+/// Makes `out`, and gives the warnings.
+fn shuffle(folder: &Folder, options: &str) -> String {
+    let output = folder.try_shell(&format!("rbolt app -o out {options}"));
+    let messages = stderr(&output);
+    assert!(output.status.success(), "{messages}");
+    let warnings = messages.lines().filter(|line| line.contains("warning"));
+    warnings.collect::<Vec<_>>().join("\n")
+}
+
+fn check(script: &str) -> Option<Folder> {
+    let folder = built(script)?;
+    // Each build gets an order of its own.
+    assert_eq!(shuffle(&folder, &format!("--shuffle {}", script.len())), "");
+    let origins = origins(&folder);
+    compare_lines(&folder, "llvm-addr2line", &origins);
+    // GNU addr2line reads no split units, and not all of Clang's DWARF 5.
+    if !script.contains("split") && (!script.contains("clang") || script.contains("dwarf-4")) {
+        compare_lines(&folder, "addr2line", &origins);
+    }
+    compare_scopes(&folder, ["app", "out"], &origins);
+    let source = if script.contains("rustc") {
+        "sample.rs"
+    } else {
+        "sample.c"
+    };
+    // gdb 13 misreads the location lists of Clang's split DWARF 5, even in the input.
+    if !script.starts_with("clang -O2 -g -gsplit-dwarf") {
+        compare_sessions(&folder, source);
+    }
+    assert!(compare_verdicts(&folder) || script.starts_with('g'));
+    Some(folder)
+}
+
+macro_rules! builds {
+    ($($name:ident: $script:expr,)*) => {$(
+        #[test]
+        fn $name() {
+            check($script);
+        }
+    )*};
+}
+
+builds! {
+    gcc_5: "gcc -O2 -g3 SOURCES",
+    gcc_4: "gcc -O2 -gdwarf-4 -no-pie -ffunction-sections -Wl,--gc-sections SOURCES",
+    gcc_2: "gcc -O1 -gdwarf-2 SOURCES",
+    gcc_64_bit: "gcc -O2 -g -gdwarf64 SOURCES",
+    gcc_unoptimized: "gcc -O0 -g -ftrivial-auto-var-init=zero SOURCES",
+    gcc_lto: "gcc -O2 -g -flto SOURCES",
+    gcc_type_units: "g++ -O2 -gdwarf-4 -fdebug-types-section SOURCES",
+    gcc_zlib: "gcc -O2 -g -gz SOURCES",
+    gcc_old_zlib: "gcc -O2 -gdwarf-4 SOURCES; objcopy --compress-debug-sections=zlib-gnu app",
+    gcc_dwz: "gcc -O1 -g SOURCES; dwz app",
+    gcc_split_5: "gcc -O2 -g -gsplit-dwarf SOURCES",
+    gcc_split_4: "gcc -O2 -gdwarf-4 -gsplit-dwarf SOURCES",
+    gcc_package_4: "gcc -O2 -gdwarf-4 -gsplit-dwarf SOURCES; dwp -e app; rm *.dwo",
+    clang_5: "clang -O2 -g -gpubnames SOURCES",
+    clang_4: "clang -O2 -gdwarf-4 -ffunction-sections -fuse-ld=lld -Wl,--gc-sections SOURCES",
+    clang_lto: "clang -O2 -g -flto -fuse-ld=lld SOURCES",
+    clang_type_units: "clang++ -x c++ -O2 -g -fdebug-types-section SOURCES",
+    clang_zstd: "clang -O2 -g -gz=zstd -fuse-ld=lld SOURCES",
+    clang_gdb_index: "clang -O2 -g -ggnu-pubnames -gdwarf-aranges -fuse-ld=lld -Wl,--gdb-index SOURCES",
+    clang_split_5: "clang -O2 -g -gsplit-dwarf -fsplit-dwarf-inlining SOURCES",
+    clang_split_unoptimized: "clang -O0 -g -gsplit-dwarf=single -ftrivial-auto-var-init=zero -c sample.c second.c; clang *.o -o app",
+    clang_split_4: "clang -O2 -gdwarf-4 -gsplit-dwarf SOURCES",
+    clang_package_5: "clang -O2 -g -gsplit-dwarf SOURCES; llvm-dwp -e app -o app.dwp; rm *.dwo",
+    rustc: "rustc -O -g -Cpanic=abort --edition 2024 sample.rs -o app",
+}
+
+#[test]
+fn a_separate_debug_file_is_rewritten_or_unlinked() {
+    let script = "gcc -O2 -g SOURCES; objcopy --only-keep-debug --compress-debug-sections app app.debug
+        strip app; objcopy --add-gnu-debuglink app.debug app; gcc -O1 -g sample.c second.c -o other";
+    let Some(folder) = built(script) else { return };
+    assert!(shuffle(&folder, "--shuffle 1").contains("link to the separate debug file is dropped"));
+    assert!(!folder.shell("readelf -SW out").contains("debuglink"));
+    folder.assert_refuses(
+        "rbolt app -o new --shuffle 1 --debug-file other",
+        "not the debug file of app",
+    );
+    let onto_program = "rbolt app -o new --shuffle 1 --debug-file app.debug --debug-output ./new";
+    folder.assert_refuses(onto_program, "can't take the program's place");
+
+    assert_eq!(shuffle(&folder, "--shuffle 1 --debug-file app.debug"), "");
+    let origins = origins(&folder);
+    compare_lines(&folder, "addr2line", &origins);
+    compare_lines(&folder, "llvm-addr2line", &origins);
+    compare_scopes(&folder, ["app.debug", "out.debug"], &origins);
+    compare_sessions(&folder, "sample.c");
+    let build_id = |file| folder.shell(&format!("readelf -n {file} | grep 'Build ID' | sort -u"));
+    assert_eq!(build_id("out.debug"), build_id("out"));
+    let symbols = folder.shell("eu-unstrip out out.debug -o joined; ./joined; nm joined");
+    assert!(symbols.contains(" classify.old\n"), "{symbols}");
+}
+
+#[test]
+fn what_is_not_updated_is_named_and_left_alone() {
+    let script = "gcc -O2 -g SOURCES; objcopy --dump-section .debug_info=info app
+        printf '\\6' | dd of=info bs=1 seek=4 conv=notrunc; objcopy --update-section .debug_info=info app";
+    let Some(folder) = built(script) else { return };
+    let warnings = shuffle(&folder, "--shuffle 1");
+    assert!(
+        warnings.contains(
+            "in 1 unit, debug information describes only the old code, because of DWARF version 6"
+        ),
+        "{warnings}"
+    );
+
+    folder.shell(&format!(
+        "gcc -O2 -g -gsplit-dwarf {SOURCES} -o app; rm app-second.dwo"
+    ));
+    assert!(shuffle(&folder, "--shuffle 1").contains("a missing file, app-second.dwo"));
+    folder.shell(&format!(
+        "gcc -O2 -g -fno-asynchronous-unwind-tables {SOURCES} -o app"
+    ));
+    assert!(shuffle(&folder, "--shuffle 1").contains(".debug_frame isn't updated"));
+    assert_eq!(shuffle(&folder, "--shuffle 1 --no-debug-update"), "");
+    let dump = |file| folder.shell(&format!("readelf -x .debug_info -x .debug_line {file}"));
+    assert_eq!(dump("out"), dump("app"));
+}
+
+#[test]
+fn damaged_debug_information_never_stops_a_run() {
+    use rand::{Rng, SeedableRng};
+    let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(5);
+    for script in ["gcc -O2 -g SOURCES", "clang -O2 -g SOURCES"] {
+        let Some(folder) = built(script) else { return };
+        let sound = folder.read("app");
+        let file = goblin::elf::Elf::parse(&sound).unwrap();
+        let sections = file.section_headers.iter();
+        let places: Vec<_> = sections
+            .filter(|section| file.shdr_strtab[section.sh_name].starts_with(".debug_"))
+            .filter_map(|section| section.file_range())
+            .collect();
+        let mut warned = 0;
+        for _ in 0..30 {
+            let mut bytes = sound.clone();
+            for _ in 0..8 {
+                let place = places[random.random_range(0..places.len())].clone();
+                bytes[random.random_range(place)] = random.random();
+            }
+            folder.write("app", bytes);
+            warned += usize::from(!shuffle(&folder, "--shuffle 1 --no-verify").is_empty());
+        }
+        assert!(warned > 0);
+    }
+}
+
+#[test]
+fn perf_names_the_fragments_and_their_lines() {
+    let Some(folder) = built("gcc -O2 -g SOURCES") else {
+        return;
+    };
+    if !has_tools(&["perf"]) || !folder.can("perf record -N -e cpu-clock:u -o probe.data true") {
+        return;
+    }
+    folder.write(
+        "long.c",
+        "int scramble(int, int); int main(void) { scramble(3, 100000000); }",
+    );
+    folder.shell("gcc -O2 -g long.c second.c -o app");
+    let mut reports = String::new();
+    for seed in 1..=3 {
+        shuffle(&folder, &format!("--shuffle {seed}"));
+        reports += &folder.shell(
+            "perf record -N -e cpu-clock:u -o perf.data ./out
+             perf report --stdio --dsos out --sort symbol,srcline",
+        );
+    }
+    let has = |name: &str| {
+        reports
+            .lines()
+            .any(|line| line.contains(name) && line.contains("second.c:"))
+    };
+    assert!(has("scramble.warm") || has("scramble.cold"), "{reports}");
+    assert!(!has("scramble.old"), "{reports}");
+}

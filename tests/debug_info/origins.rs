@@ -1,0 +1,60 @@
+//! Reads an output's address map, by the description in `docs/formats.md`.
+
+use gimli::{EndianSlice, LittleEndian, Reader};
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+pub struct Origin {
+    pub new: u64,
+    pub old: u64,
+    pub temperature: u8,
+}
+
+fn number(bytes: &mut Bytes) -> u64 {
+    bytes.read_uleb128().unwrap()
+}
+
+fn counted<'a>(bytes: &mut Bytes<'a>) -> Bytes<'a> {
+    let size = number(bytes);
+    bytes.split(size as usize).unwrap()
+}
+
+/// For every byte that was copied, and the first of each run of new bytes.
+pub fn read(note: &[u8]) -> Vec<Origin> {
+    // The note's header and owner take 20 bytes.
+    let mut note = Bytes::new(&note[20..], LittleEndian);
+    assert_eq!(number(&mut note), 1);
+    let (_maker, _identity) = (counted(&mut note), counted(&mut note));
+    let mut origins = Vec::new();
+    for _ in 0..number(&mut note) {
+        let plain = match (number(&mut note), counted(&mut note)) {
+            (0, plain) => plain.to_vec(),
+            (size, packed) => zstd::bulk::decompress(&packed, size as usize).unwrap(),
+        };
+        let mut functions = Bytes::new(&plain, LittleEndian);
+        while !functions.is_empty() {
+            read_function(&mut functions, &mut origins);
+        }
+    }
+    origins
+}
+
+fn read_function(bytes: &mut Bytes, origins: &mut Vec<Origin>) {
+    let mut old = number(bytes);
+    for _ in 0..number(bytes) {
+        let (temperature, mut new) = (bytes.read_u8().unwrap(), number(bytes));
+        for _ in 0..number(bytes) {
+            old = old.wrapping_add_signed(bytes.read_sleb128().unwrap());
+            let (copied, made) = (number(bytes), number(bytes));
+            origins.extend((0..copied + made.min(1)).map(|offset| Origin {
+                new: new + offset,
+                old: old + offset,
+                temperature,
+            }));
+            (old, new) = (old + copied, new + copied + made);
+        }
+    }
+    for _ in 0..5 * number(bytes) {
+        number(bytes);
+    }
+}
