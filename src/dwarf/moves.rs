@@ -8,14 +8,15 @@ use iced_x86::{Decoder, DecoderOptions};
 use crate::address_map::{AddressMap, MappedFunction};
 use crate::elf::Binary;
 use crate::lift::Program;
+use crate::x86::promotion::CALL_THROUGH_SLOT;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Copied,
     /// New bytes in place of the instruction at an old address.
     Remade,
-    /// The last byte of a remade call. A caller's frame is looked up by that byte, and GCC ends the locations of
-    /// what a call clobbers just before it.
+    /// The rest of a remade call, which stands for the old one's last byte. A caller's frame is looked up by that byte,
+    /// and GCC ends the locations of what a call clobbers just before it.
     LastByte,
     /// New bytes that lead to an old address, such as a jump in place of a fall-through.
     Added,
@@ -177,7 +178,7 @@ impl<'a> Moves<'a> {
     pub fn pieces_of(&self, function: usize) -> &[Piece] {
         self.pieces[function].get_or_init(|| {
             let mut pieces = self.cut_up(&self.map.functions[function]);
-            self.find_remade(&mut pieces);
+            self.mark_calls(&mut pieces);
             let (mut reach, mut kept_end) = (0, 0);
             for piece in &mut pieces {
                 reach = piece.old_end().max(reach);
@@ -230,24 +231,33 @@ impl<'a> Moves<'a> {
         ranked.into_iter().map(claim).collect()
     }
 
-    /// Splits the last byte off each remade call or tail call.
-    fn find_remade(&self, pieces: &mut Vec<Piece>) {
-        let mut last_bytes = Vec::new();
-        for piece in pieces.iter_mut() {
-            if piece.role == Role::Remade && piece.size > 1 {
-                let code = self.binary.cursor(piece.old).map_or(&[][..], |c| c.rest());
-                if matches!(code, [0x70..0x80, ..] | [0x0f, 0x80..0x90, ..]) {
-                    continue;
-                }
-                let size = Decoder::new(64, code, DecoderOptions::NONE).decode().len() as u64;
-                if size > 1 {
-                    piece.size -= 1;
-                    let (old, new) = (piece.old + size - 1, piece.new_end());
-                    last_bytes.push(Piece::new(old, new, 1, Role::LastByte));
-                }
+    /// New bytes for a call may hold several calls, so all but their first stand for the old call's last byte.
+    fn mark_calls(&self, pieces: &mut Vec<Piece>) {
+        let mut tails = Vec::new();
+        for piece in pieces.iter_mut().filter(|piece| piece.role != Role::Copied) {
+            let code = self.binary.cursor(piece.old).map_or(&[][..], |c| c.rest());
+            if matches!(code, [0x70..0x80, ..] | [0x0f, 0x80..0x90, ..]) {
+                continue;
+            }
+            let old = Decoder::new(64, code, DecoderOptions::NONE).decode();
+            let is_call = old.is_call_near() || old.is_call_near_indirect();
+            let last = piece.old + old.len().max(1) as u64 - 1;
+            let part = self.program.part_at(piece.old);
+            if last == piece.old || !part.is_some_and(|part| part.contains(&last)) {
+                continue;
+            }
+            if piece.role == Role::Added {
+                piece.old = if is_call { last } else { piece.old };
+            } else if is_call || old.is_jmp_short_or_near() {
+                // Padding may follow a call that doesn't return.
+                let end = piece.size.min(CALL_THROUGH_SLOT.len() as u32);
+                let (start, rest) = (piece.new + u64::from(end), piece.size - end);
+                tails.push(Piece::new(last, piece.new + 1, end - 1, Role::LastByte));
+                tails.push(Piece::new(last, start, rest, Role::Added));
+                piece.size = 1;
             }
         }
-        pieces.append(&mut last_bytes);
+        pieces.extend(tails.into_iter().filter(|tail| tail.size != 0));
         pieces.sort_by_key(|piece| piece.old);
     }
 }

@@ -160,8 +160,7 @@ pub fn compare_sessions(folder: &Folder, source: &str) {
 /// Gives `false` if the verifier doesn't finish even with the input, as happens with GCC's expressions.
 pub fn compare_verdicts(folder: &Folder) -> bool {
     let errors = |program: &str, seconds: u32| {
-        let script =
-            format!("ulimit -t {seconds}; llvm-dwarfdump --verify {program} 2>&1");
+        let script = format!("ulimit -t {seconds}; llvm-dwarfdump --verify {program} 2>&1");
         let text = stdout(&folder.try_shell(&script));
         let is_done = text.contains("No errors.") || text.contains("Errors detected.");
         let count = text
