@@ -267,6 +267,8 @@ impl Writer<'_> {
             out.put_u64(row.address);
             Row {
                 address: row.address,
+                // The file is always set, as GNU addr2line 2.40 starts from the wrong one in DWARF 5.
+                file: !row.file,
                 ..header.first_row
             }
         });

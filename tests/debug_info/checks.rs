@@ -96,7 +96,10 @@ pub fn compare_scopes(folder: &Folder, [before, after]: [&str; 2], origins: &[Or
         let new = after.get(key).map_or(&[][..], |items| items);
         for origin in origins {
             let expected = at(old, origin.old);
-            assert_eq!(at(new, origin.new), expected, "{key} at {:#x}", origin.new);
+            // New bytes for a call get the locations that outlast the call.
+            if origin.is_copied || key.ends_with("DW_AT_ranges") {
+                assert_eq!(at(new, origin.new), expected, "{key} at {:#x}", origin.new);
+            }
             assert_eq!(at(new, origin.old), expected, "{key} at {:#x}", origin.old);
         }
     }
@@ -111,7 +114,13 @@ pub fn session(folder: &Folder, program: &str, source: &str) -> String {
         .filter(|(line, _)| line.contains("/ BREAK") || line.contains("* BREAK"));
     let places = marked.map(|(_, number)| format!("{source}:{number}"));
     let mut script = "set width 0\nset print frame-info location\n".to_owned();
-    for place in places.chain(["probe", "classify", "descend"].map(String::from)) {
+    // Without its parameters, a C++ function's name also matches its warm fragment.
+    let functions = if folder.shell("nm app 2>&1").contains("_Z8classify") {
+        ["probe(int)", "classify(int, int)", "descend(int, long)"]
+    } else {
+        ["probe", "classify", "descend"]
+    };
+    for place in places.chain(functions.map(String::from)) {
         script += &format!(
             "break {place}\ncommands\nbacktrace\ninfo args\nup-silently\ninfo locals\ncontinue\nend\n"
         );

@@ -45,11 +45,16 @@ fn check(script: &str) -> Option<Folder> {
     // Each build gets an order of its own.
     assert_eq!(shuffle(&folder, &format!("--shuffle {}", script.len())), "");
     let origins = origins(&folder);
-    compare_lines(&folder, "llvm-addr2line", &origins);
-    // GNU addr2line reads no split units, and not all of Clang's DWARF 5.
-    if !script.contains("split") && (!script.contains("clang") || script.contains("dwarf-4")) {
+    // GNU addr2line misreads even the input in these cases.
+    let has = |words: &[&str]| words.iter().any(|word| script.contains(word));
+    if !has(&["split", "dwarf64", "dwz"]) && (!has(&["clang"]) || has(&["dwarf-4"])) {
         compare_lines(&folder, "addr2line", &origins);
     }
+    // LLVM reads no .zdebug sections.
+    if has(&["zlib-gnu"]) {
+        folder.shell("for file in app out; do objcopy --decompress-debug-sections $file; done");
+    }
+    compare_lines(&folder, "llvm-addr2line", &origins);
     compare_scopes(&folder, ["app", "out"], &origins);
     let source = if script.contains("rustc") {
         "sample.rs"

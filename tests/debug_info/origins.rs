@@ -8,6 +8,7 @@ pub struct Origin {
     pub new: u64,
     pub old: u64,
     pub temperature: u8,
+    pub is_copied: bool,
 }
 
 fn number(bytes: &mut Bytes) -> u64 {
@@ -43,14 +44,21 @@ fn read_function(bytes: &mut Bytes, origins: &mut Vec<Origin>) {
     let mut old = number(bytes);
     for _ in 0..number(bytes) {
         let (temperature, mut new) = (bytes.read_u8().unwrap(), number(bytes));
+        // Code that folded functions share is described as the first of them.
+        let is_shared = origins.iter().any(|origin| origin.new == new);
         for _ in 0..number(bytes) {
             old = old.wrapping_add_signed(bytes.read_sleb128().unwrap());
             let (copied, made) = (number(bytes), number(bytes));
-            origins.extend((0..copied + made.min(1)).map(|offset| Origin {
-                new: new + offset,
-                old: old + offset,
-                temperature,
-            }));
+            origins.extend(
+                (0..copied + made.min(1))
+                    .filter(|_| !is_shared)
+                    .map(|offset| Origin {
+                        new: new + offset,
+                        old: old + offset,
+                        temperature,
+                        is_copied: offset < copied,
+                    }),
+            );
             (old, new) = (old + copied, new + copied + made);
         }
     }
