@@ -196,7 +196,7 @@ fn perf_names_the_fragments_and_their_lines() {
         "long.c",
         "int scramble(int, int); int main(void) { scramble(3, 100000000); }",
     );
-    folder.shell("gcc -O2 -g long.c second.c -o app");
+    folder.shell("gcc -O2 -g -no-pie long.c second.c -o app");
     let mut reports = String::new();
     for seed in 1..=3 {
         shuffle(&folder, &format!("--shuffle {seed}"));
