@@ -1,70 +1,147 @@
-//! `--report`.
+//! `--report` and the options that go with it.
 
-use std::io::{BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use regex::Regex;
 
 use crate::input::{create_output, finish_output};
+use crate::options::regex_problem;
 use crate::output_file::OutputFile;
-use crate::report::{Detail, Report};
+use crate::report::{Detail, Limit, Report};
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// Explain the splits: on the terminal, or in FILE (.json)
-    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, value_parser = report_path)]
-    report: Option<Option<PathBuf>>,
+    /// Explain the splits: on the terminal, or in FILE (.html, .json); repeatable
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "-", value_parser = report_place)]
+    report: Vec<Place>,
+    /// Put the code of the N hottest functions in FILE, or of `all` [default: up to 200]
+    #[arg(long, value_name = "N", requires = "report", value_parser = limit)]
+    report_limit: Option<Limit>,
+    /// Show the blocks, code and split scores of the functions whose name matches
+    #[arg(long, value_name = "REGEX", value_parser = pattern)]
+    report_function: Option<Regex>,
+    /// Write those functions' control-flow graphs to FILE (.dot), for Graphviz
+    #[arg(long, value_name = "FILE", requires = "report_function", value_parser = graph_place)]
+    report_dot: Option<Place>,
 }
 
-fn report_path(text: &str) -> Result<PathBuf, &'static str> {
-    let is_known = Path::new(text)
-        .extension()
-        .is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    is_known
-        .then(|| text.into())
-        .ok_or("its name must end in .json")
+#[derive(Clone)]
+enum Place {
+    Terminal,
+    File(Format, PathBuf),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Html,
+    Json,
+    Dot,
+}
+
+/// Going by the extension also keeps a slip from overwriting a program or a profile.
+fn place(text: &str, formats: &[(&str, Format)]) -> Option<Place> {
+    let extension = Path::new(text).extension()?;
+    let &(_, format) = (formats.iter()).find(|(known, _)| extension.eq_ignore_ascii_case(known))?;
+    Some(Place::File(format, text.into()))
+}
+
+fn report_place(text: &str) -> Result<Place, &'static str> {
+    let formats = [
+        ("html", Format::Html),
+        ("htm", Format::Html),
+        ("json", Format::Json),
+    ];
+    match text {
+        "-" => Ok(Place::Terminal),
+        _ => place(text, &formats).ok_or("its name must end in .html or .json"),
+    }
+}
+
+fn graph_place(text: &str) -> Result<Place, &'static str> {
+    place(text, &[("dot", Format::Dot), ("gv", Format::Dot)])
+        .ok_or("its name must end in .dot or .gv")
+}
+
+fn limit(text: &str) -> Result<Limit, &'static str> {
+    match text {
+        "all" => Ok(Limit::Functions(usize::MAX)),
+        _ => {
+            (text.parse().map(Limit::Functions)).map_err(|_| "give a number of functions, or `all`")
+        }
+    }
+}
+
+fn pattern(text: &str) -> Result<Regex, String> {
+    Regex::new(text).map_err(|error| regex_problem(&error))
 }
 
 /// Where the reports go.
 pub struct Destinations {
-    file: Option<(OutputFile, PathBuf)>,
+    files: Vec<(Format, OutputFile, PathBuf)>,
     is_on_terminal: bool,
 }
 
 impl Arguments {
     /// Called before the run, so that a bad path fails before there is an output.
     pub fn open(self) -> anyhow::Result<(Destinations, Detail)> {
-        let is_on_terminal = self.report == Some(None);
-        let file = self
-            .report
-            .flatten()
-            .map(|path| create_output(&path).map(|file| (file, path)))
-            .transpose()?;
-        Ok((
-            Destinations {
-                file,
-                is_on_terminal,
+        let has_file = (self.report.iter()).any(|place| matches!(place, Place::File(..)));
+        let detail = Detail {
+            is_summary_only: self.report.is_empty() && self.report_function.is_none(),
+            limit: match has_file {
+                true => self.report_limit.unwrap_or(Limit::Usual),
+                false => Limit::default(),
             },
-            Detail::default(),
-        ))
+            pattern: self.report_function,
+        };
+        let mut destinations = Destinations {
+            files: Vec::new(),
+            is_on_terminal: false,
+        };
+        for place in self.report.into_iter().chain(self.report_dot) {
+            match place {
+                Place::Terminal => destinations.is_on_terminal = true,
+                Place::File(format, path) => {
+                    destinations
+                        .files
+                        .push((format, create_output(&path)?, path))
+                }
+            }
+        }
+        Ok((destinations, detail))
     }
 }
 
 impl Destinations {
     pub fn write(self, report: &Report) -> anyhow::Result<()> {
-        if let Some((file, path)) = self.file {
-            let mut out = BufWriter::new(file.file());
-            report
-                .write_json(&mut out)
-                .and_then(|()| out.flush())
+        for (format, file, path) in self.files {
+            if format == Format::Dot && !report.has_graphs() {
+                super::warn(&format!(
+                    "{}: not written, as no optimized function matches",
+                    path.display()
+                ));
+                continue;
+            }
+            write_file(report, format, file.file())
                 .with_context(|| format!("{}: can't write it", path.display()))?;
-            drop(out);
             finish_output(file, &path)?;
         }
         if self.is_on_terminal {
             super::print(|out| report.write_splits(out).and_then(|()| writeln!(out)))?;
         }
-        Ok(())
+        Ok(super::print(|out| report.write_requested(out))?)
     }
+}
+
+fn write_file(report: &Report, format: Format, file: &File) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, file);
+    match format {
+        Format::Html => report.write_html(&mut out)?,
+        Format::Json => report.write_json(&mut out)?,
+        Format::Dot => report.write_dot(&mut out)?,
+    }
+    out.flush()
 }

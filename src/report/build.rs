@@ -1,10 +1,15 @@
 //! Makes the report's model from what the pipeline produced.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use rayon::prelude::*;
 
-use super::{Candidate, Change, Fragment, Function, LeftAlone, Report, SCHEMA_VERSION, Summary};
+use super::{
+    Candidate, Change, Fragment, Function, HeatMap, LeftAlone, ReasonTotal, Report, SCHEMA_VERSION,
+    Summary, advice, source,
+};
 use crate::address_map::{AddressMap, Temperature};
 use crate::cfg::{Cfg, Exit};
 use crate::input::Input;
@@ -24,13 +29,80 @@ pub struct Outcome<'o, 'a> {
 
 impl Report {
     pub(crate) fn new(outcome: &Outcome, warnings: Vec<String>) -> Self {
+        let selection = outcome.selection;
+        let nothing_done = selection
+            .cfgs
+            .is_empty()
+            .then(|| "no function could be moved, so the output runs as the input does".to_owned());
+        let mut report = Self {
+            schema_version: SCHEMA_VERSION,
+            input: outcome.input.path.display().to_string(),
+            output: outcome.output.map(|path| path.display().to_string()),
+            split_strategy: outcome.options.split_strategy,
+            shuffle_seed: outcome.options.shuffle,
+            summary: outcome.summary(),
+            warnings: selection
+                .warnings
+                .iter()
+                .cloned()
+                .chain(nothing_done)
+                .chain(warnings)
+                .collect(),
+            advice: Vec::new(),
+            heat_map: HeatMap::default(),
+            functions: Vec::new(),
+            left_alone: Vec::new(),
+            reasons: outcome.reasons(),
+            phases: Vec::new(),
+        };
+        if !outcome.options.detail.is_summary_only {
+            report.add_functions(outcome);
+            report.add_heat(outcome);
+            report.advice = advice::advise(outcome, &report);
+        }
+        report
+    }
+
+    fn add_functions(&mut self, outcome: &Outcome) {
         let (selection, program) = (outcome.selection, outcome.input.program);
-        let mut functions: Vec<_> = (0..selection.cfgs.len())
-            .into_par_iter()
-            .map(|index| outcome.function(index))
+        let detail = &outcome.options.detail;
+        let requested = detail.requested_functions(outcome);
+        let is_requested = |function| requested.binary_search(&function).is_ok();
+        if let Some(pattern) = detail.pattern.as_ref().filter(|_| requested.is_empty()) {
+            self.warnings.push(format!(
+                "no function in the profile matches `{pattern}`; --report lists them"
+            ));
+        }
+
+        let mut ranking: Vec<_> = (0..selection.cfgs.len()).collect();
+        ranking.sort_by_key(|&index| Reverse(selection.weights[index]));
+        let sizes = ranking
+            .iter()
+            .map(|&index| program.size(selection.cfgs[index].function));
+        let hottest = detail.limit.count(sizes);
+        // A folded function's counts went to the one whose copy it shares, so its taken branches go there too.
+        let mut taken_before = vec![0u64; selection.cfgs.len()];
+        for (index, cfg) in selection.cfgs.iter().enumerate() {
+            let total = &mut taken_before[cfg.shares_copy_of.map_or(index, |owner| owner as usize)];
+            *total = total.saturating_add(cfg.taken_before);
+        }
+        self.functions = ranking
+            .par_iter()
+            .enumerate()
+            .map(|(rank, &index)| {
+                let is_requested = is_requested(selection.cfgs[index].function);
+                Function {
+                    code: (is_requested || rank < hottest).then(|| outcome.code(index)),
+                    is_requested,
+                    ..outcome.function(index, taken_before[index])
+                }
+            })
             .collect();
-        functions.sort_by(|a, b| b.profile_share.total_cmp(&a.profile_share));
-        let mut left_alone: Vec<_> = selection
+        let functions = self.functions.iter_mut();
+        let codes = functions.filter_map(|function| function.code.as_mut());
+        source::add_lines(outcome.input, codes.collect());
+
+        self.left_alone = selection
             .left_alone
             .iter()
             .map(|left| LeftAlone {
@@ -40,61 +112,11 @@ impl Report {
                 profile_share: outcome.share(left.weight as f64),
                 reason: left.reason,
                 explanation: left.reason.describe(),
+                is_requested: is_requested(left.function),
             })
             .collect();
-        left_alone.sort_by(|a, b| b.profile_share.total_cmp(&a.profile_share));
-
-        let bytes = |kind| functions.iter().map(|function| function.bytes(kind)).sum();
-        let total = |count: fn(&Change) -> u64| {
-            functions
-                .iter()
-                .map(|function| count(&function.taken_branches))
-                .fold(0, u64::saturating_add)
-        };
-        let summary = Summary {
-            functions_total: program.function_count(),
-            functions_optimized: functions.len(),
-            functions_left_alone: left_alone.len(),
-            profile_optimized: outcome.share(
-                selection
-                    .weights
-                    .iter()
-                    .fold(0.0, |sum, &weight| sum + weight as f64),
-            ),
-            profile_stale: outcome.share(selection.fit.stale),
-            hot_bytes: bytes(Temperature::Hot),
-            warm_bytes: bytes(Temperature::Warm),
-            cold_bytes: bytes(Temperature::Cold),
-            taken_branches: Change {
-                before: total(|change| change.before),
-                after: total(|change| change.after),
-            },
-            file_bytes: Change {
-                before: program.binary.data.len() as u64,
-                after: outcome.output_size,
-            },
-        };
-        let nothing_done = functions
-            .is_empty()
-            .then(|| "no function could be moved, so the output runs as the input does".to_owned());
-        Self {
-            schema_version: SCHEMA_VERSION,
-            input: outcome.input.path.display().to_string(),
-            output: outcome.output.map(|path| path.display().to_string()),
-            split_strategy: outcome.options.split_strategy,
-            shuffle_seed: outcome.options.shuffle,
-            summary,
-            warnings: selection
-                .warnings
-                .iter()
-                .cloned()
-                .chain(nothing_done)
-                .chain(warnings)
-                .collect(),
-            functions,
-            left_alone,
-            phases: Vec::new(),
-        }
+        self.left_alone
+            .sort_by(|a, b| b.profile_share.total_cmp(&a.profile_share));
     }
 }
 
@@ -103,7 +125,78 @@ impl Outcome<'_, '_> {
         weight / self.selection.fit.total().max(1.0)
     }
 
-    fn function(&self, index: usize) -> Function {
+    fn summary(&self) -> Summary {
+        let (selection, program) = (self.selection, self.input.program);
+        let mut fragments: Vec<_> = (self.map.functions.par_iter())
+            .flat_map_iter(|function| &function.fragments)
+            .map(|fragment| (fragment.address, fragment.size(), fragment.temperature))
+            .collect();
+        // Folded functions share theirs.
+        fragments.sort_unstable();
+        fragments.dedup();
+        let [hot_bytes, warm_bytes, cold_bytes] = Temperature::ALL.map(|kind| {
+            let of_kind = fragments.iter().filter(|fragment| fragment.2 == kind);
+            of_kind.map(|fragment| fragment.1).sum()
+        });
+        let taken_branches = (0..selection.cfgs.len())
+            .into_par_iter()
+            .map(|index| self.taken_branches(index))
+            .reduce(Change::default, |a, b| Change {
+                before: a.before.saturating_add(b.before),
+                after: a.after.saturating_add(b.after),
+            });
+        Summary {
+            functions_total: program.function_count(),
+            functions_optimized: selection.cfgs.len(),
+            functions_left_alone: selection.left_alone.len(),
+            profile_optimized: self.share(self.optimized_weight()),
+            profile_stale: self.share(selection.fit.stale),
+            hot_bytes,
+            warm_bytes,
+            cold_bytes,
+            taken_branches,
+            cache_lines: Change::default(),
+            pages: Change::default(),
+            file_bytes: Change {
+                before: program.binary.data.len() as u64,
+                after: self.output_size,
+            },
+        }
+    }
+
+    pub(super) fn optimized_weight(&self) -> f64 {
+        let weights = self.selection.weights.iter();
+        weights.fold(0.0, |sum, &weight| sum + weight as f64)
+    }
+
+    fn reasons(&self) -> Vec<ReasonTotal> {
+        let mut totals = BTreeMap::new();
+        for left in &self.selection.left_alone {
+            let total = totals.entry(left.reason).or_insert(ReasonTotal {
+                reason: left.reason,
+                functions: 0,
+                profile_share: 0.0,
+            });
+            total.functions += 1;
+            total.profile_share += self.share(left.weight as f64);
+        }
+        let mut totals: Vec<_> = totals.into_values().collect();
+        totals.sort_by(|a, b| {
+            let by_share = b.profile_share.total_cmp(&a.profile_share);
+            by_share.then(b.functions.cmp(&a.functions))
+        });
+        totals
+    }
+
+    fn taken_branches(&self, index: usize) -> Change {
+        let cfg = &self.selection.cfgs[index];
+        Change {
+            before: cfg.taken_before,
+            after: taken_after(cfg, &self.layout.functions[index]),
+        }
+    }
+
+    fn function(&self, index: usize, taken_before: u64) -> Function {
         let (cfg, layout, mapped) = (
             &self.selection.cfgs[index],
             &self.layout.functions[index],
@@ -118,9 +211,13 @@ impl Outcome<'_, '_> {
             calls: cfg.entry_count,
             profile_share: self.share(self.selection.weights[index] as f64),
             taken_branches: Change {
-                before: taken_before(cfg),
+                before: taken_before,
                 after: taken_after(cfg, layout),
             },
+            shares_copy_of: cfg.shares_copy_of.map(|owner| {
+                let owner = self.selection.cfgs[owner as usize].function;
+                self.input.names.name(owner).into_owned()
+            }),
             fragments: fragments
                 .map(|(fragment, plan)| Fragment {
                     kind: fragment.temperature,
@@ -138,25 +235,10 @@ impl Outcome<'_, '_> {
                     cover_call_score: candidate.cover_call_score,
                 })
                 .collect(),
+            code: None,
+            is_requested: false,
         }
     }
-}
-
-fn taken_before(cfg: &Cfg) -> u64 {
-    let taken = cfg.blocks.iter().map(|block| match &block.exit {
-        Exit::Stop => 0,
-        Exit::Indirect { .. } => block.count,
-        Exit::Branch { taken, .. } => taken.count,
-        Exit::Goto(edge)
-            if edge
-                .block()
-                .is_some_and(|to| cfg[to].origin.start == block.origin.end) =>
-        {
-            0
-        }
-        Exit::Goto(edge) => edge.count,
-    });
-    taken.fold(0, u64::saturating_add)
 }
 
 fn taken_after(cfg: &Cfg, layout: &FunctionLayout) -> u64 {

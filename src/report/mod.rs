@@ -1,12 +1,22 @@
-//! What a run did. The summary, the table of splits and the JSON all come from one model.
+//! What a run did. The terminal's text, the page, the JSON and the graphs all come from this one model.
 
+mod advice;
+mod blocks;
 mod build;
+mod detail;
+mod dot;
+mod heat;
+mod html;
+mod listing;
+mod source;
 mod stopwatch;
 mod terminal;
+mod wording;
 
 use serde::Serialize;
 
 pub(crate) use build::Outcome;
+pub(crate) use detail::{Detail, Limit};
 pub(crate) use stopwatch::Stopwatch;
 
 use crate::address_map::Temperature;
@@ -15,10 +25,6 @@ use crate::options::SplitStrategy;
 
 /// Fields are only ever added, so this changes only if one must change its meaning.
 const SCHEMA_VERSION: u32 = 1;
-
-/// How much the report holds beyond its figures.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Detail {}
 
 /// What [`optimize`](crate::optimize) did. It displays as a short summary.
 #[derive(Debug, Serialize)]
@@ -31,10 +37,14 @@ pub struct Report {
     shuffle_seed: Option<u64>,
     summary: Summary,
     warnings: Vec<String>,
+    advice: Vec<Advice>,
+    heat_map: HeatMap,
     /// Hottest first.
     functions: Vec<Function>,
     /// Costliest first.
     left_alone: Vec<LeftAlone>,
+    /// Costliest first.
+    reasons: Vec<ReasonTotal>,
     /// Not in the JSON, which is the same for the same inputs.
     #[serde(skip)]
     phases: Vec<(&'static str, std::time::Duration)>,
@@ -52,6 +62,9 @@ struct Summary {
     warm_bytes: u64,
     cold_bytes: u64,
     taken_branches: Change,
+    /// How many hold 99% of execution.
+    cache_lines: Change,
+    pages: Change,
     file_bytes: Change,
 }
 
@@ -59,6 +72,28 @@ struct Summary {
 struct Change {
     before: u64,
     after: u64,
+}
+
+#[derive(Debug, Serialize)]
+struct Advice {
+    kind: &'static str,
+    title: String,
+    text: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+struct HeatMap {
+    cell_bytes: u64,
+    old_code: Region,
+    new_code: Region,
+}
+
+/// Cells from `address` on, each with its share of execution.
+#[derive(Debug, Default, Serialize)]
+struct Region {
+    address: u64,
+    before: Vec<f32>,
+    after: Vec<f32>,
 }
 
 #[derive(Debug, Serialize)]
@@ -70,10 +105,17 @@ struct Function {
     calls: u64,
     profile_share: f64,
     taken_branches: Change,
+    /// The identical function whose fragments these are, and which has this one's counts.
+    shares_copy_of: Option<String>,
     fragments: Vec<Fragment>,
     /// The position, in the new block order, of the last hot block.
     split_index: u32,
     candidates: Vec<Candidate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<Code>,
+    /// Whether `--report-function` names it.
+    #[serde(skip)]
+    is_requested: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -93,6 +135,71 @@ struct Candidate {
 }
 
 #[derive(Debug, Serialize)]
+struct Code {
+    /// A block's number is its index here.
+    blocks: Vec<Block>,
+    old_order: Vec<u32>,
+    /// Fragment by fragment.
+    new_order: Vec<u32>,
+    lines: Vec<SourceLine>,
+}
+
+#[derive(Debug, Serialize)]
+struct Block {
+    count: u64,
+    /// `None` if a pass added it.
+    old: Option<Extent>,
+    /// `None`, like `fragment`, if it was not copied.
+    new: Option<Extent>,
+    fragment: Option<u32>,
+    instructions: Vec<Instruction>,
+    jumps: Vec<Jump>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+struct Extent {
+    address: u64,
+    size: u64,
+}
+
+#[derive(Debug, Serialize)]
+struct Instruction {
+    /// In the input.
+    address: u64,
+    text: String,
+    /// The function that it calls or refers to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    symbol: Option<String>,
+    /// Indexes [`Code::lines`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
+}
+
+#[derive(Debug, Serialize)]
+struct Jump {
+    to: Destination,
+    count: u64,
+    /// The mnemonic that makes it, or `None` where it falls through.
+    before: Option<&'static str>,
+    after: Option<&'static str>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+enum Destination {
+    Block(u32),
+    /// A symbol, or an address in hex.
+    Elsewhere(String),
+}
+
+#[derive(Debug, Serialize)]
+struct SourceLine {
+    file: String,
+    line: u64,
+    text: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
 struct LeftAlone {
     name: String,
     address: u64,
@@ -100,6 +207,15 @@ struct LeftAlone {
     profile_share: f64,
     reason: Reason,
     explanation: &'static str,
+    #[serde(skip)]
+    is_requested: bool,
+}
+
+#[derive(Debug, Serialize)]
+struct ReasonTotal {
+    reason: Reason,
+    functions: usize,
+    profile_share: f64,
 }
 
 impl Report {
@@ -118,6 +234,14 @@ impl Report {
         writeln!(out)
     }
 
+    /// The functions that `--report-function` names, hottest first.
+    fn requested(&self) -> impl Iterator<Item = (&Function, &Code)> {
+        self.functions
+            .iter()
+            .filter(|function| function.is_requested)
+            .filter_map(|function| Some((function, function.code.as_ref()?)))
+    }
+
     pub(crate) fn set_phases(&mut self, watch: Stopwatch) {
         self.phases = watch.into_laps();
     }
@@ -130,5 +254,24 @@ impl Function {
             .filter(|fragment| fragment.kind == kind)
             .map(|fragment| fragment.size)
             .sum()
+    }
+
+    fn kind_of(&self, block: &Block) -> Option<Temperature> {
+        Some(self.fragments[block.fragment? as usize].kind)
+    }
+}
+
+impl Candidate {
+    /// What it adds to LocalScore, CoverCallScore and their sum, against leaving the function `whole`.
+    fn gains(&self, whole: &Self) -> [f64; 3] {
+        let local = self.local_score - whole.local_score;
+        let cover = self.cover_call_score - whole.cover_call_score;
+        [local, cover, local + cover]
+    }
+}
+
+impl Extent {
+    fn end(self) -> u64 {
+        self.address + self.size
     }
 }

@@ -1,22 +1,23 @@
 //! The report as text.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::time::Duration;
 
 use super::Report;
+use super::wording::shown_name;
 use crate::address_map::Temperature;
-use crate::text::{demangle, printable};
+use crate::page::number::count;
+use crate::text::printable;
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let summary = &self.summary;
-        let (count, total) = (summary.functions_optimized, summary.functions_total);
+        let (moved, total) = (summary.functions_optimized, summary.functions_total);
         match self.shuffle_seed {
-            Some(_) => writeln!(out, "shuffled {count} of {total} functions")?,
+            Some(_) => writeln!(out, "shuffled {moved} of {total} functions")?,
             None => writeln!(
                 out,
-                "optimized {count} of {total} functions, {:.1}% of the profile",
+                "optimized {moved} of {total} functions, {:.1}% of the profile",
                 100.0 * summary.profile_optimized
             )?,
         }
@@ -49,20 +50,12 @@ impl Report {
     }
 
     fn write_reasons(&self, out: &mut impl Write) -> fmt::Result {
-        let mut reasons = BTreeMap::new();
-        for left in &self.left_alone {
-            let (share, count) = reasons.entry(left.reason).or_insert((0.0, 0));
-            *share += left.profile_share;
-            *count += 1;
-        }
-        let mut reasons: Vec<(_, (f64, usize))> = reasons.into_iter().collect();
-        reasons.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0).then(b.1.cmp(&a.1)));
-        for (reason, (share, count)) in reasons {
-            write!(out, "left alone: {count}")?;
+        for total in &self.reasons {
+            write!(out, "left alone: {}", total.functions)?;
             if self.shuffle_seed.is_none() {
-                write!(out, ", {:.1}% of the profile", 100.0 * share)?;
+                write!(out, ", {:.1}% of the profile", 100.0 * total.profile_share)?;
             }
-            writeln!(out, " ({})", reason.describe())?;
+            writeln!(out, " ({})", total.reason.describe())?;
         }
         Ok(())
     }
@@ -85,7 +78,7 @@ impl Report {
                 out,
                 "{:>6.2}% {hot:>8} {warm:>8} {cold:>8} {split:>11}  {}",
                 100.0 * function.profile_share,
-                printable(&demangle(&function.name))
+                shown_name(&function.name)
             )?;
         }
         for left in &self.left_alone {
@@ -94,9 +87,28 @@ impl Report {
                 "{:>6.2}% {:>38}  {}: {}",
                 100.0 * left.profile_share,
                 "left alone",
-                printable(&demangle(&left.name)),
+                shown_name(&left.name),
                 left.explanation
             )?;
+        }
+        self.write_findings(out)
+    }
+
+    fn write_findings(&self, out: &mut impl std::io::Write) -> std::io::Result<()> {
+        let (lines, pages) = (self.summary.cache_lines, self.summary.pages);
+        if lines.before != 0 {
+            writeln!(
+                out,
+                "\n99% of execution, estimated: {} cache lines before, {} after; {} pages before, {} after",
+                count(lines.before),
+                count(lines.after),
+                count(pages.before),
+                count(pages.after)
+            )?;
+        }
+        for advice in &self.advice {
+            let (title, text) = (printable(&advice.title), printable(&advice.text));
+            writeln!(out, "advice: {title}. {text}")?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ mod liveness;
 pub mod probe;
 pub mod promotion;
 pub mod runtime;
+pub mod text;
 
 pub use bounds::Bound;
 pub use decode::{

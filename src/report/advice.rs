@@ -1,0 +1,151 @@
+//! What held the run back, and what to do about it.
+
+use super::heat::CACHE_LINE;
+use super::wording::bytes;
+use super::{Advice, Outcome, Report};
+use crate::page::number::{count, counted, percent};
+use crate::profile::FEW_SAMPLES;
+
+/// A smaller share of the profile, or of all calls, is not worth acting on.
+const NOTABLE_SHARE: f64 = 0.01;
+const NOTABLE_MODULE_SHARE: f64 = 0.1;
+/// The first-level instruction cache of most x86-64 processors.
+const INSTRUCTION_CACHE: u64 = 32 * 1024;
+
+pub(super) fn advise(outcome: &Outcome, report: &Report) -> Vec<Advice> {
+    if report.shuffle_seed.is_some() {
+        return Vec::new();
+    }
+    [few_samples(outcome), stale_profile(outcome, report)]
+        .into_iter()
+        .flatten()
+        .chain(other_modules(outcome))
+        .chain(left_alone(report))
+        .chain(relocations(outcome))
+        .chain(small_footprint(report))
+        .collect()
+}
+
+fn few_samples(outcome: &Outcome) -> Option<Advice> {
+    let samples = outcome.selection.sample_count;
+    (1..FEW_SAMPLES).contains(&samples).then(|| Advice {
+        kind: "few_samples",
+        title: format!(
+            "The profile has only {}",
+            counted(samples, "sample", "samples")
+        ),
+        text: format!(
+            "With fewer than {}, much of what runs is never seen, and is taken for cold. \
+             Record for longer or at a higher frequency, or count exactly with --train.",
+            count(FEW_SAMPLES)
+        ),
+    })
+}
+
+fn stale_profile(outcome: &Outcome, report: &Report) -> Option<Advice> {
+    let (stale, fit) = (report.summary.profile_stale, outcome.selection.fit);
+    let cause = match fit.is_from_other_build {
+        true => "It is from another build, and was matched by names and hashes.",
+        false => "That part doesn't fit this program's code, and was left out.",
+    };
+    (stale >= NOTABLE_SHARE).then(|| Advice {
+        kind: "stale_profile",
+        title: format!("{} of the profile is stale", percent(stale)),
+        text: format!("{cause} Record a new profile from this build."),
+    })
+}
+
+fn other_modules(outcome: &Outcome) -> impl Iterator<Item = Advice> {
+    let selection = outcome.selection;
+    let own = selection.own_samples.unwrap_or(selection.sample_count);
+    let total = (selection.elsewhere.iter()).fold(own as f64, |sum, &(_, more)| sum + more as f64);
+    selection
+        .elsewhere
+        .iter()
+        .filter_map(move |(path, samples)| {
+            let share = *samples as f64 / total;
+            let name = path.file_name().unwrap_or(path.as_os_str()).display();
+            // The kernel, the vDSO and generated code have names such as `[vdso]` and `//anon`.
+            let text = match path.is_absolute()
+                && !path.as_os_str().as_encoded_bytes().starts_with(b"//")
+            {
+                true => format!(
+                    "This run can't speed up that part. Optimize {} too, with the same recording.",
+                    path.display()
+                ),
+                false => "That code is in no file that rbolt could optimize.".to_owned(),
+            };
+            (share >= NOTABLE_MODULE_SHARE).then(|| Advice {
+                kind: "other_module",
+                title: format!("{} of the samples fell in {name}", percent(share)),
+                text,
+            })
+        })
+}
+
+fn left_alone(report: &Report) -> impl Iterator<Item = Advice> {
+    let notable = (report.reasons.iter()).filter(|total| total.profile_share >= NOTABLE_SHARE);
+    notable.map(|total| Advice {
+        kind: "left_alone",
+        title: format!(
+            "{} of the profile is in {} left alone",
+            percent(total.profile_share),
+            counted(total.functions as u64, "function", "functions")
+        ),
+        text: format!(
+            "That code runs where it did, and gains nothing. The reason: {}.",
+            total.reason.describe()
+        ),
+    })
+}
+
+fn relocations(outcome: &Outcome) -> Option<Advice> {
+    let (program, selection) = (outcome.input.program, outcome.selection);
+    if program.has_static_relocations {
+        return None;
+    }
+    let is_pointed_to = |entry: u64| !program.mentions(entry..entry + 1).is_empty();
+    let (mut calls, mut through_pointers, mut functions) = (0.0, 0.0, 0);
+    for cfg in &selection.cfgs {
+        calls += cfg.entry_count as f64;
+        functions += u64::from(cfg.entry_count > 1 && is_pointed_to(program.entry(cfg.function)));
+        through_pointers += (cfg.indirect_calls.iter())
+            .filter(|call| outcome.map.function_entered_at(call.callee).is_some())
+            .map(|call| call.count as f64)
+            .sum::<f64>();
+    }
+    let share = (through_pointers / calls.max(1.0)).min(1.0);
+    let extent = if share >= NOTABLE_SHARE {
+        format!(
+            "{} of the calls in the profile still go through pointers.",
+            percent(share)
+        )
+    } else if selection.sample_count != 0 && functions != 0 {
+        // Samples don't show how a function was reached.
+        let functions = counted(functions, "optimized function", "optimized functions");
+        format!("The program holds pointers to {functions}.")
+    } else {
+        return None;
+    };
+    Some(Advice {
+        kind: "emit_relocs",
+        title: "Relinking with --emit-relocs would shorten calls through pointers".to_owned(),
+        text: format!(
+            "{extent} Such a call may land on the old entry, and jump from there to the new code. \
+             With -Wl,--emit-relocs, rbolt can move the pointers themselves."
+        ),
+    })
+}
+
+fn small_footprint(report: &Report) -> Option<Advice> {
+    let size = report.summary.cache_lines.before * CACHE_LINE;
+    (1..=INSTRUCTION_CACHE).contains(&size).then(|| Advice {
+        kind: "small_footprint",
+        title: "The hot code already fitted in the instruction cache".to_owned(),
+        text: format!(
+            "99% of execution was in {}, so expect a small gain, from fewer taken branches. \
+             If real work runs more of the program than this, profile that work.",
+            bytes(size)
+        ),
+    })
+}
