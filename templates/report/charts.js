@@ -41,7 +41,8 @@ function scoreChart(candidates, width, readout) {
   }
   chart.append(svg("text", { x: (left + right) / 2, y: bottom + 40, "text-anchor": "middle" }, "Blocks kept hot"));
 
-  for (const [key] of SERIES) {
+  // The sum often hides one of its terms, so it is drawn first and widest.
+  for (const [key] of SERIES.toReversed()) {
     const points = candidates.map((candidate) => [x(candidate.blocks), y(candidate[key])]);
     chart.append(svg("polyline", { class: `series ${key}`, points: points.join(" ") }));
     if (points.length > width / 14) continue;

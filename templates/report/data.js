@@ -45,7 +45,7 @@ const signed = (number) => withSign(number).replace("-", "−");
 const percent = (share) => (share === 0 ? "0%" : share < 0.00005 ? "<0.01%" : `${(100 * share).toFixed(2)}%`);
 const capitalized = (word) => word[0].toUpperCase() + word.slice(1);
 // Lets a long name wrap between its parts.
-const breakable = (name) => name.split(/(?<=::|[(<])/).map((part) => [part, html("wbr")]);
+const breakable = (name) => name.split(/(?<=::)|(?=[(<])/).map((part) => [part, html("wbr")]);
 const linkTo = (entry) => `#function-${entry.address.toString(16)}`;
 const legend = (...keys) => html("p", { class: "legend" }, keys.map(([kind, text]) => html("span", { class: kind }, text)));
 
