@@ -41,8 +41,9 @@ pub fn compare_lines(folder: &Folder, tool: &str, origins: &[Origin]) {
     );
     let mut known = 0;
     for (index, origin) in origins.iter().enumerate() {
-        // Start-up code has no debug information.
-        if expected[index].contains("sample.") || expected[index].contains("second.") {
+        // Start-up code has no debug information, and GNU addr2line gives some of LTO's rows the wrong file.
+        let has = |text| expected[index].contains(text);
+        if (has("sample.") || has("second.")) && !has("<artificial>") {
             assert_eq!(new[index], expected[index], "{tool} at {:#x}", origin.new);
             assert_eq!(old[index], expected[index], "{tool} at {:#x}", origin.old);
             known += 1;
