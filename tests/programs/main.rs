@@ -5,6 +5,7 @@ mod case;
 #[path = "../common/mod.rs"]
 mod common;
 mod inspect;
+mod manual;
 mod matrix;
 mod mutations;
 mod output;
@@ -54,6 +55,7 @@ fn main() -> std::process::ExitCode {
     let mut trials = Vec::new();
     for &(name, test) in [
         bad_input::TESTS,
+        manual::TESTS,
         mutations::TESTS,
         output::TESTS,
         profiles::TESTS,

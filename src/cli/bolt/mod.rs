@@ -148,6 +148,7 @@ fn optimize(settings: &Settings, input: &Path, output: Option<&Path>) -> anyhow:
         ..Options::default()
     };
     options.debug.no_update = settings.is_off("update-debug-sections");
+    options.detail.is_summary_only = !settings.is_on("dyno-stats");
     let report = crate::optimize::run(input, output, &options)?;
     report.warnings().iter().for_each(|warning| warn(warning));
     if settings.is_on("dyno-stats") {

@@ -100,8 +100,11 @@ impl Headroom {
                 ));
             }
         }
-        if first.offset != 0 || end > first.file_size {
-            return Err("they are not at the start of the first segment".to_owned());
+        if first.offset != 0 {
+            return Err("they are not in the first segment".to_owned());
+        }
+        if end > first.file_size {
+            return Err("the first segment is too short to hold them".to_owned());
         }
         Ok(headroom)
     }
