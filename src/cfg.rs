@@ -38,7 +38,7 @@ pub struct Cfg<'a> {
     pub entry_count: u64,
     /// Whether its blocks' counts are guesses, which are no better than the compiler's.
     pub keeps_order: bool,
-    /// How many branches it took in the input, noted before any pass changes it.
+    /// How many branches it took in the input, noted before any pass changes it. Guesses count for nothing.
     pub taken_before: u64,
     /// What the profile saw its indirect calls and tail calls reach, by site.
     pub indirect_calls: Vec<IndirectCall>,

@@ -10,11 +10,11 @@ use anyhow::{Result, bail, ensure};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use rbolt_profile::rocm;
 
+use super::messages;
 use crate::gpu::profile::convert::{self, Format, TABLES};
 use crate::gpu::profile::report::Report;
 use crate::gpu::profile::{extension, trace, write_file};
 use crate::page::terminal_width;
-use crate::text::printable;
 
 #[derive(clap::Subcommand)]
 pub enum GpuCommand {
@@ -79,10 +79,6 @@ fn ending_in(extensions: &'static [&str]) -> impl TypedValueParser<Value = PathB
             )),
         }
     })
-}
-
-fn tell(kind: &str, message: &str) {
-    eprintln!("rbolt: {kind}{}", printable(message));
 }
 
 /// Every output holds less than its inputs, so it may not replace one.
@@ -151,7 +147,7 @@ impl ConvertArguments {
         );
         let profile = read_profiles(&self.profiles, Some(&self.output))?;
         for note in convert::convert(&profile, format, &self.output)? {
-            tell("note: ", &note);
+            messages::note(&note);
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -162,14 +158,14 @@ impl TraceArguments {
     fn run(self) -> Result<ExitCode> {
         let traced = trace::trace(&self.command, &self.output, self.device_signals)?;
         for warning in &traced.warnings {
-            tell("warning: ", warning);
+            messages::warn(warning);
         }
         let signal = traced.status.signal().map(|signal| 128 + signal);
         let status = traced.status.code().or(signal).unwrap_or(1) as u8;
         match traced.outcome {
-            Ok(summary) => tell("", &summary),
+            Ok(summary) => messages::note(&summary),
             Err(error) if status == 0 => return Err(error),
-            Err(error) => tell("error: ", &format!("{error:#}")),
+            Err(error) => messages::error(&format!("{error:#}")),
         }
         Ok(ExitCode::from(status))
     }

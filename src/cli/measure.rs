@@ -10,6 +10,7 @@ use anyhow::Result;
 use clap::value_parser;
 use rbolt_profile::cpu::perf::{Object, Trigger};
 
+use super::messages::warn;
 use crate::measure::compare::{Agreement, Estimate, FEWEST_PAIRS, Race, median};
 use crate::measure::record::record;
 use crate::text::printable;
@@ -71,10 +72,6 @@ fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy()).into_owned()
 }
 
-fn warn(warning: &str) {
-    eprintln!("rbolt: warning: {}", printable(warning));
-}
-
 impl Record {
     /// Standard output is the command's, so the summary goes to standard error.
     fn run(self) -> Result<ExitCode> {
@@ -90,12 +87,12 @@ impl Record {
             let percent = 100 * samples(&object) / count.max(1);
             format!("; {percent}% are in {}", shown(&object.path))
         });
-        eprintln!(
-            "rbolt: wrote {count} {kind} samples at {} Hz to {}{}",
+        super::messages::note(&format!(
+            "wrote {count} {kind} samples at {} Hz to {}{}",
             outcome.frequency,
             shown(&self.output),
             hottest.unwrap_or_default()
-        );
+        ));
         outcome.recording.warnings.iter().for_each(|w| warn(w));
         if count < FEW_SAMPLES {
             warn("that is few for a profile: run a longer workload, or raise -F");

@@ -22,7 +22,11 @@ pub fn improve(program: &Program, cfgs: &mut [Cfg], is_shuffle: bool) {
         .map(|cfg| cfg.entry_count)
         .fold(0, u64::saturating_add);
     cfgs.par_iter_mut().for_each(|cfg| {
-        cfg.taken_before = taken_branches(cfg);
+        cfg.taken_before = if cfg.keeps_order {
+            0
+        } else {
+            taken_branches(cfg)
+        };
         thread::bypass_lone_jumps(cfg);
         if is_shuffle {
             guess_targets(program, cfg);

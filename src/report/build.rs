@@ -242,6 +242,9 @@ impl Outcome<'_, '_> {
 }
 
 fn taken_after(cfg: &Cfg, layout: &FunctionLayout) -> u64 {
+    if cfg.keeps_order {
+        return 0;
+    }
     let neighbours = layout.fragments.iter().flat_map(|plan| {
         plan.blocks
             .iter()
