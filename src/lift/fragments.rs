@@ -4,18 +4,30 @@
 //! jumps to it, and a fragment taken for a function gets no entry patch.
 
 use super::parts::{Naming, Parts};
+use super::scan::Scan;
+use crate::elf::Binary;
 use crate::unwind::Frames;
+use crate::x86;
 
 /// For each part, the part that it is a fragment of. No parent is itself a fragment.
 pub fn find_parents(
+    binary: &Binary,
     parts: &Parts,
     frames: &Frames,
-    jumps: &[(u32, u32)],
+    scan: &Scan,
     is_mentioned: impl Fn(u64) -> bool,
 ) -> Vec<Option<u32>> {
     let mut jumpers = vec![Neighbours::None; parts.len()];
-    for &(from, to) in jumps {
+    for &(from, to) in &scan.jumps {
         jumpers[to as usize].add(from);
+    }
+    let mut is_entered_inside = vec![false; parts.len()];
+    for part in scan
+        .landings
+        .iter()
+        .filter_map(|&landing| parts.at(landing))
+    {
+        is_entered_inside[part] = true;
     }
     let parent_of = |index: usize| {
         let part = &parts[index];
@@ -32,9 +44,17 @@ pub fn find_parents(
             Neighbours::None => None,
             Neighbours::Several => return None,
         };
-        let has_frame = fde.is_some_and(|fde| !frames.starts_frameless(&frames.fdes[fde]));
+        // A landing pad can't be at offset 0, so GCC puts a `nop` before it, and the frame's rules after that.
+        let is_padded = binary.read(part.start, 1).is_some_and(x86::is_padding);
+        let has_frame = fde.is_some_and(|fde| {
+            !frames.is_frameless_at(&frames.fdes[fde], part.start + u64::from(is_padded))
+        });
         if has_frame || part.symbol == Naming::ColdFragment {
             return only_jumper.or(previous);
+        }
+        // No tail call goes to the middle of a function.
+        if is_entered_inside[index] && !is_mentioned(part.start) {
+            return only_jumper;
         }
         previous.filter(|&parent| {
             only_jumper == Some(parent)

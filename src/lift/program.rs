@@ -60,7 +60,7 @@ impl<'a> Program<'a> {
                 .binary_search_by_key(&address, |mention| mention.target)
                 .is_ok()
         };
-        let parents = find_parents(&parts, &frames, &scan.jumps, is_mentioned);
+        let parents = find_parents(binary, &parts, &frames, &scan, is_mentioned);
         let mut functions: Vec<SmallVec<_>> = Vec::new();
         for index in (0..parts.len()).filter(|&index| parents[index].is_none()) {
             parts[index].function = FunctionId(functions.len() as u32);

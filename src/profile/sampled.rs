@@ -56,8 +56,19 @@ impl Sampled<'_> {
             );
             return;
         }
-        // A jump that rbolt added leads from an address to itself.
-        let is_real = |transfer: &Transfer| self.spans.is_empty() || transfer.from != transfer.to;
+        // A jump that rbolt added leads from an address to itself, or from a promoted call on within its function.
+        let is_real = |&Transfer { from, to, .. }: &Transfer| {
+            let is_at_call = || {
+                program.binary.cursor(from).is_some_and(|code| {
+                    x86::decode_one(code.rest(), from).flow == Flow::IndirectCall
+                })
+            };
+            let stays = || {
+                program.function_at(from) == program.function_at(to)
+                    && program.function_entered_at(to).is_none()
+            };
+            self.spans.is_empty() || (from != to && !(stays() && is_at_call()))
+        };
         let taken = counts.branches.iter().map(|branch| Transfer {
             from: origin(branch.from),
             to: origin(branch.to),

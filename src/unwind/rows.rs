@@ -190,12 +190,14 @@ impl<'a> Frames<'a> {
         }
     }
 
-    /// Whether the code starts as a function does, and not with a frame set up.
-    pub fn starts_frameless(&self, fde: &Fde<'a>) -> bool {
+    /// Whether the code at `address` is as at a function's start, with no frame set up.
+    pub fn is_frameless_at(&self, fde: &Fde<'a>, address: u64) -> bool {
         let mut is_frameless = true;
-        self.for_each_row(fde, |_, row| {
-            is_frameless = row.is_frameless();
-            false
+        self.for_each_row(fde, |start, row| {
+            if start <= address {
+                is_frameless = row.is_frameless();
+            }
+            start < address
         });
         is_frameless
     }

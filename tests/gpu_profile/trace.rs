@@ -138,7 +138,7 @@ fn nothing_is_lost_however_the_program_ends() {
         if ending == "shutdown" {
             assert_eq!(
                 run.messages,
-                "rbolt: wrote trace.db: 100,000 dispatches from 1 process\n"
+                "rbolt: note: wrote trace.db: 100,000 dispatches from 1 process\n"
             );
         }
     }

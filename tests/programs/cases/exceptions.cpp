@@ -1,5 +1,5 @@
 // Throws through clean-ups, catches by type, rethrows, and throws from cold code and from the library.
-//@ stays: [!mold] thrower cleans_up catcher
+//@ stays: thrower cleans_up catcher
 //@ moved: thrower cleans_up catcher rethrower from_library
 #include <cstdio>
 #include <exception>
