@@ -4,6 +4,8 @@ use std::fs::Permissions;
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use crate::address_map::AddressMap;
 use crate::elf::write::{Changes, Output, Unloaded};
@@ -69,6 +71,23 @@ pub fn finish_output(file: OutputFile, path: &Path) -> Result<()> {
 }
 
 impl Input<'_> {
+    /// Runs `work`, which reads once through much of the file, and lets go of the pages behind it as it goes.
+    pub fn releasing_pages<T>(&self, work: impl FnOnce() -> T) -> T {
+        const INTERVAL: Duration = Duration::from_millis(50);
+        let (running, ended) = mpsc::channel::<()>();
+        let file = self.file;
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while ended.recv_timeout(INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    file.release_pages();
+                }
+                file.release_pages();
+            });
+            let _running = running;
+            work()
+        })
+    }
+
     /// Most of the file is needed only to find its functions, and mapped pages count as memory.
     pub fn release_pages(&self) {
         self.file.release_pages();

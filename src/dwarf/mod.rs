@@ -124,8 +124,7 @@ pub fn update(
     };
     let mut described = NOT_UPDATED.into_iter().chain([".debug_info"]);
     if !options.no_update && described.any(|name| sections::position(binary, name).is_some()) {
-        changes.replaced = changes.update(binary, &moves, &paths);
-        input.release_pages();
+        changes.replaced = input.releasing_pages(|| changes.update(binary, &moves, &paths));
     }
     let link = sections::position(binary, ".gnu_debuglink");
     changes
