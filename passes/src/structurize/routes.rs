@@ -34,72 +34,96 @@ pub struct Route {
 
 /// The routes to the nearest few targets, nearest first.
 #[derive(Clone, Default)]
-pub struct Routes(SmallVec<[Route; 3]>);
+pub struct Routes {
+    list: SmallVec<[Route; 3]>,
+    /// Whether some targets were dropped as too far.
+    is_cut: bool,
+}
 
 impl Routes {
     pub fn edge(distance: Distance) -> Self {
-        Self(SmallVec::from_slice(&[Route {
+        let list = SmallVec::from_slice(&[Route {
             distance,
             falling: SWITCH,
             skipping: 0,
             edges: 1,
             merges: 0,
-        }]))
+        }]);
+        Self {
+            list,
+            is_cut: false,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.list.is_empty()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        !self.is_cut
     }
 
     pub fn nearest(&self) -> Distance {
-        self.0.first().map_or(Distance::MAX, |route| route.distance)
+        self.list
+            .first()
+            .map_or(Distance::MAX, |route| route.distance)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Route> {
-        self.0.iter()
+        self.list.iter()
     }
 
     pub fn remove(&mut self, distance: Distance) -> Option<Route> {
-        let index = self.0.iter().position(|route| route.distance == distance)?;
-        Some(self.0.remove(index))
+        let index = self
+            .list
+            .iter()
+            .position(|route| route.distance == distance)?;
+        Some(self.list.remove(index))
     }
 
     pub fn add(&mut self, other: &Self) {
-        for route in &other.0 {
-            match (self.0).binary_search_by_key(&route.distance, |own| own.distance) {
+        for route in &other.list {
+            match (self.list).binary_search_by_key(&route.distance, |own| own.distance) {
                 Ok(index) => {
-                    let own = &mut self.0[index];
+                    let own = &mut self.list[index];
                     own.falling |= route.falling;
                     own.skipping |= route.skipping;
                     own.edges += route.edges;
                     own.merges += route.merges;
                 }
-                Err(index) => self.0.insert(index, *route),
+                Err(index) => self.list.insert(index, *route),
             }
         }
-        self.0.truncate(MOST_TARGETS);
+        self.is_cut |= other.is_cut || self.list.len() > MOST_TARGETS;
+        self.list.truncate(MOST_TARGETS);
+    }
+
+    /// Puts back a route that was removed, for a target that has moved.
+    pub fn put(&mut self, route: Route, distance: Distance) {
+        let index = self.list.partition_point(|own| own.distance < distance);
+        self.list.insert(index, Route { distance, ..route });
     }
 
     /// Adds the other arm of a selection.
     pub fn add_arm(&mut self, other: &Self) {
-        let both_fall = matches!((self.0.first(), other.0.first()), (Some(one), Some(two))
+        let both_fall = matches!((self.list.first(), other.list.first()), (Some(one), Some(two))
             if one.distance == two.distance && one.falling != 0 && two.falling != 0);
         self.add(other);
         if both_fall {
-            self.0[0].merges += 1;
+            self.list[0].merges += 1;
         }
     }
 
     /// More code follows, which all these edges skip.
     pub fn skip(&mut self) {
-        for route in &mut self.0 {
+        for route in &mut self.list {
             route.skipping |= std::mem::take(&mut route.falling);
         }
     }
 
     /// The code is put in a switch.
     pub fn leave_switch(&mut self) {
-        for route in &mut self.0 {
+        for route in &mut self.list {
             if (route.falling | route.skipping) & SWITCH != 0 {
                 route.falling = route.falling & !SWITCH | LOOP;
                 route.skipping &= !SWITCH;
@@ -111,7 +135,7 @@ impl Routes {
     /// The code is put in a loop.
     pub fn leave_loop(&mut self) {
         self.skip();
-        for route in &mut self.0 {
+        for route in &mut self.list {
             if route.skipping & (SWITCH | LOOP) != 0 {
                 route.falling = NOTHING_HELPS;
                 route.skipping &= NOTHING_HELPS;

@@ -77,20 +77,18 @@ fn the_checker_accepts_the_result_for_any_graph() {
     }
 }
 
-/// About one in 7,000 does: where a switch's only `break`s are in a case that also falls through.
 #[test]
 fn a_structured_program_needs_no_selector() {
     let needs_one = |&seed: &u64| {
         let graph = generate::structured_graph(&mut generate::random(seed), seed as usize % 60);
         structured(&graph).uses_selector()
     };
-    let failures: Vec<u64> = seeds().filter(needs_one).collect();
-    println!(
-        "{} of {} programs got a selector",
-        failures.len(),
-        seeds().end
-    );
-    assert!(failures.len() as u64 <= seeds().end / 4000, "{failures:?}");
+    // These have a loop whose body ends in `break` or `return`, or one that never repeats.
+    let hard = [
+        3344, 10379, 33374, 67718, 100752, 146751, 150286, 160425, 183081,
+    ];
+    let failures: Vec<u64> = seeds().chain(hard).filter(needs_one).collect();
+    assert_eq!(failures, []);
 }
 
 #[test]

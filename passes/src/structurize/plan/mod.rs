@@ -4,6 +4,7 @@
 //! branch. The others are *followers*, which run after the parent in topological order. A loop is
 //! an item of its own, whose followers are the tails that leave it.
 
+mod continuing;
 mod switch;
 mod tree;
 

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::Scope;
@@ -38,16 +37,19 @@ pub struct Tree<'a> {
     branches: Vec<Branch>,
     /// The first block of each loop's continue construct.
     pub continuing: Vec<Option<BlockId>>,
-    parents: Vec<Option<Part>>,
+    pub(super) parents: Vec<Option<Part>>,
     /// The innermost loop that each block is placed in.
     pub(super) homes: Vec<Option<LoopId>>,
+    loop_homes: Vec<Option<LoopId>>,
+    /// The blocks in topological order.
+    order: Vec<BlockId>,
     pub(super) distances: Vec<Distance>,
     pub(super) repeat_distances: Vec<Distance>,
     pub(super) forward_edges: Vec<u32>,
     /// The routes out of each finished subtree.
     pub(super) routes: Vec<Routes>,
     /// Whether each loop's search for a continue construct of several blocks is over.
-    is_searched: Vec<bool>,
+    pub(super) is_searched: Vec<bool>,
 }
 
 impl<'a> Tree<'a> {
@@ -59,6 +61,8 @@ impl<'a> Tree<'a> {
             continuing: vec![None; loops],
             parents: vec![None; blocks],
             homes: vec![None; blocks],
+            loop_homes: vec![None; loops],
+            order: Vec::new(),
             distances: vec![0; blocks],
             repeat_distances: vec![0; loops],
             forward_edges: vec![0; blocks],
@@ -67,7 +71,10 @@ impl<'a> Tree<'a> {
         };
         let order = tree.topological_order();
         tree.attach(&order, follows);
-        for &block in order.iter().rev() {
+        tree.continue_past_tails(&order);
+        tree.order = order;
+        for place in (0..tree.order.len()).rev() {
+            let block = tree.order[place];
             let mut routes = if reducible.is_dispatcher(block) {
                 Routes::default()
             } else if reducible.is_switch[block] {
@@ -136,20 +143,17 @@ impl<'a> Tree<'a> {
     fn attach(&mut self, order: &[BlockId], follows: &[Option<LoopId>]) {
         let reducible = self.reducible;
         let mut depths = vec![0u32; self.branches.len()];
-        let mut loop_homes = vec![None; self.continuing.len()];
-        // A deeper target runs before a shallower one, and siblings run in order.
+        // A deeper target runs before a shallower one, and siblings run in order. Odd numbers
+        // are left for `postpone`.
         let distance =
-            |depth: u32, place: u32| Distance::from(!depth) << 32 | Distance::from(place);
+            |depth: u32, place: u32| Distance::from(!depth) << 32 | Distance::from(2 * place);
         for (place, &block) in (0..).zip(order) {
             let dominator = reducible.dominators.immediate(block).map(Part::Block);
             let parent = follows[block].map(Part::Loop).or(dominator);
             let mut depth = parent.map_or(1, |parent| depths[self.index(parent)] + 1);
             self.parents[block] = parent;
             self.distances[block] = distance(depth, place);
-            self.homes[block] = parent.and_then(|parent| match parent {
-                Part::Block(parent) => self.homes[parent],
-                Part::Loop(id) => loop_homes[id],
-            });
+            self.homes[block] = parent.and_then(|parent| self.home_of(parent));
             if let Some(parent) = parent {
                 let is_arm = self.forward_edges[block] == 1
                     && matches!(parent, Part::Block(parent) if !reducible.is_dispatcher(parent));
@@ -163,9 +167,17 @@ impl<'a> Tree<'a> {
                 depths[self.index(Part::Loop(id))] = depth;
                 depth += 2;
                 self.repeat_distances[id] = distance(depth, place);
-                loop_homes[id] = self.homes[block].replace(id);
+                self.loop_homes[id] = self.homes[block].replace(id);
             }
             depths[block] = depth;
+        }
+    }
+
+    /// The innermost loop that a part's followers are placed in.
+    pub(super) fn home_of(&self, part: Part) -> Option<LoopId> {
+        match part {
+            Part::Block(block) => self.homes[block],
+            Part::Loop(id) => self.loop_homes[id],
         }
     }
 
@@ -208,6 +220,11 @@ impl<'a> Tree<'a> {
             if skipping & (LOOP | NOTHING_HELPS) == LOOP && self.claim_as_continuing(follower) {
                 return false;
             }
+            if let Some(route) = route.filter(|_| skipping != 0)
+                && self.postpone(follower, route, routes)
+            {
+                return false;
+            }
             let route = route.filter(|_| scopes < MOST_SCOPES_AT_ONCE);
             let scope = route.and_then(|route| choose_scope(route, routes.is_empty()));
             self.branch_mut(self.part_for(follower)).scope = scope;
@@ -232,70 +249,34 @@ impl<'a> Tree<'a> {
         self.branch_mut(part).followers = followers;
     }
 
-    fn close_loop(&mut self, id: LoopId, routes: &mut Routes) {
-        if let Some(first) = self.continuing[id] {
-            routes.add(&self.routes[first]);
-        } else if let Some(latch) = self.sole_latch(id)
-            // Every driver brings lanes together at a merge block; not every one at a continue.
-            && !self.reducible.is_convergent[latch]
-            && let Some(parent) = self.parents[latch]
-        {
-            // The latch serves as the continue block, which saves adding one.
-            let branch = self.branch_mut(parent);
-            branch.arms.retain(|child| *child != latch);
-            branch.followers.retain(|child| *child != latch);
-            self.continuing[id] = Some(latch);
-        }
-        routes.remove(self.repeat_distances[id]);
-        routes.leave_loop();
-    }
-
-    /// The loop's only block with a way back, if its only other edge breaks from the loop.
-    fn sole_latch(&self, id: LoopId) -> Option<BlockId> {
-        let reducible = self.reducible;
-        let header = reducible.forest.loops()[id].header;
-        let sources = reducible.predecessors.successors(header);
-        let mut latches = sources.filter(|&source| reducible.dominators.dominates(header, source));
-        let latch = latches.next().filter(|_| latches.next().is_none())?;
-        let mut targets = reducible.graph.successors(latch);
-        let is_fit = latch != header
-            && !reducible.is_switch[latch]
-            && self.homes[latch] == Some(id)
-            && targets.all(|target| self.distance(latch, target) >= self.repeat_distances[id]);
-        is_fit.then_some(latch)
-    }
-
-    /// Starts its loop's continue construct at `first`, if all paths from there reach the latch.
-    fn claim_as_continuing(&mut self, first: BlockId) -> bool {
-        let reducible = self.reducible;
-        let home = self.parents[first].and_then(|parent| match parent {
-            Part::Block(parent) => self.homes[parent],
-            Part::Loop(_) => None,
-        });
-        let Some(id) = home.filter(|&id| !self.is_searched[id] && !reducible.has_kept_blocks)
-        else {
+    /// Moves `follower` past the next target of the `others`, if that doesn't follow from it. An
+    /// edge there would have to break out of the follower's scope and of one more.
+    fn postpone(&mut self, follower: BlockId, route: Route, others: &mut Routes) -> bool {
+        let distance = others.nearest();
+        let Some(&next) = self.order.get(distance as u32 as usize / 2) else {
             return false;
         };
-        let Some(latch) = self.sole_latch(id) else {
-            self.is_searched[id] = true;
+        let own = &self.routes[follower];
+        let (Some(old), Some(new)) = (self.parents[follower], self.parents[next]) else {
             return false;
         };
-        if !reducible.dominators.dominates(first, latch) {
+        let is_movable = self.distances[next] == distance
+            && distance.is_multiple_of(2)
+            && own.is_complete()
+            && own.nearest() > distance + 1
+            && self.home_of(old) == self.home_of(new);
+        let siblings = &self.branch(new).followers;
+        let place = siblings.binary_search_by_key(&distance, |&it| self.distances[it]);
+        let is_taken = |place: usize| {
+            (siblings.get(place + 1)).is_some_and(|&it| self.distances[it] == distance + 1)
+        };
+        let Some(place) = place.ok().filter(|&place| is_movable && !is_taken(place)) else {
             return false;
-        }
-        // If this block fails, so do those that dominate it.
-        self.is_searched[id] = true;
-        let mut seen = FxHashSet::from_iter([latch]);
-        let mut work = vec![first];
-        while let Some(block) = work.pop() {
-            if !reducible.forest.contains(id, block) {
-                return false;
-            }
-            if seen.insert(block) {
-                work.extend(reducible.graph.successors(block));
-            }
-        }
-        self.continuing[id] = Some(first);
+        };
+        self.branch_mut(new).followers.insert(place + 1, follower);
+        self.parents[follower] = Some(new);
+        self.distances[follower] = distance + 1;
+        others.put(route, distance + 1);
         true
     }
 }
