@@ -1,6 +1,7 @@
-/// A sixth of the time goes to the system's allocator otherwise.
+mod allocator;
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator::new();
 
 fn main() -> std::process::ExitCode {
     rbolt::cli::main()

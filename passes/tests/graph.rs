@@ -47,6 +47,18 @@ fn component(graph: &Adjacency, block: BlockId, within: &Blocks) -> Blocks {
 }
 
 #[test]
+fn a_simplified_graph_has_sorted_edges_and_no_repeats() {
+    let of = |lists: [&[u32]; 4]| -> Adjacency {
+        let lists = lists.into_iter();
+        lists
+            .map(|list| list.iter().copied().map(BlockId))
+            .collect()
+    };
+    let simplified = of([&[3, 1, 3, 3], &[], &[3], &[3, 3, 0]]).simplified();
+    assert_eq!(simplified, of([&[1, 3], &[], &[3], &[0, 3]]));
+}
+
+#[test]
 fn reverse_postorder_goes_back_only_along_cycles() {
     for graph in random_graphs() {
         let order = reverse_postorder(&graph);

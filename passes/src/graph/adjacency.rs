@@ -31,30 +31,53 @@ impl Adjacency {
 
     /// Builds a graph from (source, target) pairs. Each block's edges keep their order.
     pub fn from_edges(block_count: usize, edges: &[(BlockId, BlockId)]) -> Self {
+        Self::grouped(block_count, || edges.iter().copied())
+    }
+
+    /// A counting sort, which goes over the edges twice.
+    fn grouped<Edges>(block_count: usize, edges: impl Fn() -> Edges) -> Self
+    where
+        Edges: Iterator<Item = (BlockId, BlockId)>,
+    {
+        // Until a block's edges are placed, the slot for their end says where the next one goes.
         let mut starts = vec![0u32; block_count + 1];
-        for &(source, _) in edges {
-            starts[source] += 1;
+        let ends = &mut starts[1..];
+        edges().for_each(|(source, _)| ends[source] += 1);
+        let mut total = 0;
+        for slot in ends.iter_mut() {
+            total += std::mem::replace(slot, total);
         }
-        let mut end = 0;
-        for start in &mut starts {
-            end += *start;
-            *start = end;
-        }
-        let mut targets = vec![BlockId::ENTRY; edges.len()];
-        for &(source, target) in edges.iter().rev() {
-            starts[source] -= 1;
-            targets[starts[source] as usize] = target;
-        }
+        let mut targets = vec![BlockId::ENTRY; total as usize];
+        edges().for_each(|(source, target)| {
+            targets[ends[source] as usize] = target;
+            ends[source] += 1;
+        });
         Self { starts, targets }
     }
 
     /// Each block's predecessors in `graph`, in ascending order and once for each edge.
     pub fn predecessors(graph: &impl Graph) -> Self {
-        let mut edges = Vec::new();
-        for source in graph.blocks() {
-            edges.extend(graph.successors(source).map(|target| (target, source)));
+        Self::grouped(graph.block_count(), || {
+            (graph.blocks()).flat_map(|source| graph.successors(source).map(move |it| (it, source)))
+        })
+    }
+
+    /// The same graph with each block's edges sorted, and without repeats.
+    pub fn simplified(mut self) -> Self {
+        let (mut start, mut kept) = (0, 0);
+        for end in &mut self.starts[1..] {
+            let own = start..*end as usize;
+            self.targets[own.clone()].sort_unstable();
+            let mut previous = None;
+            for index in own.clone() {
+                let target = self.targets[index];
+                self.targets[kept] = target;
+                kept += usize::from(previous.replace(target) != Some(target));
+            }
+            (start, *end) = (own.end, kept as u32);
         }
-        Self::from_edges(graph.block_count(), &edges)
+        self.targets.truncate(kept);
+        self
     }
 
     pub fn edge_count(&self) -> usize {
@@ -62,6 +85,7 @@ impl Adjacency {
     }
 
     /// The numbers of a block's edges, for side tables of `edge_count()` entries.
+    #[inline]
     pub fn edge_range(&self, block: BlockId) -> Range<usize> {
         self.starts[block] as usize..self.starts[block.index() + 1] as usize
     }
@@ -70,6 +94,7 @@ impl Adjacency {
 impl Index<BlockId> for Adjacency {
     type Output = [BlockId];
 
+    #[inline]
     fn index(&self, block: BlockId) -> &[BlockId] {
         &self.targets[self.edge_range(block)]
     }
@@ -91,6 +116,7 @@ impl Graph for Adjacency {
         self.starts.len() - 1
     }
 
+    #[inline]
     fn successors(&self, block: BlockId) -> impl Iterator<Item = BlockId> {
         self[block].iter().copied()
     }

@@ -84,6 +84,7 @@ impl Dominators {
     }
 
     /// Takes constant time. A reachable block dominates itself.
+    #[inline]
     pub fn dominates(&self, above: BlockId, below: BlockId) -> bool {
         self.is_reachable(below) && self.spans[above].contains(&self.spans[below].start)
     }
@@ -169,6 +170,7 @@ struct SemidominatorForest {
 
 impl SemidominatorForest {
     /// Of `start` and its ancestors numbered above `current`, the one of least semidominator.
+    #[inline]
     fn lowest_on_path(&mut self, start: usize, current: usize) -> usize {
         let mut top = start;
         while self.ancestor[top] > current {

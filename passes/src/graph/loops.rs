@@ -149,7 +149,8 @@ impl LoopForest {
 /// is a header.
 fn find_headers(graph: &impl Graph, search: &DepthFirst) -> (Vec<Option<BlockId>>, Vec<bool>) {
     let count = graph.block_count();
-    let mut edges = edges_by_common_ancestor(graph, search);
+    let mut edges = Vec::new();
+    let by_ancestor = edges_by_common_ancestor(graph, search, &mut edges);
     let mut collapsed = Sets::new(count);
     let mut enclosing = vec![None; count];
     let mut is_header = vec![false; count];
@@ -160,7 +161,7 @@ fn find_headers(graph: &impl Graph, search: &DepthFirst) -> (Vec<Option<BlockId>
 
     for &header in search.preorder.iter().rev() {
         // An edge is on no cycle below the common ancestor of its ends, so it joins only now.
-        while let Some([_, source, target]) = edges.pop_if(|edge| edge[0] == header) {
+        for &(source, target) in by_ancestor[header].iter().map(|&it| &edges[it]) {
             if target == header {
                 is_header[header] = true;
                 work.push(source);
@@ -186,19 +187,24 @@ fn find_headers(graph: &impl Graph, search: &DepthFirst) -> (Vec<Option<BlockId>
     (enclosing, is_header)
 }
 
-/// Each edge as `[nearest common ancestor, source, target]`, in the ancestors' preorder.
-fn edges_by_common_ancestor(graph: &impl Graph, search: &DepthFirst) -> Vec<[BlockId; 3]> {
+/// Fills `edges`, and gives for each block the numbers of those whose ends it is the nearest common
+/// ancestor of.
+fn edges_by_common_ancestor(
+    graph: &impl Graph,
+    search: &DepthFirst,
+    edges: &mut Vec<(BlockId, BlockId)>,
+) -> Adjacency {
     // Tarjan's offline method: a finished block's set leads to its nearest unfinished ancestor.
     let mut finished = Sets::new(graph.block_count());
-    let mut edges = Vec::new();
+    let mut ancestors = Vec::new();
     for &source in &search.postorder {
         for target in graph.successors(source) {
-            edges.push([finished.find(target), source, target]);
+            ancestors.push((finished.find(target), BlockId::new(edges.len())));
+            edges.push((source, target));
         }
         finished.parent[source] = search.parent[source].unwrap_or(source);
     }
-    edges.sort_unstable_by_key(|edge| search.number[edge[0]]);
-    edges
+    Adjacency::from_edges(graph.block_count(), &ancestors)
 }
 
 /// Disjoint sets of blocks.

@@ -24,6 +24,7 @@ pub struct BlockId(pub u32);
 impl BlockId {
     pub const ENTRY: Self = Self(0);
 
+    #[inline]
     pub fn new(index: usize) -> Self {
         Self(u32::try_from(index).expect("a graph has fewer than 2^32 blocks"))
     }

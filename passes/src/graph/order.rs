@@ -51,6 +51,7 @@ impl DepthFirst {
         self.number[block].is_some()
     }
 
+    #[inline]
     fn discover(&mut self, block: BlockId, parent: Option<BlockId>) -> bool {
         if self.is_reachable(block) {
             return false;

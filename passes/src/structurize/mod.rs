@@ -113,6 +113,7 @@ impl Graph for Structure {
         self.nodes.len()
     }
 
+    #[inline]
     fn successors(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
         self.nodes[node].edges.iter().map(|edge| edge.target)
     }

@@ -126,7 +126,8 @@ fn add_dispatchers(input: &Adjacency, forest: &LoopForest) -> (Adjacency, Vec<Bl
             edges.push((header_for[loops[parent].header], header_for[each.header]));
         }
     }
-    edges.sort_unstable();
-    edges.dedup();
-    (Adjacency::from_edges(count, &edges), header_for)
+    (
+        Adjacency::from_edges(count, &edges).simplified(),
+        header_for,
+    )
 }

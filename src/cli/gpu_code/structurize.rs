@@ -209,15 +209,12 @@ impl Job<'_> {
         let Some(words) = outcome.words.filter(|_| is_rewriting) else {
             return Ok(());
         };
-        let ordered = words
-            .iter()
-            .map(|&it| if is_big_endian { it.swap_bytes() } else { it });
-        (self.output).write(
-            ordered
-                .map(u32::to_le_bytes)
-                .collect::<Vec<_>>()
-                .as_flattened(),
-        )
+        let to_bytes = |&word: &u32| match is_big_endian {
+            true => word.to_be_bytes(),
+            false => word.to_le_bytes(),
+        };
+        let bytes: Vec<_> = words.iter().map(to_bytes).collect();
+        self.output.write(bytes.as_flattened())
     }
 
     fn edge_list(&mut self, bytes: &[u8]) -> Result<()> {

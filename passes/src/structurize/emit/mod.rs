@@ -120,7 +120,10 @@ pub fn emit(input: &Adjacency, reducible: &Reducible, plan: &Plan, max_depth: u3
         reducible,
         plan,
         max_depth,
-        structure: Structure::default(),
+        structure: Structure {
+            nodes: Vec::with_capacity(plan.items.len() * 5 / 4),
+            flattened: Vec::new(),
+        },
         flow: Flow::default(),
         labels: Vec::new(),
         free_labels: Vec::new(),

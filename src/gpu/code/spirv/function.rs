@@ -29,7 +29,7 @@ pub struct Function<'a> {
     pub range: Range<usize>,
     pub blocks: Vec<Block<'a>>,
     pub graph: Adjacency,
-    by_label: FxHashMap<Id, BlockId>,
+    module: &'a Module<'a>,
 }
 
 impl<'a> Module<'a> {
@@ -43,15 +43,12 @@ impl<'a> Module<'a> {
 }
 
 impl<'a> Function<'a> {
-    pub fn parse(module: &Module<'a>, range: Range<usize>) -> Result<Self> {
+    pub fn parse(module: &'a Module<'a>, range: Range<usize>) -> Result<Self> {
         let blocks = split_blocks(module, range.clone())?;
-        let labels = blocks.iter().enumerate();
         let mut function = Self {
             id: module.at(range.start).word(2),
             range,
-            by_label: labels
-                .map(|(index, it)| (it.label, BlockId::new(index)))
-                .collect(),
+            module,
             blocks,
             graph: Adjacency::default(),
         };
@@ -88,18 +85,19 @@ impl<'a> Function<'a> {
     }
 
     pub fn block(&self, label: Id) -> Option<BlockId> {
-        self.by_label.get(&label).copied()
+        self.block_defining(label)
+            .filter(|&block| self.blocks[block].label == label)
     }
 
-    /// The block that holds the word at `offset`.
-    pub fn block_around(&self, offset: usize) -> Option<BlockId> {
-        let index = (self.blocks).partition_point(|block| block.terminator.offset < offset);
-        let is_inside = self.blocks.get(index)?.lead.start <= offset;
-        is_inside.then(|| BlockId::new(index))
+    pub fn block_defining(&self, id: Id) -> Option<BlockId> {
+        self.module.block_defining(id, &self.range)
     }
 
     /// Whether the merge instructions that it has already make it valid.
     pub fn is_structured(&self) -> bool {
+        if self.starts_with_bare_fork() {
+            return false;
+        }
         let Some(structure) = self.declared_structure() else {
             return false;
         };
@@ -121,6 +119,17 @@ impl<'a> Function<'a> {
         self.graph.blocks().all(is_in_order)
             && self.dead_code_is_tame(&structure)
             && self.cases_are_in_order(&nesting.fallthroughs)
+    }
+
+    /// Whether the first branch that goes several ways has no merge instruction at or before it.
+    fn starts_with_bare_fork(&self) -> bool {
+        let targets = |block: BlockId| match self.blocks.get(block.index()) {
+            Some(Block { merge: None, .. }) => &self.graph[block],
+            _ => &[],
+        };
+        let next = |&list: &&[BlockId]| list.first().map(|&block| targets(block));
+        let path = std::iter::successors(Some(targets(BlockId::ENTRY)), next);
+        (path.take(self.blocks.len())).any(|list| list.iter().any(|&it| it != list[0]))
     }
 
     /// The rules leave dead code alone, but spirv-val refuses its cycles and its `continue`s.

@@ -27,25 +27,31 @@ pub struct Grammar {
     pub lanes: Lanes,
     /// Which word holds the result's id, or 0. If it is word 2, word 1 is the result's type.
     pub result_index: usize,
+    pub required_operands: usize,
 }
 
-/// rspirv's own look-up is a linear search.
-static BY_OPCODE: LazyLock<Vec<Option<Grammar>>> = LazyLock::new(|| {
+/// Each opcode's place among the grammars, or one past them all. rspirv's own look-up is a linear search.
+static BY_OPCODE: LazyLock<(Vec<u16>, Vec<Grammar>)> = LazyLock::new(|| {
     let last = INSTRUCTION_TABLE.iter().map(|it| it.opcode as usize).max();
-    let mut table = vec![None; last.map_or(0, |last| last + 1)];
+    let (mut places, mut grammars) = (vec![u16::MAX; last.map_or(0, |last| last + 1)], Vec::new());
     for syntax in INSTRUCTION_TABLE.iter() {
-        let result = (syntax.operands.iter()).position(|it| it.kind == OperandKind::IdResult);
-        table[syntax.opcode as usize] = Some(Grammar {
+        let operands = || syntax.operands.iter();
+        let result = operands().position(|it| it.kind == OperandKind::IdResult);
+        let required = operands().filter(|it| it.quantifier == OperandQuantifier::One);
+        places[syntax.opcode as usize] = grammars.len() as u16;
+        grammars.push(Grammar {
             syntax,
             lanes: lanes_of(syntax.opname),
             result_index: result.map_or(0, |index| index + 1),
+            required_operands: required.count(),
         });
     }
-    table
+    (places, grammars)
 });
 
 pub fn look_up(opcode: u16) -> Option<&'static Grammar> {
-    BY_OPCODE.get(usize::from(opcode))?.as_ref()
+    let (places, grammars) = &*BY_OPCODE;
+    grammars.get(usize::from(*places.get(usize::from(opcode))?))
 }
 
 /// Goes by name, so that extensions in a later rspirv are covered too.

@@ -68,7 +68,7 @@ pub fn structurize(words: &[u32], max_depth: u32) -> Result<Outcome> {
     let callees = Callees::new(&module);
     let mut globals = Globals::new(&module);
     let mut functions = Vec::new();
-    let mut bodies = Vec::with_capacity(2 * words.len());
+    let mut bodies = Vec::new();
     let mut copied = module.functions[0].start;
     for range in &module.functions {
         let name = module.name(module.at(range.start).word(2));
@@ -77,12 +77,7 @@ pub fn structurize(words: &[u32], max_depth: u32) -> Result<Outcome> {
             if !result.is_unchanged {
                 let structure = &result.structured.structure;
                 bodies.extend(&words[copied..range.start]);
-                bodies.extend(rewrite::rewrite(
-                    &module,
-                    &function,
-                    structure,
-                    &mut globals,
-                )?);
+                rewrite::rewrite(&module, &function, structure, &mut globals, &mut bodies)?;
                 copied = range.end;
             }
 
@@ -93,7 +88,11 @@ pub fn structurize(words: &[u32], max_depth: u32) -> Result<Outcome> {
         }
     }
     let is_whole = functions.iter().all(Result::is_ok);
-    let words = is_whole.then(|| [&globals.preamble(), &bodies, &words[copied..]].concat());
+    let words = is_whole.then(|| {
+        bodies.splice(..0, globals.preamble());
+        bodies.extend(&words[copied..]);
+        bodies
+    });
     Ok(Outcome { words, functions })
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
-use rspirv::grammar::OperandQuantifier;
+use rbolt_passes::graph::BlockId;
 use rspirv::spirv::{MAGIC_NUMBER, Op};
 use rustc_hash::FxHashMap;
 
@@ -65,10 +65,22 @@ impl Instruction<'_> {
     }
 }
 
+pub fn first_word(op: Op, operand_count: usize) -> u32 {
+    (operand_count as u32 + 1) << 16 | op as u32
+}
+
 /// Appends an instruction.
 pub fn put(code: &mut Vec<u32>, op: Op, operands: &[u32]) {
-    code.push((operands.len() as u32 + 1) << 16 | op as u32);
+    code.push(first_word(op, operands.len()));
     code.extend_from_slice(operands);
+}
+
+#[derive(Clone, Copy, Default)]
+struct Definition {
+    /// 0 if the id is not defined.
+    offset: u32,
+    /// How many of its function's labels there are up to it.
+    labels: u32,
 }
 
 pub struct Module<'a> {
@@ -80,8 +92,10 @@ pub struct Module<'a> {
     pub extended_sets: FxHashMap<Id, String>,
     /// Whether some ids may be defined by instructions that rbolt doesn't know.
     pub has_unknown_opcodes: bool,
-    /// For each id, the offset of the instruction that defines it, or 0.
-    definitions: Vec<u32>,
+    /// By id.
+    definitions: Vec<Definition>,
+    /// How many blocks the function being indexed has so far.
+    block_count: u32,
     /// For each id with a name, the offset of the instruction that gives it.
     names: FxHashMap<Id, usize>,
 }
@@ -109,7 +123,8 @@ impl<'a> Module<'a> {
             annotations_end: HEADER_WORDS,
             extended_sets: FxHashMap::default(),
             has_unknown_opcodes: false,
-            definitions: vec![0; bound],
+            definitions: vec![Definition::default(); bound],
+            block_count: 0,
             names: FxHashMap::default(),
         };
         let mut open_function = None;
@@ -157,23 +172,25 @@ impl<'a> Module<'a> {
             self.has_unknown_opcodes = true;
             return Ok(instruction.end());
         };
-        let operands = grammar.syntax.operands.iter();
-        let required = operands
-            .filter(|it| it.quantifier == OperandQuantifier::One)
-            .count();
         ensure!(
-            length > required,
+            length > grammar.required_operands,
             "Op{} has too few operands",
             grammar.syntax.opname
         );
+        let op = grammar.syntax.opcode;
+        self.block_count = match op {
+            Op::Label => self.block_count + 1,
+            Op::FunctionEnd => 0,
+            _ => self.block_count,
+        };
         if let Some(id) = instruction.result() {
+            let (offset, labels) = (offset as u32, self.block_count);
             match self.definitions.get_mut(id as usize).filter(|_| id > 0) {
                 None => bail!("id %{id} is outside the header's bound"),
-                Some(slot @ 0) => *slot = offset as u32,
+                Some(slot) if slot.offset == 0 => *slot = Definition { offset, labels },
                 Some(_) => bail!("id %{id} is defined twice"),
             }
         }
-        let op = instruction.op();
         match (op, *open_function) {
             (Op::Function, None) => *open_function = Some(offset),
             (Op::FunctionEnd, Some(start)) => {
@@ -220,8 +237,15 @@ impl<'a> Module<'a> {
     }
 
     pub fn definition(&self, id: Id) -> Option<Instruction<'a>> {
-        let offset = *self.definitions.get(id as usize)?;
+        let offset = self.definitions.get(id as usize)?.offset;
         (offset > 0).then(|| self.at(offset as usize))
+    }
+
+    /// The block that defines `id`, if it is one of the function in `range`.
+    pub fn block_defining(&self, id: Id, range: &Range<usize>) -> Option<BlockId> {
+        let Definition { offset, labels } = *self.definitions.get(id as usize)?;
+        let block = labels.checked_sub(1).map(BlockId);
+        block.filter(|_| range.contains(&(offset as usize)))
     }
 
     pub fn type_of(&self, value: Id) -> Option<Instruction<'a>> {

@@ -7,10 +7,11 @@ use rbolt_passes::graph::{Adjacency, BlockId, Dominators, Graph};
 use rbolt_passes::structurize::{Construct, NodeId, NodeKind, Structure};
 use rspirv::spirv::{Op, StorageClass};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::function::Function;
 use super::globals::Globals;
-use super::module::{Id, Instruction, Module, put};
+use super::module::{Id, Instruction, Module, first_word, put};
 use super::values::{Slot, Values};
 
 /// The control bits that are only advice: `Flatten` and `DontFlatten`, or `Unroll` and `DontUnroll`.
@@ -26,8 +27,10 @@ struct Writer<'a, 'm, 'g> {
     selector: Id,
     /// The variable of each phi that can't stay one.
     phi_slots: FxHashMap<Id, Slot>,
-    /// For each block, what it must store for the phis of its successors.
-    phi_stores: Vec<Vec<(Slot, Id)>>,
+    /// What each node must store for the phis of its successors; the next node's are last.
+    phi_stores: Vec<(NodeId, Slot, Id)>,
+    /// The latest phi's values, each with the node that it comes from.
+    incoming: Vec<(Id, NodeId)>,
     code: Vec<u32>,
 }
 
@@ -37,12 +40,14 @@ struct Parts {
     branch: Range<usize>,
 }
 
+/// Appends the function to `words`.
 pub fn rewrite<'m>(
     module: &'m Module<'m>,
     function: &Function<'m>,
     structure: &Structure,
     globals: &mut Globals<'m>,
-) -> Result<Vec<u32>> {
+    words: &mut Vec<u32>,
+) -> Result<()> {
     let mut node_of = vec![None; function.blocks.len()];
     let mut labels = Vec::with_capacity(structure.nodes.len());
     for (id, node) in structure.blocks().zip(&structure.nodes) {
@@ -75,14 +80,18 @@ pub fn rewrite<'m>(
         labels,
         selector: 0,
         phi_slots: FxHashMap::default(),
-        phi_stores: vec![Vec::new(); function.blocks.len()],
-        code: Vec::with_capacity(2 * function.range.len()),
+        phi_stores: Vec::new(),
+        incoming: Vec::new(),
+        code: Vec::with_capacity(function.range.len() * 3 / 2),
     };
     writer.declare_selector();
     writer.plan_phis()?;
-    let parts = structure.blocks().map(|node| writer.node(node));
-    let parts = parts.collect::<Result<Vec<_>>>()?;
-    Ok(writer.assemble(parts))
+    let mut parts = Vec::with_capacity(structure.nodes.len());
+    for node in structure.blocks() {
+        parts.push(writer.node(node)?);
+    }
+    writer.assemble(parts, words);
+    Ok(())
 }
 
 impl<'m> Writer<'_, 'm, '_> {
@@ -103,44 +112,54 @@ impl<'m> Writer<'_, 'm, '_> {
         self.module.instructions(body).filter(|it| it.is(Op::Phi))
     }
 
-    /// A phi's values, each with its block and that block's node. Unreachable ones are left out.
-    fn incoming(&self, phi: Instruction) -> Result<Vec<(Id, BlockId, NodeId)>> {
+    /// Fills `incoming`. Values from unreachable blocks are left out.
+    fn read_phi(&mut self, phi: Instruction) -> Result<()> {
         let (pairs, rest) = phi.words[3..].as_chunks();
         ensure!(rest.is_empty(), "a value of OpPhi has no block");
-        let mut incoming = Vec::with_capacity(pairs.len());
+        self.incoming.clear();
         for &[value, label] in pairs {
             let stray = || format!("OpPhi names %{label}, which is no block of this function");
             let block = self.function.block(label).with_context(stray)?;
-            incoming.extend(self.node_of[block].map(|node| (value, block, node)));
+            (self.incoming).extend(self.node_of[block].map(|node| (value, node)));
         }
-        Ok(incoming)
+        Ok(())
     }
 
     fn plan_phis(&mut self) -> Result<()> {
         let old = Adjacency::predecessors(&self.function.graph);
         let new = Adjacency::predecessors(self.structure);
+        let (mut sources, mut named) = (Vec::new(), Vec::new());
         for block in self.function.graph.blocks() {
             let mut phis = self.phis(block).peekable();
             let Some(node) = self.node_of[block].filter(|_| phis.peek().is_some()) else {
                 continue;
             };
-            let mut sources: Vec<_> = old[block]
-                .iter()
-                .filter_map(|&it| self.node_of[it])
-                .collect();
+            sources.clear();
+            sources.extend(old[block].iter().filter_map(|&it| self.node_of[it]));
             sources.sort_unstable();
             let is_direct = sources == new[node];
             sources.dedup();
             for phi in phis {
-                (self.plan_phi(phi, &sources, is_direct)).with_context(|| phi.place())?;
+                (self.plan_phi(phi, &sources, &mut named, is_direct))
+                    .with_context(|| phi.place())?;
             }
         }
+        self.phi_stores.sort_by_key(|&(node, ..)| node);
+        self.phi_stores.reverse();
         Ok(())
     }
 
-    fn plan_phi(&mut self, phi: Instruction, sources: &[NodeId], is_direct: bool) -> Result<()> {
-        let incoming = self.incoming(phi)?;
-        let mut named: Vec<_> = incoming.iter().map(|&(.., node)| node).collect();
+    fn plan_phi(
+        &mut self,
+        phi: Instruction,
+        sources: &[NodeId],
+        named: &mut Vec<NodeId>,
+        is_direct: bool,
+    ) -> Result<()> {
+        self.read_phi(phi)?;
+        let incoming = &self.incoming;
+        named.clear();
+        named.extend(incoming.iter().map(|&(_, node)| node));
         named.sort_unstable();
         named.dedup();
         ensure!(
@@ -148,15 +167,13 @@ impl<'m> Writer<'_, 'm, '_> {
             "OpPhi does not name exactly the blocks that lead to it"
         );
         let mut stays = is_direct && incoming.len() == sources.len();
-        for &(value, _, node) in &incoming {
+        for &(value, node) in incoming {
             stays &= self.values.out_of_reach(value, node)?.is_none();
         }
         if !stays {
             let slot = self.values.new_slot(phi.word(2))?;
             self.phi_slots.insert(phi.word(2), slot);
-            for (value, block, _) in incoming {
-                self.phi_stores[block].push((slot, value));
-            }
+            (self.phi_stores).extend(incoming.iter().map(|&(value, node)| (node, slot, value)));
         }
         Ok(())
     }
@@ -203,10 +220,12 @@ impl<'m> Writer<'_, 'm, '_> {
 
         for phi in self.phis(block) {
             if !self.phi_slots.contains_key(&phi.word(2)) {
-                let pairs = self.incoming(phi)?.into_iter();
-                let pairs = pairs.flat_map(|(value, _, source)| [value, self.labels[source]]);
-                let operands: Vec<u32> = phi.words[1..3].iter().copied().chain(pairs).collect();
-                put(&mut self.code, Op::Phi, &operands);
+                self.read_phi(phi)?;
+                let first = first_word(Op::Phi, 2 + 2 * self.incoming.len());
+                self.code.extend([first, phi.words[1], phi.words[2]]);
+                for &(value, source) in &self.incoming {
+                    self.code.extend([value, self.labels[source]]);
+                }
             }
         }
         for instruction in module.instructions(source.body.clone()) {
@@ -226,7 +245,7 @@ impl<'m> Writer<'_, 'm, '_> {
     }
 
     fn terminator(&mut self, block: BlockId, id: NodeId) -> Result<()> {
-        for (slot, value) in std::mem::take(&mut self.phi_stores[block]) {
+        while let Some((_, slot, value)) = self.phi_stores.pop_if(|store| store.0 == id) {
             let value = self.values.reach(value, id, &mut self.code)?;
             self.values.store(slot, value, &mut self.code);
         }
@@ -265,12 +284,9 @@ impl<'m> Writer<'_, 'm, '_> {
         if yes == no {
             self.branch(id, Op::Branch, &[yes]);
         } else {
-            let weights = &terminator.words[4..];
-            self.branch(
-                id,
-                Op::BranchConditional,
-                &[&[condition, yes, no], weights].concat(),
-            );
+            let mut operands = SmallVec::<[u32; 5]>::from_slice(&terminator.words[1..]);
+            operands[..3].copy_from_slice(&[condition, yes, no]);
+            self.branch(id, Op::BranchConditional, &operands);
         }
         Ok(())
     }
@@ -357,7 +373,7 @@ impl<'m> Writer<'_, 'm, '_> {
         put(&mut self.code, op, operands);
     }
 
-    fn assemble(mut self, mut parts: Vec<Parts>) -> Vec<u32> {
+    fn assemble(mut self, mut parts: Vec<Parts>, words: &mut Vec<u32>) {
         let function = self.function;
         // Debug information wants the entry's instructions in the first block.
         let mut targets = function
@@ -369,18 +385,17 @@ impl<'m> Writer<'_, 'm, '_> {
         }
         self.values.stores.sort_by_key(|&(node, _)| node);
         let mut stores = self.values.stores.iter().peekable();
-        let mut words = Vec::with_capacity(2 * self.code.len());
+        words.reserve(self.code.len() * 3 / 2);
         words.extend(&self.module.words[function.range.start..function.blocks[0].lead.start]);
         for (node, parts) in self.structure.blocks().zip(parts) {
-            put(&mut words, Op::Label, &[self.labels[node]]);
+            put(words, Op::Label, &[self.labels[node]]);
             words.append(&mut self.values.variables);
             words.extend(&self.code[parts.body]);
             while let Some((_, store)) = stores.next_if(|(home, _)| *home == node) {
-                words.extend(store);
+                words.extend(&self.values.store_code[store.clone()]);
             }
             words.extend(&self.code[parts.branch]);
         }
-        put(&mut words, Op::FunctionEnd, &[]);
-        words
+        put(words, Op::FunctionEnd, &[]);
     }
 }

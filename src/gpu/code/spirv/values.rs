@@ -6,6 +6,8 @@
 //! driver turns the variables back into registers. A pointer or an image can't be kept in a
 //! variable, so the instructions that computed it are repeated where it is needed.
 
+use std::ops::Range;
+
 use anyhow::{Result, bail, ensure};
 use rbolt_passes::graph::Dominators;
 use rbolt_passes::structurize::NodeId;
@@ -14,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 use super::function::Function;
 use super::globals::Globals;
-use super::module::{Id, Instruction, Module, put};
+use super::module::{Id, Instruction, Module, first_word, put};
 
 /// A local variable that carries a value.
 #[derive(Clone, Copy)]
@@ -34,7 +36,9 @@ pub struct Values<'a, 'm, 'g> {
     /// The `OpVariable`s that start the function.
     pub variables: Vec<u32>,
     /// The stores to add at the end of each node that defines a carried value.
-    pub stores: Vec<(NodeId, Vec<u32>)>,
+    pub stores: Vec<(NodeId, Range<usize>)>,
+    /// The words of those stores.
+    pub store_code: Vec<u32>,
     slots: FxHashMap<Id, Slot>,
     /// What stands for a value within one node.
     copies: FxHashMap<(NodeId, Id), Id>,
@@ -57,6 +61,7 @@ impl<'a, 'm, 'g> Values<'a, 'm, 'g> {
             dominators,
             variables: Vec::new(),
             stores: Vec::new(),
+            store_code: Vec::new(),
             slots: FxHashMap::default(),
             copies: FxHashMap::default(),
             indices: Vec::new(),
@@ -69,7 +74,7 @@ impl<'a, 'm, 'g> Values<'a, 'm, 'g> {
             ensure!(self.module.has_unknown_opcodes, "%{id} is not defined");
             return Ok(None);
         };
-        let block = self.function.block_around(definition.offset);
+        let block = self.function.block_defining(id);
         let Some(block) = block.filter(|_| !definition.is(Op::Variable)) else {
             return Ok(None);
         };
@@ -189,9 +194,12 @@ impl<'a, 'm, 'g> Values<'a, 'm, 'g> {
         let slot = match self.slots.get(&value) {
             Some(&slot) => slot,
             None => {
-                let (slot, mut store) = (self.new_slot(value)?, Vec::new());
-                self.store(slot, value, &mut store);
-                self.stores.push((home, store));
+                let slot = self.new_slot(value)?;
+                let mut store_code = std::mem::take(&mut self.store_code);
+                let start = store_code.len();
+                self.store(slot, value, &mut store_code);
+                self.stores.push((home, start..store_code.len()));
+                self.store_code = store_code;
                 *self.slots.entry(value).or_insert(slot)
             }
         };
@@ -285,11 +293,7 @@ impl<'a, 'm, 'g> Values<'a, 'm, 'g> {
     /// Appends an instruction with a new result.
     pub fn compute(&mut self, op: Op, type_id: Id, operands: &[Id], code: &mut Vec<u32>) -> Id {
         let result = self.globals.new_id();
-        code.extend([
-            (operands.len() as u32 + 3) << 16 | op as u32,
-            type_id,
-            result,
-        ]);
+        code.extend([first_word(op, operands.len() + 2), type_id, result]);
         code.extend(operands);
         result
     }
