@@ -77,8 +77,7 @@ fn write_text(a: &mut CodeAssembler, text: Text, failed: CodeLabel) -> Assembled
 impl Runtime {
     /// Returns the counters' address in `rax`. If no file can be had, they are plain memory.
     pub(super) fn acquire_file(&self, a: &mut CodeAssembler) -> Assembled {
-        let (mut failed, mut quiet, mut done) =
-            (a.create_label(), a.create_label(), a.create_label());
+        let [mut failed, mut done] = [(); 2].map(|()| a.create_label());
         a.or(r13, -1)?;
         a.or(r14, -1)?;
         a.xor(edi, edi)?;
@@ -94,14 +93,7 @@ impl Runtime {
         a.jmp(done)?;
 
         a.set_label(&mut failed)?;
-        a.bts(dword_ptr(rbx + HAS_WARNED), 0)?;
-        a.jc(quiet)?;
-        a.mov(edi, 2)?;
-        load_address(a, rsi, self.warning.address)?;
-        a.mov(rdx, self.warning.size)?;
-        system_call(a, Call::Write)?;
-        a.set_label(&mut quiet)?;
-        self.map_counters(a, MAP_SCRATCH)?;
+        self.fall_back_to_memory(a)?;
 
         a.set_label(&mut done)?;
         close(a, r14)?;
@@ -111,6 +103,19 @@ impl Runtime {
         system_call(a, Call::Unmap)?;
         a.mov(rax, rbp)?;
         a.ret()
+    }
+
+    /// Warns, the first time, and maps plain memory for the counters.
+    fn fall_back_to_memory(&self, a: &mut CodeAssembler) -> Assembled {
+        let mut quiet = a.create_label();
+        a.bts(dword_ptr(rbx + HAS_WARNED), 0)?;
+        a.jc(quiet)?;
+        a.mov(edi, 2)?;
+        load_address(a, rsi, self.warning.address)?;
+        a.mov(rdx, self.warning.size)?;
+        system_call(a, Call::Write)?;
+        a.set_label(&mut quiet)?;
+        self.map_counters(a, MAP_SCRATCH)
     }
 
     /// A write beyond the limit would raise a signal that kills the program.

@@ -7,7 +7,7 @@
 use iced_x86::code_asm::*;
 
 use super::{EOPNOTSUPP, MAP_SCRATCH, MAP_SHARED, OPEN_FILE, fail_if_negative, map};
-use crate::x86::runtime::{Assembled, Call, HAS_WARNED, Runtime, Text, load_address, system_call};
+use crate::x86::runtime::{Assembled, Call, Runtime, Text, load_address, system_call};
 
 /// The longest name, with its process id and ending.
 pub const NAME_LIMIT: usize = 4096;
@@ -54,7 +54,7 @@ fn write_at(a: &mut CodeAssembler, text: Text, offset: u64, failed: CodeLabel) -
 impl Runtime {
     /// Returns the counters' address in `rax`. If no file can be had, they are plain memory.
     pub(in crate::x86::runtime) fn acquire_named_file(&self, a: &mut CodeAssembler) -> Assembled {
-        let [mut failed, mut quiet, mut done] = [(); 3].map(|()| a.create_label());
+        let [mut failed, mut done] = [(); 2].map(|()| a.create_label());
         a.or(r14, -1)?;
         a.xor(edi, edi)?;
         map(a, SCRATCH_SIZE.into(), MAP_SCRATCH)?;
@@ -68,14 +68,7 @@ impl Runtime {
         a.jns(done)?;
 
         a.set_label(&mut failed)?;
-        a.bts(dword_ptr(rbx + HAS_WARNED), 0)?;
-        a.jc(quiet)?;
-        a.mov(edi, 2)?;
-        load_address(a, rsi, self.warning.address)?;
-        a.mov(rdx, self.warning.size)?;
-        system_call(a, Call::Write)?;
-        a.set_label(&mut quiet)?;
-        self.map_counters(a, MAP_SCRATCH)?;
+        self.fall_back_to_memory(a)?;
 
         a.set_label(&mut done)?;
         // The mapping would keep the lock past the descriptor's end.
