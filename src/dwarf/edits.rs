@@ -22,6 +22,9 @@ pub enum Kind {
     /// These are the unit's shares of a `.dwo` or `.dwp` file.
     SplitInfo,
     SplitAbbreviations,
+    SplitStringOffsets,
+    /// Only what is added, as a package's units share their strings.
+    SplitStrings,
     SplitRanges,
     SplitLocations,
 }

@@ -3,11 +3,14 @@
 //! A scope that was one range becomes a list. The list's offset is shorter than the two addresses that it replaces,
 //! which leaves room for a longer abbreviation code; an attribute that means nothing takes up the rest.
 
+mod calls;
+
 use std::ops::Range;
 
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
+use self::calls::Calls;
 use super::context::{Context, Lists};
 use super::edits::{Base, Edits, Kind, Outcome, Problem};
 use super::lists::{Item, ListKind};
@@ -31,7 +34,18 @@ struct Slot<'a> {
     value: u64,
 }
 
-impl Slot<'_> {
+impl<'a> Slot<'a> {
+    fn unchanged(attribute: &Attribute<'a>) -> Self {
+        Self {
+            bytes: attribute.bytes,
+            ..Self::number(attribute.field, 0, Base::Nothing, 0)
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.bytes.len() + usize::from(self.size)
+    }
+
     fn number(field: Field, size: u8, base: Base, value: u64) -> Self {
         Self {
             field,
@@ -112,13 +126,18 @@ impl<'a> Updater<'_, 'a> {
         let (unit, table) = (&self.context.unit, self.table);
         let mut cursor = unit.entries;
         let mut attributes = Vec::new();
+        let (mut calls, has_tail_calls) = (Calls::default(), table.any(Calls::are_needed_for));
         while !cursor.is_empty() {
             let mut start = cursor;
             let code = cursor.uleb().ok_or(DAMAGED_ENTRY)?;
             if code == 0 {
+                calls.leave_children();
                 continue;
             }
             let abbreviation = table.get(code).ok_or(DAMAGED_ENTRY)?;
+            if abbreviation.shape.has_children {
+                calls.enter_children();
+            }
             let is_root = start.address() == unit.entries.address();
             let is_wanted = is_root || abbreviation.may_hold_address;
             if let (false, Some(size)) = (is_wanted, abbreviation.size) {
@@ -131,18 +150,23 @@ impl<'a> Updater<'_, 'a> {
             }
             let entry = start.split(cursor.address() - start.address());
             let entry = entry.ok_or(DAMAGED_ENTRY)?;
-            self.slots.clear();
-            self.slots.extend(attributes.iter().map(|attribute| Slot {
-                bytes: attribute.bytes,
-                ..Slot::number(attribute.field, 0, Base::Nothing, 0)
-            }));
+            let (shape, offset) = (&abbreviation.shape, entry.address() - unit.offset);
+            if has_tail_calls && !is_root && calls.hold(entry, offset, shape, &attributes) {
+                continue;
+            }
+            self.fill_slots(&attributes);
             if is_root {
                 self.update_root(entry, abbreviation, &attributes, root_offsets)?;
-            } else if self.update_attributes(DwTag(abbreviation.shape.tag), &attributes)? {
+            } else if self.update_attributes(DwTag(shape.tag), &attributes)? {
                 self.write_entry(entry, abbreviation)?;
             }
         }
-        Ok(())
+        self.update_calls(calls)
+    }
+
+    fn fill_slots(&mut self, attributes: &[Attribute<'a>]) {
+        self.slots.clear();
+        self.slots.extend(attributes.iter().map(Slot::unchanged));
     }
 
     fn update_root(
@@ -293,16 +317,19 @@ impl<'a> Updater<'_, 'a> {
         let slot = if lists.section == Kind::SplitRanges {
             let index = super::split::indexed_list_count(context) + self.indexed_lists.len() as u64;
             self.indexed_lists.push(list);
-            self.buffer.clear();
-            self.buffer.put_uleb(index);
-            let field = Field::new(DW_AT_ranges, DW_FORM_rnglistx);
-            let value = super::edits::number(&self.buffer);
-            Slot::number(field, self.buffer.len() as u8, Base::Nothing, value)
+            self.index_slot(Field::new(DW_AT_ranges, DW_FORM_rnglistx), index)
         } else {
             self.offset_slot(DW_AT_ranges, lists, list)
         };
         self.replace(DW_AT_high_pc, Some(slot));
         true
+    }
+
+    fn index_slot(&mut self, field: Field, index: u64) -> Slot<'a> {
+        self.buffer.clear();
+        self.buffer.put_uleb(index);
+        let value = super::edits::number(&self.buffer);
+        Slot::number(field, self.buffer.len() as u8, Base::Nothing, value)
     }
 
     fn offset_slot(&self, name: DwAt, lists: Lists, offset: u64) -> Slot<'a> {
@@ -364,8 +391,7 @@ impl<'a> Updater<'_, 'a> {
     }
 
     fn slots_size(&self) -> usize {
-        let size = |slot: &Slot| slot.bytes.len() + usize::from(slot.size);
-        self.slots.iter().map(size).sum()
+        self.slots.iter().map(Slot::size).sum()
     }
 
     /// The shape of the slots, with padding if they and a code don't fill an entry.
@@ -389,19 +415,23 @@ impl<'a> Updater<'_, 'a> {
             self.overwrite(entry, old.code);
             return Ok(());
         }
-        let next = self.table.first_free_code() + self.new_codes.len() as u64;
-        let shape = self.padded_shape(old, room, uleb_size(next))?;
-        let code = match self.new_codes.get(&shape) {
-            Some(&code) => code,
-            None => {
-                shape.write(next, &mut self.new_abbreviations);
-                self.new_codes.insert(shape, next);
-                next
-            }
-        };
+        let code_size = uleb_size(self.next_code());
+        let code = self.code_for(self.padded_shape(old, room, code_size)?);
         // The shape was chosen for a code of this length, which an earlier code may fall short of.
-        self.overwrite_with_code(entry, code, uleb_size(next));
+        self.overwrite_with_code(entry, code, code_size);
         Ok(())
+    }
+
+    fn next_code(&self) -> u64 {
+        self.table.first_free_code() + self.new_codes.len() as u64
+    }
+
+    fn code_for(&mut self, shape: Shape) -> u64 {
+        let next = self.next_code();
+        *self.new_codes.entry(shape).or_insert_with_key(|shape| {
+            shape.write(next, &mut self.new_abbreviations);
+            next
+        })
     }
 
     fn overwrite(&mut self, entry: Cursor, code: u64) {

@@ -23,6 +23,7 @@ use std::path::{Path, PathBuf};
 
 use self::edits::Problem;
 use self::moves::Moves;
+pub use self::sections::content_of;
 use self::split::SplitFiles;
 use self::update::{Paths, update_file};
 use crate::address_map::AddressMap;
@@ -68,7 +69,13 @@ impl DebugChanges {
     }
 
     /// What can't be updated is left as it is, with a warning.
-    fn update(&mut self, binary: &Binary, moves: &Moves, paths: &Paths) -> Unloaded {
+    fn update(
+        &mut self,
+        binary: &Binary,
+        input: &Input,
+        map: &AddressMap,
+        paths: &Paths,
+    ) -> Unloaded {
         for name in NOT_UPDATED {
             if sections::position(binary, name).is_some() {
                 self.warnings.push(format!(
@@ -76,7 +83,8 @@ impl DebugChanges {
                 ));
             }
         }
-        match update_file(binary, moves, paths, &mut self.warnings) {
+        let moves = Moves::new(input.program, map, binary.symbols());
+        match update_file(binary, &moves, paths, &mut self.warnings) {
             Ok((changes, files)) => {
                 self.split_files.push(files);
                 changes
@@ -92,18 +100,18 @@ impl DebugChanges {
 
     fn update_separate(
         &mut self,
-        program: &Binary,
         source: &Path,
-        moves: &Moves,
+        input: &Input,
+        map: &AddressMap,
         paths: &Paths,
     ) -> Result<(MappedFile, Unloaded)> {
         let file = MappedFile::open(source)?;
         let debug = Binary::parse(&file.bytes)?;
-        if !program.is_described_by(&debug) {
+        if !input.program.binary.is_described_by(&debug) {
             let cause = format_args!("it is not the debug file of {}", paths.input.display());
             return Err(Error::new(ErrorKind::Options, cause));
         }
-        let changes = self.update(&debug, moves, paths);
+        let changes = self.update(&debug, input, map, paths);
         Ok((file, changes))
     }
 }
@@ -117,14 +125,13 @@ pub fn update(
 ) -> Result<DebugChanges> {
     let binary = input.program.binary;
     let mut changes = DebugChanges::default();
-    let moves = std::cell::LazyCell::new(|| Moves::new(input.program, map));
     let paths = Paths {
         input: input.path,
         output: output.unwrap_or(input.path),
     };
     let mut described = NOT_UPDATED.into_iter().chain([".debug_info"]);
     if !options.no_update && described.any(|name| sections::position(binary, name).is_some()) {
-        changes.replaced = input.releasing_pages(|| changes.update(binary, &moves, &paths));
+        changes.replaced = input.releasing_pages(|| changes.update(binary, input, map, &paths));
     }
     let link = sections::position(binary, ".gnu_debuglink");
     changes
@@ -140,7 +147,7 @@ pub fn update(
         return Ok(changes);
     };
 
-    let updated = changes.update_separate(binary, source, &moves, &paths);
+    let updated = changes.update_separate(source, input, map, &paths);
     let (source, edits) = updated.map_err(|error| error.in_file(source))?;
     if let Some(output) = output {
         let default = || with_suffix(output, ".debug");

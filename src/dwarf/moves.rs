@@ -4,9 +4,11 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use iced_x86::{Decoder, DecoderOptions};
+use object::elf;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::address_map::{AddressMap, MappedFunction};
-use crate::elf::Binary;
+use crate::elf::{Binary, Symbol, SymbolTable};
 use crate::lift::Program;
 use crate::x86::promotion::CALL_THROUGH_SLOT;
 
@@ -45,6 +47,9 @@ pub struct Moves<'a> {
     /// By function, each by old address. Made on demand, as most may have no debug information.
     pieces: Vec<OnceLock<Vec<Piece>>>,
     code_start: u64,
+    symbols: SymbolTable<'a>,
+    /// Indexes into `symbols`, by old entry. Made on demand.
+    sole_names: OnceLock<FxHashMap<u64, u32>>,
 }
 
 impl Piece {
@@ -85,9 +90,10 @@ impl Piece {
 }
 
 impl<'a> Moves<'a> {
-    pub fn new(program: &'a Program<'a>, map: &'a AddressMap) -> Self {
+    /// `symbols` are those of the file that has the debug information.
+    pub fn new(program: &'a Program<'a>, map: &'a AddressMap, symbols: SymbolTable<'a>) -> Self {
         let mut parts = Vec::new();
-        let mut described = rustc_hash::FxHashSet::default();
+        let mut described = FxHashSet::default();
         for (index, function) in map.functions.iter().enumerate() {
             let Some(id) = program.function_at(function.old_entry) else {
                 continue;
@@ -109,7 +115,39 @@ impl<'a> Moves<'a> {
             parts,
             pieces: map.functions.iter().map(|_| OnceLock::new()).collect(),
             code_start: code.map(|section| section.address).min().unwrap_or(0),
+            symbols,
+            sole_names: OnceLock::new(),
         }
+    }
+
+    /// A name by which a debugger finds the moved function at `old_entry`, and no other.
+    pub fn sole_name(&self, old_entry: u64) -> Option<&'a [u8]> {
+        let names = self.sole_names.get_or_init(|| self.find_sole_names());
+        Some(self.symbols.get(*names.get(&old_entry)?)?.name())
+    }
+
+    fn find_sole_names(&self) -> FxHashMap<u64, u32> {
+        let is_moved = |symbol: &Symbol| {
+            symbol.is_defined
+                && symbol.kind == elf::STT_FUNC
+                && self.map.function_entered_at(symbol.address).is_some()
+        };
+        let defined = || self.symbols.iter().filter(|symbol| symbol.is_defined);
+        let mut bearers: FxHashMap<_, u32> = (defined().filter(is_moved))
+            .map(|symbol| (symbol.name(), 0))
+            .collect();
+        for symbol in defined() {
+            bearers
+                .get_mut(symbol.name())
+                .into_iter()
+                .for_each(|count| *count += 1);
+        }
+        // A global symbol comes after a local one in the table, and outranks it in a search.
+        let is_sole = |symbol: &Symbol| !symbol.is_local || bearers[symbol.name()] == 1;
+        let symbols = self.symbols.iter().zip(0..);
+        let sole = symbols.filter(|(symbol, _)| is_moved(symbol) && is_sole(symbol));
+        sole.map(|(symbol, index)| (symbol.address, index))
+            .collect()
     }
 
     /// Linkers put code that they discard at or near 0, from where a long range would reach live code.
@@ -198,6 +236,7 @@ impl<'a> Moves<'a> {
         let is_own = |address: u64| own.iter().any(|range| range.contains(&address));
         let mut ranked = Vec::new();
         let mut latest = function.old_entry;
+        let starts_later_fragment = |new| function.fragments[1..].iter().any(|f| f.address == new);
         for (new, span) in function.fragments.iter().flat_map(|f| f.placed_spans()) {
             if !is_own(span.origin) {
                 ranked.push((3, Piece::new(latest, new, span.size() as u32, Role::Added)));
@@ -211,6 +250,8 @@ impl<'a> Moves<'a> {
             if span.made != 0 {
                 // A block that is only a branch outranks a jump to it.
                 let rank = match (is_own(end), span.copied) {
+                    // The trap that may lead a warm fragment.
+                    _ if end == function.old_entry && starts_later_fragment(new) => 3,
                     (true, 0) => 1,
                     (true, _) => 2,
                     (false, _) => 3,

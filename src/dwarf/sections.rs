@@ -24,6 +24,12 @@ pub fn position(binary: &Binary, name: &str) -> Option<usize> {
     })
 }
 
+/// A section's content, expanded if it is compressed. `None` if it is missing or damaged.
+pub fn content_of<'a>(binary: &Binary<'a>, name: &str) -> Option<Cow<'a, [u8]>> {
+    let section = &binary.sections[position(binary, name)?];
+    Some(expand(section).ok()?.0)
+}
+
 impl<'a> DebugSection<'a> {
     pub fn read(binary: &Binary<'a>, name: &str) -> Outcome<Option<Self>> {
         let read = |index: usize| {
@@ -52,7 +58,7 @@ pub struct Sections<'a>(Vec<Option<DebugSection<'a>>>);
 
 impl<'a> Sections<'a> {
     pub fn read(binary: &Binary<'a>) -> Outcome<Self> {
-        // Only split units need the strings, which are large.
+        // The strings are large, and not always needed.
         let sections = Kind::NAMES[..Kind::Strings as usize].par_iter();
         let sections = sections.map(|name| DebugSection::read(binary, name));
         sections.collect::<Outcome<_>>().map(Self)

@@ -24,8 +24,9 @@ use crate::error::{Error, Result};
 use crate::input::{create_output, finish_output};
 
 const NAME: [DwAt; 2] = [DW_AT_dwo_name, DW_AT_GNU_dwo_name];
-const SHARES: [Kind; 3] = [
+const SHARES: [Kind; 4] = [
     Kind::SplitAbbreviations,
+    Kind::SplitStringOffsets,
     Kind::SplitRanges,
     Kind::SplitLocations,
 ];
@@ -39,6 +40,14 @@ pub fn is_skeleton(root: &Root) -> bool {
 
 pub fn indexed_list_count(context: &Context) -> u64 {
     slot_count(context.sections[Kind::SplitRanges]) as u64
+}
+
+/// How many strings a split unit names by index. `None` if it has no table of them.
+pub fn string_count(context: &Context) -> Option<u64> {
+    let table = context.sections[Kind::SplitStringOffsets];
+    let header_size = if context.unit.version >= 5 { 8 } else { 0 };
+    let size = table.len().checked_sub(header_size)? as u64;
+    (size != 0 && size.is_multiple_of(4)).then_some(size / 4)
 }
 
 fn slot_count(lists: &[u8]) -> usize {
@@ -239,7 +248,7 @@ fn update_in(
     }
     let has_slots =
         |lists: &[u8]| lists.is_empty() || LISTS_HEADER_SIZE + 4 * slot_count(lists) <= lists.len();
-    if version >= 5 && !SHARES[1..].iter().all(|&kind| has_slots(sections[kind])) {
+    if version >= 5 && !SHARES[2..].iter().all(|&kind| has_slots(sections[kind])) {
         return Err(DAMAGED);
     }
     let split = SplitUnit {
@@ -249,6 +258,9 @@ fn update_in(
         new_lists: entries::update(&context, moves, &[], &mut edits)?,
         paths: None,
     };
+    if edits.end_of(Kind::SplitStrings) != 0 {
+        edits.added[Kind::SplitStringOffsets] = sections[Kind::SplitStringOffsets].to_vec();
+    }
     Ok((split, edits))
 }
 
@@ -323,6 +335,15 @@ impl Pending {
             let place = section.get_mut(offset..offset + size)?;
             place.copy_from_slice(&fix.bytes(&self.starts)?[..size]);
         }
+        let strings = std::mem::take(&mut shares[Kind::SplitStrings]);
+        for string in strings.split_inclusive(|&byte| byte == 0) {
+            add_string(
+                file,
+                string,
+                &mut shares[Kind::SplitStringOffsets],
+                unit.version,
+            )?;
+        }
         if unit.version >= 5 {
             complete_lists(&mut shares[Kind::SplitRanges], &unit.new_lists)?;
             complete_lists(&mut shares[Kind::SplitLocations], &[])?;
@@ -336,6 +357,23 @@ impl Pending {
         }
         Some(())
     }
+}
+
+/// Gives `string` the next index in a unit's `table`.
+fn add_string(
+    file: &mut SplitFile,
+    string: &[u8],
+    table: &mut Vec<u8>,
+    version: u16,
+) -> Option<()> {
+    let strings = file.section_mut(b".debug_str.dwo");
+    table.extend(u32::try_from(strings.len()).ok()?.to_le_bytes());
+    strings.extend(string);
+    if version >= 5 {
+        let length = u32::try_from(table.len() - 4).ok()?;
+        table[..4].copy_from_slice(&length.to_le_bytes());
+    }
+    Some(())
 }
 
 /// Gives slots to the lists at the offsets `new`, and sets the table's length.

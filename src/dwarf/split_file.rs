@@ -23,6 +23,7 @@ pub fn section_of(kind: Kind, version: u16) -> (&'static [u8], u32) {
         Kind::SplitAbbreviations => (b".debug_abbrev.dwo", 3),
         Kind::SplitLocations if version < 5 => (b".debug_loc.dwo", 5),
         Kind::SplitLocations => (b".debug_loclists.dwo", 5),
+        Kind::SplitStringOffsets => (b".debug_str_offsets.dwo", 6),
         Kind::SplitRanges => (b".debug_rnglists.dwo", 8),
         _ => (INFO, 1),
     }

@@ -361,6 +361,10 @@ impl<'a> Abbreviations<'a> {
         })
     }
 
+    pub fn any(&self, test: impl Fn(&Shape) -> bool) -> bool {
+        self.sorted.iter().any(|found| test(&found.shape))
+    }
+
     pub fn first_free_code(&self) -> u64 {
         self.sorted.last().map_or(1, |last| last.code + 1)
     }

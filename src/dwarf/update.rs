@@ -64,6 +64,10 @@ pub fn update_file(
         .filter_map(|outcome| outcome.map_err(|problem| problems.push(problem)).ok())
         .collect();
 
+    let adds_strings = |unit: &Touched| unit.edits.end_of(Kind::Strings) != 0;
+    if !survey.has_skeletons && units.iter().any(adds_strings) {
+        sections.read_strings(binary)?;
+    }
     let starts = sections.place(units.iter().map(|unit| &unit.edits));
     let mut edits: Vec<_> = units.iter_mut().map(|unit| &mut unit.edits).collect();
     let mut changes = sections.apply(&mut edits, &starts)?;

@@ -6,7 +6,9 @@ use super::assemble::Object;
 use super::place::{Placement, Setting};
 use super::redirect;
 use super::unwind_tables::unwind_sections;
-use crate::address_map::{AddressMap, MappedFragment, MappedFunction, MappedTable, Temperature};
+use crate::address_map::{
+    AddressMap, MappedFragment, MappedFunction, MappedTable, Span, Temperature,
+};
 use crate::elf::RBOLT_NOTE;
 use crate::elf::write::{NewSection, Patch};
 use crate::error::{Error, Result};
@@ -160,13 +162,23 @@ fn address_map(placement: &Placement) -> AddressMap {
                     register_value: table.register_value,
                     base: table.base.unwrap_or(0),
                 });
+        let old_entry = placement.program.entry(object.function);
         MappedFunction {
-            old_entry: placement.program.entry(object.function),
+            old_entry,
             fragments: fragments
-                .map(|(fragment, &address)| MappedFragment {
-                    temperature: fragment.temperature,
-                    address,
-                    spans: fragment.spans.clone(),
+                .enumerate()
+                .map(|(number, (fragment, &address))| {
+                    let made = placement.lead(index, number);
+                    let lead = (made != 0).then_some(Span {
+                        origin: old_entry,
+                        copied: 0,
+                        made,
+                    });
+                    MappedFragment {
+                        temperature: fragment.temperature,
+                        address: address - u64::from(made),
+                        spans: lead.iter().chain(&fragment.spans).copied().collect(),
+                    }
                 })
                 .collect(),
             tables: tables.collect(),

@@ -43,6 +43,7 @@ pub struct Placement<'p, 'a> {
     /// The addresses of the hot, warm and cold code.
     pub text: [Range<u64>; 3],
     pub table_section: Range<u64>,
+    has_mangled_names: bool,
 }
 
 impl<'p, 'a> Placement<'p, 'a> {
@@ -68,6 +69,8 @@ impl<'p, 'a> Placement<'p, 'a> {
             pointer_moves: Vec::new(),
             text: [0..0, 0..0, 0..0],
             table_section: 0..0,
+            has_mangled_names: (program.binary.all_symbols())
+                .any(|symbol| symbol.name().starts_with(b"_Z")),
         };
         setting
             .frozen
@@ -92,6 +95,13 @@ impl<'p, 'a> Placement<'p, 'a> {
 
     pub fn is_frozen(&self, function: FunctionId) -> bool {
         self.is_frozen[function.index()]
+    }
+
+    /// How many traps come before a fragment's code, within its symbol. In C++, gdb's `break f` also goes at the
+    /// start of `f.warm`, which must therefore never run. gdb knows `f.cold` for a fragment.
+    pub fn lead(&self, index: usize, number: usize) -> u32 {
+        let is_warm = self.objects[index].fragments[number].temperature == Temperature::Warm;
+        u32::from(self.has_mangled_names && is_warm && number != 0)
     }
 
     /// A function's address may change only if every use of it is known and changes too.
@@ -145,6 +155,7 @@ impl<'p, 'a> Placement<'p, 'a> {
                 } else {
                     1
                 };
+                end += u64::from(self.lead(index, number));
                 let mut address = end.next_multiple_of(if fragment.is_padded {
                     alignment.max(CACHE_LINE.into())
                 } else {

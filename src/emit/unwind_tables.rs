@@ -14,17 +14,19 @@ pub fn unwind_sections(placement: &Placement, start: u64) -> Option<Vec<NewSecti
         .enumerate()
         .filter(|(_, object)| object.shares_copy_of.is_none())
     {
-        for (fragment, &address) in object.fragments.iter().zip(&placement.fragments[index]) {
+        for (number, fragment) in object.fragments.iter().enumerate() {
             let Some(program) = &fragment.frame_program else {
                 continue;
             };
+            let lead = placement.lead(index, number);
+            let address = placement.fragments[index][number] - u64::from(lead);
             let mut lsda = None;
             if let Some(actions) = &object.actions {
                 let call_sites = fragment
                     .call_sites
                     .iter()
                     .map(|(code, handler)| NewCallSite {
-                        code: code.clone(),
+                        code: code.start + lead..code.end + lead,
                         landing_pad: handler.landing_pad.map(|pad| placement.resolve(index, pad)),
                         action: handler.action,
                     });
@@ -38,7 +40,8 @@ pub fn unwind_sections(placement: &Placement, start: u64) -> Option<Vec<NewSecti
             }
             fdes.push(NewFde {
                 start: address,
-                size: fragment.size(),
+                size: lead + fragment.size(),
+                lead,
                 program,
                 personality: object.personality,
                 lsda,

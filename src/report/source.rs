@@ -1,9 +1,7 @@
 //! The source lines of instructions, from DWARF. Damaged debug information only costs the lines.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::io::Read;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +13,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{Code, SourceLine};
-use crate::bytes::Cursor;
+use crate::dwarf::content_of;
 use crate::elf::{Binary, find_debug_file};
 use crate::input::Input;
 
@@ -179,31 +177,6 @@ fn path_of<'a>(
         .map(|part| OsStr::from_bytes(part.slice()))
         .collect();
     Some(path.into())
-}
-
-/// A section's content, which may be compressed in ELF's way or in GNU's older one.
-fn content_of<'a>(binary: &Binary<'a>, name: &str) -> Option<Cow<'a, [u8]>> {
-    use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD, SHF_COMPRESSED};
-    let (method, size, packed) = match binary.section(name) {
-        Some(section) if section.flags & SHF_COMPRESSED.0 == 0 => return Some(section.data.into()),
-        Some(section) => {
-            let mut header = Cursor::new(section.data, 0);
-            (header.u64()? as u32, header.u64()?, section.data.get(24..)?)
-        }
-        None => {
-            let section = binary.section(&name.replacen('.', ".z", 1))?;
-            let (size, packed) = section.data.strip_prefix(b"ZLIB")?.split_first_chunk()?;
-            (ELFCOMPRESS_ZLIB.0, u64::from_be_bytes(*size), packed)
-        }
-    };
-    let reader: Box<dyn Read> = match method {
-        _ if method == ELFCOMPRESS_ZLIB.0 => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
-        _ if method == ELFCOMPRESS_ZSTD.0 => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
-        _ => return None,
-    };
-    let mut content = Vec::new();
-    reader.take(size).read_to_end(&mut content).ok()?;
-    Some(content.into())
 }
 
 /// The text of those lines whose files haven't changed since the program was `built`.

@@ -36,7 +36,7 @@ impl<'r, 'a> RowWriter<'r, 'a> {
     }
 }
 
-fn advance(out: &mut Vec<u8>, distance: u32) {
+pub(super) fn advance(out: &mut Vec<u8>, distance: u32) {
     let bytes = distance.to_le_bytes();
     match distance {
         0 => {}

@@ -115,18 +115,18 @@ pub fn session(folder: &Folder, program: &str, source: &str) -> String {
         .filter(|(line, _)| line.contains("/ BREAK") || line.contains("* BREAK"));
     let places = marked.map(|(_, number)| format!("{source}:{number}"));
     let mut script = "set width 0\nset print frame-info location\n".to_owned();
-    // Without its parameters, a C++ function's name also matches its warm fragment.
-    let functions = if folder.shell("nm app 2>&1").contains("_Z8classify") {
-        ["probe(int)", "classify(int, int)", "descend(int, long)"]
-    } else {
-        ["probe", "classify", "descend"]
-    };
+    let functions = ["probe", "classify", "descend"];
     for place in places.chain(functions.map(String::from)) {
         script += &format!(
             "break {place}\ncommands\nbacktrace\ninfo args\nup-silently\ninfo locals\ncontinue\nend\n"
         );
     }
-    folder.write("script", script + "echo START\\n\nrun\n");
+    debug(folder, program, &script)
+}
+
+/// Sets up with `script`, then runs the program to its end.
+pub fn debug(folder: &Folder, program: &str, script: &str) -> String {
+    folder.write("script", script.to_owned() + "echo START\\n\nrun\n");
     let output = folder.try_shell(&format!("timeout 60 gdb -nx -batch -x script ./{program}"));
     let shown = stdout(&output);
     assert!(
@@ -135,9 +135,9 @@ pub fn session(folder: &Folder, program: &str, source: &str) -> String {
         stderr(&output)
     );
     let varying = Regex::new(r"0x[0-9a-f]{6,}( in )?|process \d+").unwrap();
-    varying
-        .replace_all(shown.split_once("START").unwrap().1, "")
-        .into_owned()
+    let shown = varying.replace_all(shown.split_once("START").unwrap().1, "");
+    let location_number = Regex::new(r"(Breakpoint \d+)\.\d+").unwrap();
+    location_number.replace_all(&shown, "$1").into_owned()
 }
 
 pub fn compare_sessions(folder: &Folder, source: &str) {
@@ -167,22 +167,73 @@ pub fn compare_sessions(folder: &Folder, source: &str) {
     assert_eq!(before, after);
 }
 
-/// Gives `false` if the verifier doesn't finish even with the input, as happens with GCC's expressions.
-pub fn compare_verdicts(folder: &Folder) -> bool {
-    let errors = |program: &str, seconds: u32| {
-        let script = format!("ulimit -t {seconds}; llvm-dwarfdump --verify {program} 2>&1");
+/// LLVM 22's verifier loops forever on a call site within a block, as GCC writes them. This gives call sites another
+/// tag, in every file of the folder, so that it checks all else.
+pub fn hide_call_sites(folder: &Folder) {
+    folder.shell("for file in app out; do objcopy --decompress-debug-sections $file; done");
+    for name in folder
+        .shell("find app out* *.dw[op] -type f 2>/dev/null || true")
+        .lines()
+    {
+        let mut bytes = folder.read(name);
+        let file = goblin::elf::Elf::parse(&bytes).unwrap();
+        let tables: Vec<_> = (file.section_headers.iter())
+            .filter(|section| file.shdr_strtab[section.sh_name].starts_with(".debug_abbrev"))
+            .filter_map(|section| section.file_range())
+            .collect();
+        for table in tables {
+            retag_call_sites(&mut bytes[table]);
+        }
+        folder.write(name, bytes);
+    }
+}
+
+fn retag_call_sites(mut abbreviations: &mut [u8]) {
+    /// Gives a number's bytes, which for a tag are overwritten.
+    fn take<'a>(rest: &mut &'a mut [u8]) -> &'a mut [u8] {
+        let size = rest.iter().position(|byte| byte & 0x80 == 0).unwrap() + 1;
+        rest.split_off_mut(..size).unwrap()
+    }
+    let rest = &mut abbreviations;
+    while !rest.is_empty() {
+        if take(rest) == [0] {
+            continue;
+        }
+        match take(rest) {
+            // DW_TAG_call_site becomes DW_TAG_try_block, and GCC's own form the tag before it.
+            [tag @ 0x48] => *tag = 0x32,
+            [tag @ 0x89, 0x82, 0x01] => *tag = 0x88,
+            _ => {}
+        }
+        let _has_children = take(rest);
+        loop {
+            match (take(rest), take(rest)) {
+                ([0], [0]) => break,
+                // DW_FORM_implicit_const.
+                (_, [0x21]) => _ = take(rest),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// `llvm-dwarfdump --verify` has no complaint about the output, or about any entry of it, that is new.
+pub fn compare_verdicts(folder: &Folder) {
+    let complaint = Regex::new(r"(?m)^((?:error|warning): .*)(?:\n\n(0x\w+): DW_TAG)?").unwrap();
+    let numbers = Regex::new(r"0x[0-9a-f]+|\d+").unwrap();
+    let [before, after] = ["app", "out"].map(|program| {
+        let script = format!("ulimit -t 20; llvm-dwarfdump --verify {program} 2>&1");
         let text = stdout(&folder.try_shell(&script));
         let is_done = text.contains("No errors.") || text.contains("Errors detected.");
-        let count = text
-            .lines()
-            .filter(|line| line.starts_with("error:") || line.starts_with("warning:"))
-            .count();
-        is_done.then_some((count, text))
-    };
-    let Some((before, _)) = errors("app", 1) else {
-        return false;
-    };
-    let (after, text) = errors("out", 10).expect("the verifier finishes");
-    assert!(after <= before, "{text}");
-    true
+        assert!(is_done, "the verifier doesn't finish {program}: {text}");
+        let describe = |found: regex::Captures| {
+            let entry = found.get(2).map_or("", |offset| offset.as_str());
+            format!("{entry} {}", numbers.replace_all(&found[1], "N"))
+        };
+        complaint
+            .captures_iter(&text)
+            .map(describe)
+            .collect::<BTreeSet<_>>()
+    });
+    assert!(after.is_subset(&before), "{:?}", after.difference(&before));
 }

@@ -4,8 +4,11 @@ mod checks;
 #[path = "../common/mod.rs"]
 mod common;
 mod origins;
+mod tail_calls;
 
-use checks::{compare_lines, compare_scopes, compare_sessions, compare_verdicts, origins};
+use checks::{
+    compare_lines, compare_scopes, compare_sessions, compare_verdicts, hide_call_sites, origins,
+};
 use common::{Folder, has_tools, project_path, stderr};
 
 const TOOLS: [&str; 8] = [
@@ -23,7 +26,13 @@ const SOURCES: &str = "sample.c second.c";
 /// A folder with the sample programs, where `script` has made `app`.
 fn built(script: &str) -> Option<Folder> {
     let folder = has_tools(&TOOLS).then(Folder::new)?;
-    for name in ["sample.c", "second.c", "sample.h", "sample.rs"] {
+    for name in [
+        "sample.c",
+        "second.c",
+        "sample.h",
+        "sample.rs",
+        "tail_calls.c",
+    ] {
         let source = project_path("tests/debug_info/programs").join(name);
         std::fs::copy(source, folder.path(name)).unwrap();
     }
@@ -65,7 +74,10 @@ fn check(script: &str) -> Option<Folder> {
     if !script.starts_with("clang -O2 -g -gsplit-dwarf") {
         compare_sessions(&folder, source);
     }
-    assert!(compare_verdicts(&folder) || script.starts_with('g'));
+    if script.starts_with('g') && !has(&["-O0"]) {
+        hide_call_sites(&folder);
+    }
+    compare_verdicts(&folder);
     Some(folder)
 }
 
@@ -84,6 +96,7 @@ builds! {
     gcc_2: "gcc -O1 -gdwarf-2 SOURCES",
     gcc_64_bit: "gcc -O2 -g -gdwarf64 SOURCES",
     gcc_unoptimized: "gcc -O0 -g -ftrivial-auto-var-init=zero SOURCES",
+    gcc_unoptimized_4: "gcc -O0 -gdwarf-4 -ftrivial-auto-var-init=zero SOURCES",
     gcc_lto: "gcc -O2 -g -flto SOURCES",
     gcc_type_units: "g++ -O2 -gdwarf-4 -fdebug-types-section SOURCES",
     gcc_zlib: "gcc -O2 -g -gz SOURCES",
@@ -184,28 +197,50 @@ fn damaged_debug_information_never_stops_a_run() {
     }
 }
 
+/// Its `.bss` puts the new code's address far from the end of the file.
+const LONG_RUN: &str = "char room[1 << 20]; int scramble(int, int);
+    int main(void) { scramble(3, 100000000); }";
+
 #[test]
-fn perf_names_the_fragments() {
-    let Some(folder) = built("gcc -O2 -g SOURCES") else {
-        return;
-    };
+fn perf_names_the_fragments_and_finds_their_lines() {
+    let Some(folder) = built("true") else { return };
     if !has_tools(&["perf"]) || !folder.can("perf record -N -e cpu-clock:u -o probe.data true") {
         return;
     }
-    folder.write(
-        "long.c",
-        "int scramble(int, int); int main(void) { scramble(3, 100000000); }",
-    );
-    folder.shell("gcc -O2 -g long.c second.c -o app");
+    folder.write("long.c", LONG_RUN);
     let mut reports = String::new();
-    for seed in 1..=4 {
+    for (seed, options) in (1..).zip(["", "-no-pie", "-gz", "-static"]) {
+        folder.shell(&format!("gcc -O2 -g {options} long.c second.c -o app"));
         shuffle(&folder, &format!("--shuffle {seed}"));
-        reports += &folder.shell(
+        let report = folder.shell(
             "perf record -N -e cpu-clock:u -o perf.data ./out
-             perf report --stdio --dsos out --sort symbol",
+             perf report --stdio --dsos out --sort symbol,srcline",
         );
+        let mut rows = report.lines().filter(|row| row.contains("[.] scramble"));
+        assert!(rows.clone().count() > 1, "{report}");
+        assert!(rows.all(|row| row.contains(" second.c:")), "{report}");
+        reports += &report;
     }
     let has = |name: &str| reports.contains(&format!("[.] {name}"));
     assert!(has("scramble.warm") || has("scramble.cold"), "{reports}");
     assert!(!has("scramble.old"), "{reports}");
+}
+
+#[test]
+fn a_breakpoint_on_a_mangled_name_is_not_hit_in_warm_code() {
+    for compiler in [
+        "g++ -O2",
+        "g++ -O0 -ftrivial-auto-var-init=zero",
+        "clang++ -x c++ -O2",
+    ] {
+        let Some(folder) = built(&format!("{compiler} -g SOURCES")) else {
+            return;
+        };
+        let has_warm_part = |seed: &u32| {
+            shuffle(&folder, &format!("--shuffle {seed}"));
+            folder.shell("nm out").contains(" _Z8classifyii.warm\n")
+        };
+        (1..20).find(has_warm_part).expect("some seed splits it");
+        compare_sessions(&folder, "sample.c");
+    }
 }

@@ -148,12 +148,11 @@ impl Output {
         )?;
         let mut contents =
             Contents::new(binary, headroom.shift, std::mem::take(&mut changes.patches));
-        let debug_file = changes.unloaded.separate.take();
-        let link = debug_file
-            .as_ref()
+        let link = (changes.unloaded.separate.as_ref())
             .map(|file| (LINK_SECTION, separate::link(&file.name)));
         changes.unloaded.added.extend(link);
         let mut table = SectionTable::new(binary, &headroom, &mut changes, &mut contents);
+        let debug_file = changes.unloaded.separate.take();
         symbols::rewrite(binary, &changes, &mut table, &mut contents);
         headers::update_dynamic_tags(binary, &headroom, &table, &mut contents);
         let segments = headers::program_headers(binary, &headroom, &table);

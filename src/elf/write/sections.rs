@@ -137,12 +137,15 @@ impl<'a> SectionTable<'a> {
                 },
             );
         }
+        let hole_limit = hole_limit(binary, &changes.unloaded, contents.size);
         let mut previous: Option<Section> = None;
         for mut entry in added {
             let header = &mut entry.header;
             header.offset = match previous.filter(|previous| access(previous) == access(header)) {
                 Some(previous) => previous.offset + (header.address - previous.address),
-                None => contents.size + header.address.wrapping_sub(contents.size) % PAGE_SIZE,
+                None => offset_like_text(header, &entries, contents.size, hole_limit).unwrap_or(
+                    contents.size + header.address.wrapping_sub(contents.size) % PAGE_SIZE,
+                ),
             };
             contents.put(header.offset, std::mem::take(&mut entry.appended));
             previous = Some(*header);
@@ -340,6 +343,29 @@ impl<'a> SectionTable<'a> {
         }
         self.entries[names_index].appended = names;
         offsets
+    }
+}
+
+/// perf takes all code to be as far from its place in the file as `.text` is, when it looks for lines or disassembles.
+/// That leaves a hole in the file, after `end`, for `.bss`.
+fn offset_like_text(new: &Section, entries: &[Entry], end: u64, hole_limit: u64) -> Option<u64> {
+    let text = entries
+        .iter()
+        .find(|entry| entry.header.is(".text"))?
+        .header;
+    let offset = (new.address.checked_sub(text.address)?).checked_add(text.offset)?;
+    let is_code = new.flags & elf::SHF_EXECINSTR.0 != 0;
+    let is_congruent = offset % PAGE_SIZE == new.address % PAGE_SIZE;
+    (is_code && is_congruent && offset.checked_sub(end)? <= hole_limit).then_some(offset)
+}
+
+/// A hole takes no room on disk until the file is copied. A large one is worth that only for the sake of lines.
+fn hole_limit(binary: &Binary, unloaded: &Unloaded, loaded_size: u64) -> u64 {
+    let is_lines = |section: &Section| section.name.ends_with(b"debug_line");
+    if unloaded.separate.is_some() || binary.sections.iter().any(is_lines) {
+        256 << 20
+    } else {
+        loaded_size / 8 + (64 << 10)
     }
 }
 
