@@ -6,7 +6,7 @@ use rbolt_profile::cpu::{detect_bytes, fdata, perf, pre_aggregated, yaml};
 use crate::Options;
 use crate::address_map::AddressMap;
 use crate::bytes::Cursor;
-use crate::unwind::{Frames, Lsda, NewCallSite, NewLsda, RowWriter, Rows, write_frames};
+use crate::unwind::{Frames, Lsda, NewCallSite, NewLsda, RowWriter, write_frames};
 
 /// Where the bytes are taken to be loaded, and where their copy goes.
 const OLD_ADDRESS: u64 = 0x10_0000;
@@ -29,7 +29,7 @@ pub fn eh_frame(bytes: &[u8]) -> bool {
         return false;
     };
     for fde in &frames.fdes {
-        let (mut rows, mut ids) = (Rows::default(), Vec::new());
+        let (mut rows, mut ids) = (frames.new_rows(), Vec::new());
         frames.for_each_row(fde, |_, row| {
             ids.push(rows.intern(row));
             true

@@ -106,6 +106,17 @@ impl<'a> Binary<'a> {
 }
 
 impl Section<'_> {
+    /// This section of static relocations, in parts that can be read each alone.
+    pub fn relocation_chunks(self) -> impl Iterator<Item = Self> {
+        let size = match self.kind {
+            elf::SHT_RELA => size_of::<elf::Rela64<Endian>>() << 14,
+            _ => usize::MAX,
+        };
+        self.data
+            .chunks(size)
+            .map(move |data| Self { data, ..self })
+    }
+
     /// Calls `visit` with each entry of this section of static relocations.
     pub fn for_each_relocation(&self, mut visit: impl FnMut(Relocation)) -> Result<()> {
         let damaged = || {

@@ -5,7 +5,6 @@
 
 use object::elf;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 
 use super::parts::{Part, Parts};
 use super::reason::Reason;
@@ -53,6 +52,27 @@ impl Use {
     /// Whether it is surely an address, and we know how to change it.
     pub fn is_movable(self) -> bool {
         matches!(self, Self::Code(_) | Self::Word | Self::Relocated(_))
+    }
+
+    /// What it proves to be, given whether a static relocation at its place names code.
+    fn settled(self, names_code: bool) -> Self {
+        match (self, names_code) {
+            (
+                Self::Number {
+                    field,
+                    is_access: false,
+                },
+                true,
+            ) => Self::Code(field),
+            (
+                Self::Number {
+                    is_access: true, ..
+                },
+                true,
+            ) => Self::Access,
+            (Self::Code(_) | Self::Relocated(_), false) => Self::Suspect,
+            (other, _) => other,
+        }
     }
 }
 
@@ -154,7 +174,7 @@ fn delimited_parts<'s>(
     parts.iter().filter(is_delimited).map(|part| part.start)
 }
 
-fn holds_program_data(section: &Section) -> bool {
+pub fn holds_program_data(section: &Section) -> bool {
     let is_data = matches!(
         section.kind,
         elf::SHT_PROGBITS | elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY
@@ -162,8 +182,8 @@ fn holds_program_data(section: &Section) -> bool {
     is_data && section.is_loaded() && !section.is_code() && !section.name.starts_with(b".eh_frame")
 }
 
-/// The aligned words of `section` that hold an address of code, after their own addresses.
-fn code_words<'s>(section: &'s Section, parts: &'s Parts) -> impl Iterator<Item = (u64, u64)> + 's {
+/// The aligned words of `section`, after their own addresses.
+pub fn words<'s>(section: &'s Section) -> impl Iterator<Item = (u64, u64)> + 's {
     let first = section.address.next_multiple_of(8);
     let words = section
         .data
@@ -174,7 +194,11 @@ fn code_words<'s>(section: &'s Section, parts: &'s Parts) -> impl Iterator<Item 
     (first..)
         .step_by(8)
         .zip(words.iter().map(|&word| u64::from_le_bytes(word)))
-        .filter(|&(_, target)| parts.at(target).is_some())
+}
+
+/// Those that hold an address of code.
+fn code_words<'s>(section: &'s Section, parts: &'s Parts) -> impl Iterator<Item = (u64, u64)> + 's {
+    words(section).filter(|&(_, target)| parts.at(target).is_some())
 }
 
 /// XRay's entries are 32 bytes, and start with their sled's distance from them.
@@ -271,42 +295,32 @@ fn apply_static_relocations(
             .binary_search_by_key(&place, |relocation| relocation.place)
             .is_ok()
     };
-    let by_place: FxHashMap<u64, usize> = scan
-        .mentions
-        .iter()
-        .enumerate()
-        .map(|(index, mention)| (mention.place, index))
-        .collect();
-    let mut added = Vec::new();
-    for (section, table) in binary
-        .relocated_sections()
-        .filter(|(section, _)| !section.name.starts_with(b".eh_frame"))
-    {
-        let is_code = section.is_code();
+    scan.mentions
+        .par_sort_unstable_by_key(|mention| mention.place);
+    let read = |(is_code, table): (bool, Section)| -> Result<_> {
+        // Mentions by index, with their new uses.
+        let (mut settled, mut added) = (Vec::new(), Vec::new());
+        let mut first = 0;
         table.for_each_relocation(|relocation| {
             let place = relocation.place;
             if is_code && relocation.kind == elf::R_X86_64_PLT32 {
                 return;
             }
-            if let Some(&index) = by_place.get(&place) {
-                let usage = &mut scan.mentions[index].usage;
-                *usage = match (*usage, names_code(&relocation)) {
-                    (
-                        Use::Number {
-                            field,
-                            is_access: false,
-                        },
-                        true,
-                    ) => Use::Code(field),
-                    (
-                        Use::Number {
-                            is_access: true, ..
-                        },
-                        true,
-                    ) => Use::Access,
-                    (Use::Code(_) | Use::Relocated(_), false) => Use::Suspect,
-                    (other, _) => other,
-                };
+            // Relocations mostly ascend, so the last answer is often right again.
+            let is_before = |mention: &Mention| mention.place < place;
+            let (before, after) = scan.mentions.split_at(first);
+            first = match after.iter().take(4).position(|mention| !is_before(mention)) {
+                Some(step) if before.last().is_none_or(is_before) => first + step,
+                _ => scan.mentions.partition_point(is_before),
+            };
+            let here = scan.mentions[first..]
+                .iter()
+                .take_while(|mention| mention.place == place);
+            let known = settled.len();
+            settled.extend(
+                (first..).zip(here.map(|mention| mention.usage.settled(names_code(&relocation)))),
+            );
+            if settled.len() != known {
                 return;
             }
             let mut pin = |target: u64| {
@@ -362,10 +376,27 @@ fn apply_static_relocations(
                 _ => {}
             }
         })?;
+        Ok((settled, added))
+    };
+    let chunks: Vec<_> = binary
+        .relocated_sections()
+        .filter(|(section, _)| !section.name.starts_with(b".eh_frame"))
+        .flat_map(|(section, table)| {
+            table
+                .relocation_chunks()
+                .map(|chunk| (section.is_code(), chunk))
+        })
+        .collect();
+    let findings: Vec<_> = chunks.into_par_iter().map(read).collect();
+    for found in findings {
+        let (settled, mut added) = found?;
+        for (index, usage) in settled {
+            scan.mentions[index].usage = usage;
+        }
+        scan.mentions.append(&mut added);
     }
     scan.mentions
         .retain(|mention| !matches!(mention.usage, Use::Number { .. }));
-    scan.mentions.append(&mut added);
     if !binary.is_position_independent() {
         // The linker fills the GOT itself, and keeps no relocations for it.
         for section in binary

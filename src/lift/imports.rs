@@ -90,6 +90,9 @@ impl<'a> Imports<'a> {
 
     /// The GOT slot that the PLT entry at `address` jumps through, and does nothing else.
     pub fn slot_of_stub(&self, address: u64) -> Option<u64> {
+        if address < self.stubs.first()?.0 || address > self.stubs.last()?.0 {
+            return None;
+        }
         self.stubs
             .binary_search_by_key(&address, |&(stub, _)| stub)
             .ok()

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use fixedbitset::FixedBitSet;
 use smallvec::SmallVec;
 
 use super::program::{FunctionId, Program};
@@ -9,6 +10,8 @@ use super::reason::Reason;
 use super::scan::absolute_range;
 use crate::unwind::{Actions, Lsda, Personality, RowId, Rows};
 use crate::x86::{Body, Flow, Instruction};
+
+const NO_ARRIVAL: u32 = u32::MAX;
 
 pub struct Listing<'a> {
     pub program: &'a Program<'a>,
@@ -24,6 +27,9 @@ pub struct Listing<'a> {
     pub handlers: Vec<(Option<u64>, u32)>,
     /// By instruction; empty if the function has no exception table.
     handler_of: Vec<Option<u32>>,
+    /// For each byte of each part in turn, its [`Listing::arrival`].
+    arrivals: Vec<u32>,
+    pub(super) dead_ends: FixedBitSet,
 }
 
 impl<'a> Listing<'a> {
@@ -39,10 +45,13 @@ impl<'a> Listing<'a> {
             actions: None,
             handlers: Vec::new(),
             handler_of: Vec::new(),
+            arrivals: Vec::new(),
+            dead_ends: FixedBitSet::new(),
         };
         listing.decode()?;
         listing.read_rows().ok_or(Reason::UnwindTable)?;
         listing.read_handlers().ok_or(Reason::ExceptionTable)?;
+        listing.dead_ends = listing.find_dead_ends();
         Ok(listing)
     }
 
@@ -67,15 +76,15 @@ impl<'a> Listing<'a> {
     /// The first instruction that does anything when control arrives at `address`. `None` if no instruction of
     /// this function starts there, or only padding follows.
     pub fn arrival(&self, address: u64) -> Option<usize> {
-        let (_, indexes) = self
-            .parts
-            .iter()
-            .find(|(addresses, _)| addresses.contains(&address))?;
-        let offset = self.instructions()[indexes.clone()]
-            .binary_search_by_key(&address, |instruction| instruction.address)
-            .ok()?;
-        (indexes.start + offset..indexes.end)
-            .find(|&index| self.instructions()[index].flow != Flow::Padding)
+        let mut skipped = 0;
+        for (addresses, _) in &self.parts {
+            if addresses.contains(&address) {
+                let index = self.arrivals[(skipped + address - addresses.start) as usize];
+                return (index != NO_ARRIVAL).then_some(index as usize);
+            }
+            skipped += addresses.end - addresses.start;
+        }
+        None
     }
 
     fn decode(&mut self) -> Result<(), Reason> {
@@ -96,6 +105,14 @@ impl<'a> Listing<'a> {
                     }
                     _ => {}
                 }
+            }
+            let (skipped, mut next) = (self.arrivals.len(), NO_ARRIVAL);
+            self.arrivals.resize(skipped + code.len(), NO_ARRIVAL);
+            for (index, instruction) in instructions.iter().enumerate().rev() {
+                if instruction.flow != Flow::Padding {
+                    next = (first + index) as u32;
+                }
+                self.arrivals[skipped + (instruction.address - addresses.start) as usize] = next;
             }
             self.parts
                 .push((addresses, first..self.body.instructions.len()));
@@ -125,7 +142,7 @@ impl<'a> Listing<'a> {
         {
             return Some(());
         }
-        let mut rows = Rows::default();
+        let mut rows = frames.new_rows();
         for (part, (_, indexes)) in self.program.parts_of(self.function).zip(&self.parts) {
             let fde = &frames.fdes[part.fde? as usize];
             if let Some(personality) = frames.personality(fde) {
@@ -142,6 +159,7 @@ impl<'a> Listing<'a> {
             })?;
             self.row_of[next..indexes.end].fill(current);
         }
+        rows.shrink();
         self.rows = Some(rows);
         Some(())
     }

@@ -14,6 +14,7 @@ mod reason;
 mod scan;
 mod skeleton;
 mod tables;
+mod unwind_users;
 
 pub use evidence::{Mention, Use};
 pub use function::lift_function;

@@ -1,6 +1,7 @@
 //! Functions' names, and the names by which BOLT's profiles know them.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use object::elf;
 use rustc_hash::FxHashMap;
@@ -20,25 +21,23 @@ struct Definition<'a> {
 }
 
 pub struct Names<'a> {
+    table: SymbolTable<'a>,
+    /// Made on demand, as rbolt's own profiles need no names.
+    index: OnceLock<Index<'a>>,
+    program: &'a Program<'a>,
+}
+
+#[derive(Default)]
+struct Index<'a> {
     /// Each name's symbols, by address.
     definitions: FxHashMap<&'a [u8], SmallVec<[Definition<'a>; 1]>>,
     /// The best name for each address of code that has one.
     by_address: FxHashMap<u64, (bool, &'a [u8])>,
-    program: &'a Program<'a>,
 }
 
-impl<'a> Names<'a> {
-    /// `debug_symbols` come from a separate debug file.
-    pub fn new(program: &'a Program<'a>, debug_symbols: Option<SymbolTable<'a>>) -> Self {
-        let binary = program.binary;
-        let table = debug_symbols
-            .or(Some(binary.symbols()).filter(|table| !table.is_empty()))
-            .unwrap_or_else(|| binary.dynamic_symbols());
-        let mut names = Self {
-            definitions: FxHashMap::default(),
-            by_address: FxHashMap::default(),
-            program,
-        };
+impl<'a> Index<'a> {
+    fn new(program: &Program, table: SymbolTable<'a>) -> Self {
+        let mut names = Self::default();
         names.definitions.reserve(program.function_count());
         names.by_address.reserve(program.function_count());
         let mut file: &[u8] = b"";
@@ -71,9 +70,30 @@ impl<'a> Names<'a> {
             .for_each(|definitions| definitions.sort_by_key(|definition| definition.address));
         names
     }
+}
+
+impl<'a> Names<'a> {
+    /// `debug_symbols` come from a separate debug file.
+    pub fn new(program: &'a Program<'a>, debug_symbols: Option<SymbolTable<'a>>) -> Self {
+        let binary = program.binary;
+        let table = debug_symbols
+            .or(Some(binary.symbols()).filter(|table| !table.is_empty()))
+            .unwrap_or_else(|| binary.dynamic_symbols());
+        Self {
+            table,
+            index: OnceLock::new(),
+            program,
+        }
+    }
+
+    fn index(&self) -> &Index<'a> {
+        self.index
+            .get_or_init(|| Index::new(self.program, self.table))
+    }
 
     pub fn symbol(&self, function: FunctionId) -> Option<&'a [u8]> {
-        self.by_address
+        self.index()
+            .by_address
             .get(&self.program.entry(function))
             .map(|&(_, name)| name)
     }
@@ -88,19 +108,22 @@ impl<'a> Names<'a> {
 
     /// Every name of every function.
     pub fn aliases(&self) -> impl Iterator<Item = (&'a [u8], u64)> {
-        self.definitions.iter().flat_map(|(&name, definitions)| {
-            definitions
-                .iter()
-                .map(move |definition| (name, definition.address))
-        })
+        self.index()
+            .definitions
+            .iter()
+            .flat_map(|(&name, definitions)| {
+                definitions
+                    .iter()
+                    .map(move |definition| (name, definition.address))
+            })
     }
 
     /// BOLT's name for the symbol at `address`: a local one is numbered among its namesakes.
     pub fn bolt_name(&self, address: u64) -> Vec<u8> {
-        let Some(&(_, name)) = self.by_address.get(&address) else {
+        let Some(&(_, name)) = self.index().by_address.get(&address) else {
             return format!("{UNNAMED}{address:x}").into_bytes();
         };
-        let mut locals = self.definitions[name]
+        let mut locals = self.index().definitions[name]
             .iter()
             .filter(|definition| definition.file.is_some());
         match locals.position(|definition| definition.address == address) {
@@ -111,7 +134,7 @@ impl<'a> Names<'a> {
 
     /// The address of `name`, `name/2` or `name/file.c/1`.
     pub fn resolve_bolt_name(&self, name: &[u8]) -> Option<u64> {
-        if let Some(definitions) = self.definitions.get(name) {
+        if let Some(definitions) = self.index().definitions.get(name) {
             // A symbol's visibility may differ between the build that was profiled and this one.
             let global = definitions
                 .iter()
@@ -124,7 +147,7 @@ impl<'a> Names<'a> {
             return u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
         }
         let (name, file, number) = split_local_name(name)?;
-        let definitions = self.definitions.get(name)?;
+        let definitions = self.index().definitions.get(name)?;
         let mut locals = definitions.iter().filter(|definition| {
             definition.file.is_some() && (file.is_none() || definition.file == file)
         });

@@ -42,7 +42,8 @@ pub struct Program<'a> {
     // These are sorted, mentions by their targets.
     mentions: Vec<Mention>,
     landings: Vec<u64>,
-    anchors: Vec<u64>,
+    pub(super) anchors: Vec<u64>,
+    pub(super) stray_anchors: Vec<u64>,
     pub(super) probes: Vec<u64>,
 }
 
@@ -91,6 +92,7 @@ impl<'a> Program<'a> {
             mentions: scan.mentions,
             landings,
             anchors: scan.anchors,
+            stray_anchors: scan.stray_anchors,
             probes,
         })
     }

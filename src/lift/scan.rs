@@ -33,6 +33,8 @@ pub struct Scan {
     pub mentions: Vec<Mention>,
     /// The data addresses that code refers to, each of which probably starts an object.
     pub anchors: Vec<u64>,
+    /// Those that bytes outside any function would refer to, if they are code.
+    pub stray_anchors: Vec<u64>,
     pub uses_spare_segment: bool,
     called: Vec<u32>,
     verdicts: Vec<(Option<Reason>, bool)>,
@@ -96,6 +98,7 @@ pub fn scan(binary: &Binary, parts: &mut Parts) -> Scan {
         all.landings.append(&mut task.landings);
         all.mentions.append(&mut task.mentions);
         all.anchors.append(&mut task.anchors);
+        all.stray_anchors.append(&mut task.stray_anchors);
         all.uses_spare_segment |= task.uses_spare_segment;
         for (trouble, may_return) in task.verdicts {
             let part = &mut parts[next_part];
@@ -142,29 +145,38 @@ impl Scanner<'_> {
         self.starts.grow(code.len());
         self.inner_targets.clear();
         let (mut trouble, mut may_return, mut last_flow) = (None, false, Flow::Next);
-        x86::decode(code, part.start, &self.absolute.clone(), |instruction| {
-            let offset = (instruction.address - part.start) as usize;
-            self.starts.insert(offset);
-            match instruction.flow {
-                Flow::Padding => return,
-                Flow::Invalid => trouble = Some(Reason::UnknownInstruction),
-                Flow::StackLimitCheck => trouble = trouble.or(Some(Reason::SplitStack)),
-                Flow::SpareSegment => self.found.uses_spare_segment = true,
-                Flow::Return | Flow::IndirectJump => may_return = true,
-                _ => {}
-            }
-            last_flow = instruction.flow;
-            if let Some(target) = instruction.branch_target() {
-                let is_call = matches!(instruction.flow, Flow::Call(_));
-                if part.addresses().contains(&target) && !(is_call && target == part.start) {
-                    self.inner_targets.push(target);
-                } else {
-                    may_return |= !is_call;
-                    self.outward_branch(index, part, &instruction, target, &code[offset..]);
+        x86::skim(
+            code,
+            part.start,
+            &self.absolute.clone(),
+            |address, instruction| {
+                let offset = (address - part.start) as usize;
+                self.starts.insert(offset);
+                let Some(instruction) = instruction else {
+                    last_flow = Flow::Next;
+                    return;
+                };
+                match instruction.flow {
+                    Flow::Padding => return,
+                    Flow::Invalid => trouble = Some(Reason::UnknownInstruction),
+                    Flow::StackLimitCheck => trouble = trouble.or(Some(Reason::SplitStack)),
+                    Flow::SpareSegment => self.found.uses_spare_segment = true,
+                    Flow::Return | Flow::IndirectJump => may_return = true,
+                    _ => {}
                 }
-            }
-            self.operands(&instruction);
-        });
+                last_flow = instruction.flow;
+                if let Some(target) = instruction.branch_target() {
+                    let is_call = matches!(instruction.flow, Flow::Call(_));
+                    if part.addresses().contains(&target) && !(is_call && target == part.start) {
+                        self.inner_targets.push(target);
+                    } else {
+                        may_return |= !is_call;
+                        self.outward_branch(index, part, instruction, target, &code[offset..]);
+                    }
+                }
+                self.operands(instruction);
+            },
+        );
         if self
             .inner_targets
             .iter()
@@ -258,12 +270,11 @@ impl Scanner<'_> {
                     None => self.found.landings.push(target),
                 }
             }
-            for operand in instruction
-                .operands
-                .iter()
-                .flatten()
-                .filter(|operand| self.parts.at(operand.target).is_some())
-            {
+            for operand in instruction.operands.iter().flatten() {
+                if self.parts.at(operand.target).is_none() {
+                    self.found.stray_anchors.push(operand.target);
+                    continue;
+                }
                 self.found.mentions.push(Mention {
                     target: operand.target,
                     place: instruction.address,

@@ -32,14 +32,23 @@ pub struct Skeleton {
 impl Listing<'_> {
     /// Whether control is believed to stop at this instruction, though the processor might go on.
     pub fn is_dead_end(&self, index: usize) -> bool {
-        let instruction = &self.instructions()[index];
-        match instruction.flow {
-            Flow::Trap => true,
-            Flow::Call(_) | Flow::IndirectCall => {
-                self.program.never_returns(instruction) || self.frame_changes_after(index)
+        self.dead_ends.contains(index)
+    }
+
+    pub(super) fn find_dead_ends(&self) -> FixedBitSet {
+        let mut dead_ends = FixedBitSet::with_capacity(self.instructions().len());
+        let is_dead_end = |&index: &usize| {
+            let instruction = &self.instructions()[index];
+            match instruction.flow {
+                Flow::Trap => true,
+                Flow::Call(_) | Flow::IndirectCall => {
+                    self.program.never_returns(instruction) || self.frame_changes_after(index)
+                }
+                _ => false,
             }
-            _ => false,
-        }
+        };
+        dead_ends.extend((0..self.instructions().len()).filter(is_dead_end));
+        dead_ends
     }
 
     /// A call leaves the frame as it was, so code with another frame can't be what it returns to.

@@ -1,15 +1,16 @@
 //! Turns an instrumented program's counter files into a profile.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
 use rbolt_passes::flow::counters::solve;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::native::Native;
 use super::plan::{FunctionPlan, Link, PLAN_EXTENSION, Plan, PlannedEdge};
 use super::records::{OUTSIDE, Profile, Transfer};
-use super::shape::ShapeIndex;
 use super::standalone::{holds_plan, plan_in};
 use crate::elf::MappedFile;
 use crate::error::{Error, Result};
@@ -83,10 +84,13 @@ impl Sums {
         let words = bytes.get(..plan.file_size() as usize)?.as_chunks().0;
         let word = |offset: u64| offset as usize / 8;
         let (table, counters) = words.split_at(word(plan.counter_offset(0)));
-        self.counters.resize(counters.len(), 0);
+        if self.counters.is_empty() {
+            self.counters = vec![0; counters.len()];
+        }
         self.counters
-            .iter_mut()
+            .par_iter_mut()
             .zip(counters)
+            .filter(|&(_, &value)| value != [0; 8])
             .for_each(|(sum, &value)| *sum = sum.saturating_add(u64::from_le_bytes(value)));
         for [key, count] in table[word(file::TABLE)..]
             .as_chunks()
@@ -122,16 +126,23 @@ impl Sums {
                     .map(|&(new, block)| (new, function.shape.blocks[block as usize].start()))
             })
             .collect();
-        let (shapes, ends_in_jump): (Vec<_>, Vec<_>) = plan
-            .functions
-            .into_iter()
-            .map(|function| (function.shape, function.ends_in_jump))
-            .unzip();
-        let index = ShapeIndex::new(&shapes);
+        let indirect_jumps: FxHashSet<u64> = (plan.functions.par_iter())
+            .flat_map_iter(|function| function.shape.blocks.iter().zip(&function.ends_in_jump))
+            .filter_map(|(block, ends_in_jump)| ends_in_jump.then(|| block.last_instruction()))
+            .collect();
 
         let (mut profile, mut entered) = (Profile::default(), Vec::new());
-        for (own, mut own_entered) in solved {
-            profile.append(own);
+        let room = |count: fn(&Profile) -> usize| {
+            let own: usize = solved
+                .iter()
+                .map(|(own, entered)| count(own) + entered.len())
+                .sum();
+            Vec::with_capacity(own + self.transfers.len())
+        };
+        (profile.jumps, profile.calls) = (room(|own| own.jumps.len()), room(|own| own.calls.len()));
+        for (mut own, mut own_entered) in solved {
+            profile.jumps.append(&mut own.jumps);
+            profile.calls.append(&mut own.calls);
             entered.append(&mut own_entered);
         }
         for (key, count) in self.transfers {
@@ -144,11 +155,7 @@ impl Sums {
                 to: landings.get(&to).copied().unwrap_or(to),
                 count,
             };
-            let is_jump = index.find(from).is_some_and(|(function, block)| {
-                ends_in_jump[function][block]
-                    && shapes[function].blocks[block].last_instruction() == from
-            });
-            if is_jump {
+            if indirect_jumps.contains(&from) {
                 &mut profile.jumps
             } else {
                 &mut profile.calls
@@ -156,48 +163,66 @@ impl Sums {
             .push(transfer);
         }
 
-        // What no record explains came from outside: from another module, the unwinder, or code that was left alone.
-        let mut explained: FxHashMap<(usize, usize), u64> = FxHashMap::default();
-        for transfer in profile.jumps.iter().chain(&profile.calls) {
-            if let Some(place) = index
-                .find(transfer.to)
-                .filter(|&(function, block)| transfer.to <= shapes[function].blocks[block].start())
-            {
-                let sum = explained.entry(place).or_default();
-                *sum = sum.saturating_add(transfer.count);
-            }
-        }
-        for (to, count) in entered {
-            let place = index.find(to);
-            let rest = count.saturating_sub(
-                place
-                    .and_then(|place| explained.get(&place).copied())
-                    .unwrap_or(0),
-            );
-            if rest != 0 {
-                if place.is_some_and(|(_, block)| block == 0) {
-                    &mut profile.calls
-                } else {
-                    &mut profile.jumps
-                }
-                .push(Transfer {
-                    from: OUTSIDE,
-                    to,
-                    count: rest,
-                });
-            }
-        }
+        add_arrivals_from_outside(&mut profile, entered);
         profile.normalize();
         Native {
             identity: plan.identity,
-            shapes,
+            shapes: plan
+                .functions
+                .into_iter()
+                .map(|function| function.shape)
+                .collect(),
             profile,
         }
     }
 }
 
-/// The function's own records; and for each block that has other ways in, its address and count.
-fn solve_function(function: &FunctionPlan, counters: &[u64]) -> (Profile, Vec<(u64, u64)>) {
+/// A block that has ways in besides its edges.
+struct Entered {
+    /// From its padding to its first instruction.
+    way_in: RangeInclusive<u64>,
+    is_entry: bool,
+    count: u64,
+}
+
+/// What no record explains came from another module, the unwinder, or code that was left alone.
+fn add_arrivals_from_outside(profile: &mut Profile, mut entered: Vec<Entered>) {
+    entered.sort_by_key(|block| *block.way_in.start());
+    let starts: Vec<_> = entered.iter().map(|block| *block.way_in.start()).collect();
+    let unexplained: Vec<_> = entered
+        .iter()
+        .map(|block| AtomicU64::new(block.count))
+        .collect();
+    profile
+        .jumps
+        .par_iter()
+        .chain(&profile.calls)
+        .for_each(|transfer| {
+            let found = starts
+                .partition_point(|&start| start <= transfer.to)
+                .checked_sub(1);
+            if let Some(index) = found.filter(|&index| entered[index].way_in.contains(&transfer.to))
+            {
+                unexplained[index]
+                    .update(Relaxed, Relaxed, |left| left.saturating_sub(transfer.count));
+            }
+        });
+    for (block, count) in entered.into_iter().zip(unexplained) {
+        let (records, to) = match block.is_entry {
+            true => (&mut profile.calls, *block.way_in.start()),
+            false => (&mut profile.jumps, *block.way_in.end()),
+        };
+        let count = count.into_inner();
+        records.extend((count != 0).then_some(Transfer {
+            from: OUTSIDE,
+            to,
+            count,
+        }));
+    }
+}
+
+/// The function's own records, and its blocks that have other ways in.
+fn solve_function(function: &FunctionPlan, counters: &[u64]) -> (Profile, Vec<Entered>) {
     let blocks = &function.shape.blocks;
     let values: Vec<_> = function
         .probes
@@ -227,14 +252,11 @@ fn solve_function(function: &FunctionPlan, counters: &[u64]) -> (Profile, Vec<(u
     for (edge, count) in counted().filter(|(edge, _)| edge.link == Link::Entered) {
         let block = &blocks[edge.block as usize];
         runs[edge.block as usize] = count;
-        entered.push((
-            if edge.block == 0 {
-                block.code.start
-            } else {
-                block.start()
-            },
+        entered.push(Entered {
+            way_in: block.code.start..=block.start(),
+            is_entry: edge.block == 0,
             count,
-        ));
+        });
     }
 
     let mut profile = Profile::default();

@@ -94,6 +94,10 @@ impl Profile {
     }
 
     pub fn append(&mut self, mut other: Self) {
+        if *self == Self::default() {
+            *self = other;
+            return;
+        }
         self.jumps.append(&mut other.jumps);
         self.calls.append(&mut other.calls);
         self.samples.append(&mut other.samples);
@@ -152,19 +156,29 @@ impl Profile {
                 }));
             }
         };
-        for &jump in &self.jumps {
-            add(jump.from, &|records| records.profile.jumps.push(jump));
-            if program.function_at(jump.from) != program.function_at(jump.to) {
+        for jumps in by_part(program, &self.jumps) {
+            let (from, own) = (
+                jumps[0].from,
+                program.part_at(jumps[0].from).unwrap_or_default(),
+            );
+            add(from, &|records| records.profile.jumps.extend(jumps));
+            for jump in jumps.iter().filter(|jump| {
+                !own.contains(&jump.to) && program.function_at(from) != program.function_at(jump.to)
+            }) {
                 add(jump.to, &|records| {
                     records.arrivals.push((jump.to, jump.count))
                 });
             }
         }
-        for &call in &self.calls {
-            add(call.from, &|records| records.profile.calls.push(call));
-            add(call.to, &|records| {
-                records.arrivals.push((call.to, call.count))
+        for calls in by_part(program, &self.calls) {
+            add(calls[0].from, &|records| {
+                records.profile.calls.extend(calls)
             });
+            for call in calls {
+                add(call.to, &|records| {
+                    records.arrivals.push((call.to, call.count))
+                });
+            }
         }
         self.samples
             .iter()
@@ -178,6 +192,20 @@ impl Profile {
             .filter(|records| records.weight() != 0)
             .collect()
     }
+}
+
+/// Cuts `transfers` into runs that start in one part of a function.
+fn by_part<'t>(
+    program: &Program,
+    mut transfers: &'t [Transfer],
+) -> impl Iterator<Item = &'t [Transfer]> {
+    std::iter::from_fn(move || {
+        let part = program.part_at(transfers.first()?.from).unwrap_or_default();
+        let inside = transfers
+            .iter()
+            .take_while(|transfer| part.contains(&transfer.from));
+        transfers.split_off(..inside.count().max(1))
+    })
 }
 
 pub fn sample_weight(count: u64) -> u64 {

@@ -33,7 +33,8 @@ pub(super) struct Cie<'a> {
     personality: Option<Personality>,
     /// Whether it has x86-64's usual factors and return column, and is no signal frame.
     pub is_ordinary: bool,
-    pub instructions: &'a [u8],
+    /// Its addresses are offsets in the section, here and in an FDE.
+    pub instructions: Cursor<'a>,
 }
 
 pub struct Fde<'a> {
@@ -42,7 +43,7 @@ pub struct Fde<'a> {
     pub lsda: Option<u64>,
     pub(super) offset: u32,
     pub(super) cie: u32,
-    pub(super) instructions: &'a [u8],
+    pub(super) instructions: Cursor<'a>,
 }
 
 impl<'a> Frames<'a> {
@@ -82,6 +83,18 @@ impl<'a> Frames<'a> {
         self.cies[fde.cie as usize].personality
     }
 
+    pub fn starts_entry(&self, address: u64) -> bool {
+        let offset = address.wrapping_sub(self.address) as u32;
+        self.cies
+            .binary_search_by_key(&offset, |cie| cie.offset)
+            .is_ok()
+            || self
+                .fdes
+                .binary_search_by_key(&offset, |fde| fde.offset)
+                .is_ok()
+            || self.terminators.binary_search(&offset).is_ok()
+    }
+
     pub(super) fn cie_offset(&self, fde: &Fde) -> u32 {
         self.cies[fde.cie as usize].offset
     }
@@ -97,6 +110,10 @@ impl<'a> Frames<'a> {
             0 => self.parse_cie(entry, offset),
             distance => self.parse_fde(entry, offset, (offset + 4).checked_sub(distance)?),
         }
+    }
+
+    fn by_offset(&self, cursor: Cursor<'a>) -> Cursor<'a> {
+        Cursor::new(cursor.rest(), cursor.address() - self.address)
     }
 
     fn pointer(&mut self, cursor: &mut Cursor, encoding: Encoding) -> Option<u64> {
@@ -125,7 +142,7 @@ impl<'a> Frames<'a> {
             lsda_encoding: Encoding::OMITTED,
             personality: None,
             is_ordinary: factors == (1, -8) && return_column == 16,
-            instructions: &[],
+            instructions: entry,
         };
         if cie.has_augmentation {
             let size = entry.uleb()?;
@@ -148,7 +165,7 @@ impl<'a> Frames<'a> {
         }
         cie.is_ordinary &=
             cie.lsda_encoding == Encoding::OMITTED || !cie.lsda_encoding.is_indirect();
-        cie.instructions = entry.rest();
+        cie.instructions = self.by_offset(entry);
         self.cies.push(cie);
         Some(())
     }
@@ -182,7 +199,7 @@ impl<'a> Frames<'a> {
             lsda,
             offset,
             cie: cie as u32,
-            instructions: entry.rest(),
+            instructions: self.by_offset(entry),
         });
         Some(())
     }

@@ -22,21 +22,22 @@ pub enum Cfa<'a> {
 
 /// Where the caller's value of a register is. Offsets count slots of -8 bytes from the CFA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Rule<'a> {
+pub(super) enum Rule {
     Undefined,
     SameValue,
     Offset(i32),
     ValueOffset(i32),
     Register(u8),
-    Expression(&'a [u8]),
-    ValueExpression(&'a [u8]),
+    /// By its offset in `.eh_frame`, which keeps rows small.
+    Expression(u32),
+    ValueExpression(u32),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Row<'a> {
     pub cfa: Cfa<'a>,
     /// By register number.
-    pub(super) rules: SmallVec<[(u8, Rule<'a>); 7]>,
+    pub(super) rules: SmallVec<[(u8, Rule); 7]>,
     /// Bytes of pushed arguments, which the unwinder pops before it enters a landing pad.
     pub(super) argument_size: u32,
 }
@@ -50,6 +51,7 @@ pub struct Rows<'a> {
     rows: Vec<Row<'a>>,
     /// Filled only when there are too many rows to search.
     ids: FxHashMap<Row<'a>, RowId>,
+    section: &'a [u8],
 }
 
 impl<'a> Row<'a> {
@@ -82,14 +84,14 @@ impl<'a> Row<'a> {
         })
     }
 
-    pub(super) fn rule(&self, register: u8) -> Option<Rule<'a>> {
+    pub(super) fn rule(&self, register: u8) -> Option<Rule> {
         self.rules
             .iter()
             .find(|&&(number, _)| number == register)
             .map(|&(_, rule)| rule)
     }
 
-    fn set(&mut self, register: u8, rule: Option<Rule<'a>>) {
+    fn set(&mut self, register: u8, rule: Option<Rule>) {
         match (
             self.rules
                 .binary_search_by_key(&register, |&(number, _)| number),
@@ -103,16 +105,16 @@ impl<'a> Row<'a> {
     }
 }
 
-impl Default for Rows<'_> {
-    fn default() -> Self {
-        Self {
-            rows: vec![Row::at_entry()],
-            ids: FxHashMap::default(),
-        }
-    }
-}
-
 impl<'a> Rows<'a> {
+    pub fn shrink(&mut self) {
+        self.rows.shrink_to_fit();
+    }
+
+    pub(super) fn expression(&self, offset: u32) -> &'a [u8] {
+        let mut cursor = Cursor::new(&self.section[offset as usize..], 0);
+        cursor.counted_bytes().unwrap_or_default()
+    }
+
     pub fn intern(&mut self, row: &Row<'a>) -> RowId {
         const SEARCHED: usize = 32;
         if let Some(index) = self
@@ -145,6 +147,15 @@ impl<'a> Index<RowId> for Rows<'a> {
 }
 
 impl<'a> Frames<'a> {
+    /// To hold the rows of one of these entries' functions.
+    pub fn new_rows(&self) -> Rows<'a> {
+        Rows {
+            rows: vec![Row::at_entry()],
+            ids: FxHashMap::default(),
+            section: self.bytes,
+        }
+    }
+
     /// Calls `visit` with each row of `fde` and the address where it starts, until it returns false.
     /// `None` if the rows could not be written for a copy of the code.
     pub fn for_each_row(
@@ -165,13 +176,13 @@ impl<'a> Frames<'a> {
             initial: blank,
             saved: Vec::new(),
         };
-        let mut cursor = Cursor::new(cie.instructions, 0);
+        let mut cursor = cie.instructions;
         while !cursor.is_empty() {
             machine.step(&mut cursor).filter(|&advance| advance == 0)?;
         }
         machine.initial = machine.row.clone();
         let mut address = fde.start;
-        let mut cursor = Cursor::new(fde.instructions, 0);
+        let mut cursor = fde.instructions;
         loop {
             let advance = if cursor.is_empty() {
                 u64::MAX
@@ -221,6 +232,10 @@ impl<'a> Machine<'a> {
                 .counted_bytes()
                 .filter(|bytes| !mentions(bytes, RETURN_COLUMN))
         };
+        let offset_of_expression = |cursor: &mut Cursor<'a>| {
+            let offset = cursor.address() as u32;
+            expression(cursor).map(|_| offset)
+        };
         let row = &mut self.row;
         let opcode = cursor.u8()?;
         match opcode {
@@ -244,7 +259,7 @@ impl<'a> Machine<'a> {
             0x09 => row.set(register(cursor)?, Some(Rule::Register(register(cursor)?))),
             0x10 => row.set(
                 register(cursor)?,
-                Some(Rule::Expression(expression(cursor)?)),
+                Some(Rule::Expression(offset_of_expression(cursor)?)),
             ),
             0x11 => row.set(register(cursor)?, Some(Rule::Offset(signed(cursor)?))),
             0x14 => row.set(
@@ -254,7 +269,7 @@ impl<'a> Machine<'a> {
             0x15 => row.set(register(cursor)?, Some(Rule::ValueOffset(signed(cursor)?))),
             0x16 => row.set(
                 register(cursor)?,
-                Some(Rule::ValueExpression(expression(cursor)?)),
+                Some(Rule::ValueExpression(offset_of_expression(cursor)?)),
             ),
             0x0a if self.saved.len() < STATE_LIMIT => self.saved.push(row.clone()),
             // libgcc keeps the argument size outside the remembered state.

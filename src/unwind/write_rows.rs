@@ -27,7 +27,12 @@ impl<'r, 'a> RowWriter<'r, 'a> {
             return;
         }
         advance(&mut self.program, offset - self.offset);
-        write_difference(&mut self.program, &self.rows[self.current], &self.rows[row]);
+        write_difference(
+            &mut self.program,
+            self.rows,
+            &self.rows[self.current],
+            &self.rows[row],
+        );
         (self.offset, self.current) = (offset, row);
     }
 
@@ -52,7 +57,7 @@ fn with_register(out: &mut Vec<u8>, opcode: u8, register: u8) {
     out.put_uleb(register.into());
 }
 
-fn write_difference(out: &mut Vec<u8>, from: &Row, to: &Row) {
+fn write_difference(out: &mut Vec<u8>, rows: &Rows, from: &Row, to: &Row) {
     match (from.cfa, to.cfa) {
         (from, to) if from == to => {}
         (_, Cfa::Expression(expression)) => {
@@ -91,7 +96,7 @@ fn write_difference(out: &mut Vec<u8>, from: &Row, to: &Row) {
         .iter()
         .filter(|&&(register, rule)| from.rule(register) != Some(rule))
     {
-        write_rule(out, register, rule);
+        write_rule(out, rows, register, rule);
     }
     if from.argument_size != to.argument_size {
         out.push(0x2e);
@@ -99,7 +104,7 @@ fn write_difference(out: &mut Vec<u8>, from: &Row, to: &Row) {
     }
 }
 
-fn write_rule(out: &mut Vec<u8>, register: u8, rule: Rule) {
+fn write_rule(out: &mut Vec<u8>, rows: &Rows, register: u8, rule: Rule) {
     match rule {
         Rule::Undefined => with_register(out, 0x07, register),
         Rule::SameValue => with_register(out, 0x08, register),
@@ -133,7 +138,7 @@ fn write_rule(out: &mut Vec<u8>, register: u8, rule: Rule) {
                 },
                 register,
             );
-            out.put_counted_bytes(expression);
+            out.put_counted_bytes(rows.expression(expression));
         }
     }
 }

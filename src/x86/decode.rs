@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 
+use super::plain::plain_size;
+
 /// The low four bits of a conditional branch's opcode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Condition(pub(super) u8);
@@ -148,28 +150,63 @@ fn decode_raw(
     let mut decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
     let mut raw = iced_x86::Instruction::default();
     while decoder.can_decode() {
-        decoder.decode_out(&mut raw);
-        let flow = flow_of(&raw);
-        let mut operands = [None; 2];
-        if flow != Flow::Padding {
-            operands[0] = memory_operand(&decoder, &raw, absolute);
-            if !absolute.is_empty() {
-                operands[1] = immediate_operand(&decoder, &raw, absolute);
-            }
-        }
-        visit(
-            Instruction {
-                address: raw.ip(),
-                size: raw.len() as u8,
-                flow,
-                operands,
-            },
-            &raw,
-        );
+        let instruction = decode_next(&mut decoder, &mut raw, absolute);
+        visit(instruction, &raw);
     }
 }
 
+/// Like [`decode`], but faster, as it gives only the address of most instructions whose flow is [`Flow::Next`] and
+/// that have no operands.
 #[inline]
+pub fn skim(
+    bytes: &[u8],
+    address: u64,
+    absolute: &Range<u64>,
+    mut visit: impl FnMut(u64, Option<&Instruction>),
+) {
+    let mut decoder = Decoder::new(64, bytes, DecoderOptions::NONE);
+    let mut raw = iced_x86::Instruction::default();
+    let mut offset = 0;
+    while offset < bytes.len() {
+        let here = address + offset as u64;
+        if let Some(size) = plain_size(&bytes[offset..], absolute) {
+            visit(here, None);
+            offset += size;
+            continue;
+        }
+        if decoder.set_position(offset).is_err() {
+            return;
+        }
+        decoder.set_ip(here);
+        visit(here, Some(&decode_next(&mut decoder, &mut raw, absolute)));
+        offset = decoder.position();
+    }
+}
+
+#[inline(always)]
+fn decode_next(
+    decoder: &mut Decoder,
+    raw: &mut iced_x86::Instruction,
+    absolute: &Range<u64>,
+) -> Instruction {
+    decoder.decode_out(raw);
+    let flow = flow_of(raw);
+    let mut operands = [None; 2];
+    if flow != Flow::Padding {
+        operands[0] = memory_operand(decoder, raw, absolute);
+        if !absolute.is_empty() {
+            operands[1] = immediate_operand(decoder, raw, absolute);
+        }
+    }
+    Instruction {
+        address: raw.ip(),
+        size: raw.len() as u8,
+        flow,
+        operands,
+    }
+}
+
+#[inline(always)]
 fn flow_of(raw: &iced_x86::Instruction) -> Flow {
     if raw.memory_base() == Register::EIP {
         return Flow::Invalid;

@@ -219,6 +219,11 @@ impl State {
             self.registers[Register::RDX.number()] = Value::Unknown;
             return;
         }
+        if matches!(flow, Flow::Branch(..) | Flow::Jump(_) | Flow::Padding)
+            || matches!(raw.mnemonic(), Mnemonic::Cmp | Mnemonic::Test)
+        {
+            return;
+        }
         let result = self.result(raw, index);
         let info = factory.info(raw);
         if raw.op0_kind() == OpKind::Memory
@@ -285,23 +290,48 @@ impl Body {
     /// What each indirect jump in a node of `order` does, by instruction. The entry comes first in `order`, and
     /// the sooner each node follows its predecessors, the less work this is.
     pub fn dispatches(&self, nodes: &[Node], order: &[u32]) -> Vec<(usize, Dispatch)> {
-        let last_of = |node: &u32| nodes[*node as usize].instructions.clone().last();
         let jumps = || {
-            order
+            let runs = order
                 .iter()
-                .filter_map(last_of)
-                .filter(|&last| self.instructions[last].flow == Flow::IndirectJump)
+                .map(|&node| nodes[node as usize].instructions.clone());
+            runs.filter(|run| {
+                !run.is_empty() && self.instructions[run.end - 1].flow == Flow::IndirectJump
+            })
         };
-        let mut found: Vec<_> = if jumps().any(|jump| self.raw[jump].op0_kind() == OpKind::Register)
-        {
-            self.solve(nodes, order)
-        } else {
+        let mut found: Vec<_> = if jumps().all(|run| self.loads_own_target(run)) {
             jumps()
-                .map(|jump| (jump, self.dispatch(&State::UNKNOWN, jump)))
+                .map(|run| (run.end - 1, self.dispatch(&State::UNKNOWN, run.end - 1)))
                 .collect()
+        } else {
+            self.solve(nodes, order)
         };
         found.sort_unstable_by_key(|&(jump, _)| jump);
         found
+    }
+
+    /// Whether the jump that ends `run` depends on no value that we follow, as is so of most tail calls.
+    fn loads_own_target(&self, run: Range<usize>) -> bool {
+        let jump = &self.raw[run.end - 1];
+        let mut factory = InstructionInfoFactory::new();
+        let is_writer = |raw: &&Instruction| {
+            let mut used = factory.info(raw).used_registers().iter();
+            used.any(|used| {
+                writes(used.access()) && used.register().full_register() == jump.op0_register()
+            })
+        };
+        jump.op0_kind() != OpKind::Register
+            || self.raw[run]
+                .iter()
+                .rev()
+                .find(is_writer)
+                .is_some_and(|raw| {
+                    raw.code() == Code::Mov_r64_rm64
+                        && raw.op1_kind() == OpKind::Memory
+                        && !matches!(
+                            raw.memory_base(),
+                            Register::None | Register::RSP | Register::RBP
+                        )
+                })
     }
 
     fn dispatch(&self, state: &State, jump: usize) -> Dispatch {

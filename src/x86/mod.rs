@@ -6,6 +6,7 @@ mod dispatch;
 pub mod encode;
 pub mod fingerprint;
 mod liveness;
+mod plain;
 pub mod probe;
 pub mod promotion;
 pub mod runtime;
@@ -14,7 +15,7 @@ pub mod text;
 pub use bounds::Bound;
 pub use decode::{
     Body, Condition, Field, Flow, Instruction, Operand, decode, decode_one, is_jump_stub,
-    is_padding, is_signal_return, starts_with_padding,
+    is_padding, is_signal_return, skim, starts_with_padding,
 };
 pub use dispatch::{Dispatch, Node, TableLoad};
 pub use liveness::FlagUse;

@@ -16,7 +16,7 @@ const FORWARD_WINDOW: i64 = 1024;
 const BACKWARD_WINDOW: i64 = 640;
 const LONGEST_CHAIN: usize = 512;
 /// Longer chains are cut only where that makes a new fall-through.
-const LONGEST_CHAIN_CUT_ANYWHERE: usize = 128;
+const LONGEST_CHAIN_CUT_ANYWHERE: usize = 32;
 /// Keeps lukewarm code out of the cache lines of hot code.
 const LARGEST_DENSITY_RATIO: f64 = 100.0;
 const WORK_PER_JUMP: u64 = 4096;

@@ -1,0 +1,36 @@
+//! Whether the program finds its unwind tables by their address, as a static one does to register them.
+
+use object::elf;
+
+use super::evidence::{holds_program_data, words};
+use super::program::Program;
+
+/// Code that reads a table may name one of its first fields.
+const HEADER_SIZE: u64 = 16;
+
+impl Program<'_> {
+    pub fn refers_to_unwind_tables(&self) -> bool {
+        let binary = self.binary;
+        let tables = [".eh_frame", ".eh_frame_hdr"].map(|name| binary.section(name));
+        let ([Some(frames), Some(header)], Some(_)) =
+            (tables, binary.segment(elf::PT_GNU_EH_FRAME))
+        else {
+            return true;
+        };
+        // In code at a fixed address, many numbers fall somewhere in a large table.
+        let is_reference = |address: u64| {
+            address.wrapping_sub(frames.address) < HEADER_SIZE
+                || address.wrapping_sub(header.address) < HEADER_SIZE
+                || (frames.addresses().contains(&address) && self.frames.starts_entry(address))
+        };
+        let is_stored = || {
+            let data = binary.sections.iter().filter(|s| holds_program_data(s));
+            data.flat_map(words).any(|(_, word)| is_reference(word))
+        };
+        let mut exported = binary.dynamic_symbols().iter().filter(|s| s.is_defined);
+        let mut named = self.anchors.iter().chain(&self.stray_anchors);
+        named.any(|&address| is_reference(address))
+            || exported.any(|symbol| is_reference(symbol.address))
+            || (!binary.is_position_independent() && is_stored())
+    }
+}
