@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 
 const NOTE_OWNER: &[u8] = b"rbolt";
 const NOTE_KIND: u32 = 0x7262_0001;
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AddressMap {
@@ -25,6 +25,8 @@ pub struct MappedFunction {
     /// The first starts at the copy's entry.
     pub fragments: Vec<MappedFragment>,
     pub tables: Vec<MappedTable>,
+    /// The old addresses at which a jump leads back to the copy, from blocks that have none. Ascending.
+    pub ways_back: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -151,19 +153,19 @@ impl AddressMap {
             .ok_or_else(damaged)?;
         let mut cursor = Cursor::new(note.content, 0);
         let version = cursor.uleb().ok_or_else(damaged)?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(Error::unsupported(format!(
                 "its address map has version {version}, from a later rbolt; use that one"
             )));
         }
-        Self::decode(cursor).ok_or_else(damaged)
+        Self::decode(cursor, version).ok_or_else(damaged)
     }
 
-    fn decode(mut cursor: Cursor) -> Option<Self> {
+    fn decode(mut cursor: Cursor, version: u64) -> Option<Self> {
         cursor.counted_bytes()?;
         let input_identity = cursor.counted_bytes()?.to_vec();
         let functions = crate::chunks::unpack(&mut cursor, |cursor| {
-            MappedFunction::decode(cursor).map(Some)
+            MappedFunction::decode(cursor, version).map(Some)
         })?;
         functions
             .is_sorted_by(|a, b| a.old_entry < b.old_entry)
@@ -202,9 +204,14 @@ impl MappedFunction {
                 out.put_uleb(number);
             }
         }
+        let mut previous = self.old_entry;
+        out.put_uleb(self.ways_back.len() as u64);
+        for &address in &self.ways_back {
+            out.put_sleb(address.wrapping_sub(std::mem::replace(&mut previous, address)) as i64);
+        }
     }
 
-    fn decode(cursor: &mut Cursor) -> Option<Self> {
+    fn decode(cursor: &mut Cursor, version: u64) -> Option<Self> {
         let old_entry = cursor.address_number()?;
         let mut previous = old_entry;
         let fragments: Vec<_> = cursor.list(|cursor| {
@@ -234,10 +241,20 @@ impl MappedFunction {
                 base: cursor.uleb()?,
             })
         })?;
+        previous = old_entry;
+        let next_way_back = |cursor: &mut Cursor| {
+            previous = cursor.address_from(previous)?;
+            Some(previous)
+        };
+        let ways_back = match version {
+            1 => Vec::new(),
+            _ => cursor.list(next_way_back)?,
+        };
         (!fragments.is_empty()).then_some(Self {
             old_entry,
             fragments,
             tables,
+            ways_back,
         })
     }
 }

@@ -10,6 +10,7 @@ pub use rbolt_passes::graph::BlockId;
 use crate::elf::Binary;
 use crate::lift::FunctionId;
 use crate::unwind::{Actions, Personality, RowId, Rows};
+use crate::x86::encode::JUMP;
 use crate::x86::{Condition, Field, FlagUse};
 
 pub struct Cfg<'a> {
@@ -32,6 +33,8 @@ pub struct Cfg<'a> {
     pub entry_patch: Option<u64>,
     /// Whether the code could depend on its own address, or on a label's distance from it.
     pub needs_old_address: bool,
+    /// Whether every way into the middle of the old body is known, so that jumps may be patched into it.
+    pub has_known_flow: bool,
     /// The index of an identical graph, whose copy serves this one too.
     pub shares_copy_of: Option<u32>,
     /// How often the function was called.
@@ -62,6 +65,8 @@ pub struct Block {
     pub exit_origin: u64,
     pub exit_row: RowId,
     pub flags: FlagUse,
+    /// Whether a jump can overwrite its start in the old body.
+    pub has_room_for_jump: bool,
     pub count: u64,
 }
 
@@ -298,6 +303,14 @@ impl Cfg<'_> {
             }
         }
         self.ids().filter(move |id| is_live[id.index()])
+    }
+
+    /// Whether the old body has all of the block, even with its entry patched.
+    pub fn is_intact(&self, id: BlockId) -> bool {
+        let patch = self
+            .entry_patch
+            .map_or(0..0, |start| start..start + JUMP.len() as u64);
+        id != BlockId::ENTRY && !self[id].origin.is_empty() && !patch.contains(&self[id].start())
     }
 
     /// Finds blocks by their old addresses. Passes that add blocks make it ambiguous.

@@ -119,6 +119,7 @@ impl Input<'_> {
             pointer_moves: &pointer_moves,
             entry_of: &entry_of,
             is_referenced: &is_referenced,
+            keeps_unwind_tables: program.refers_to_unwind_tables(),
         };
         let output = Output::plan(program.binary, changes)?;
         Ok(Planned { output, map })

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
+use crate::cfg::Cfg;
 use crate::elf::write::first_free_address;
-use crate::emit::{self, Linked, Setting, huge_pages};
+use crate::emit::{self, Linked, Place, Setting, huge_pages};
 use crate::error::Result;
 use crate::improve::improve;
 use crate::input::{Input, create_output, finish_output, with_input};
@@ -47,12 +48,9 @@ pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Res
                 .push("--hugify is ignored, as it works only for executables".to_owned());
         }
         watch.lap("build graphs");
-        let layout = match options.shuffle {
-            Some(seed) => layout::shuffled(&selection.cfgs, seed),
-            None => layout::plan(input.program, &selection.cfgs, options),
-        };
+        let layout = lay_out(input, &selection, options);
         watch.lap("order and split");
-        let linked = emit(input, &selection, &layout, options.hugify)?;
+        let (linked, places) = emit(input, &selection, &layout, options.hugify)?;
         watch.lap("emit");
         let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;
         watch.lap("debug information");
@@ -67,6 +65,7 @@ pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Res
             options,
             selection: &selection,
             layout: &layout,
+            places: &places,
             map: &planned.map,
             output_size: planned.size(),
         };
@@ -102,12 +101,27 @@ fn select_functions<'a>(
     select::executed(input, loaded, &options.profiles, &skipped)
 }
 
+fn lay_out(input: &Input, selection: &Selection, options: &Options) -> Layout {
+    let (program, cfgs) = (input.program, &selection.cfgs);
+    let described = dwarf::Coverage::find(program.binary, &options.debug);
+    // Where counts are guessed, a block without one may well run.
+    let are_guessed = selection.sample_count != 0 || selection.fit.is_from_other_build;
+    let is_wanted_whole =
+        |cfg: &Cfg| are_guessed || described.contains(program.entry(cfg.function));
+    let may_be_partial = layout::may_be_partial(cfgs, is_wanted_whole);
+    match options.shuffle {
+        Some(seed) => layout::shuffled(cfgs, may_be_partial, seed),
+        None => layout::plan(program, cfgs, may_be_partial, options),
+    }
+}
+
+/// Also gives each block's place, by graph.
 fn emit<'a>(
     input: &Input<'a>,
     selection: &Selection<'a>,
     layout: &Layout,
     hugify: bool,
-) -> Result<Linked> {
+) -> Result<(Linked, Vec<Vec<Place>>)> {
     let binary = input.program.binary;
     let cfgs = &selection.cfgs;
     let objects: Vec<_> = cfgs
@@ -124,6 +138,7 @@ fn emit<'a>(
                 &function.fragments,
                 layout.padding_price,
             )
+            .with_ways_back(cfg, &function.ways_back)
         })
         .collect();
     let hugify = hugify && binary.is_executable();
@@ -144,5 +159,6 @@ fn emit<'a>(
     if hugify {
         huge_pages::add_start_up(binary, &mut linked)?;
     }
-    Ok(linked)
+    let places = objects.into_par_iter().map(|object| object.places);
+    Ok((linked, places.collect()))
 }

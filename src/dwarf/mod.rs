@@ -6,6 +6,7 @@
 
 mod compression;
 mod context;
+mod coverage;
 mod edits;
 mod entries;
 mod indexes;
@@ -21,6 +22,7 @@ mod update;
 
 use std::path::{Path, PathBuf};
 
+pub use self::coverage::Coverage;
 use self::edits::Problem;
 use self::moves::Moves;
 pub use self::sections::content_of;

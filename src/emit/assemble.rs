@@ -23,6 +23,8 @@ pub struct Object<'a> {
     pub(super) personality: Option<Personality>,
     pub(super) actions: Option<Actions<'a>>,
     pub(super) entry_patch: Option<u64>,
+    /// Where the old body gets a jump to the copy of a block, ascending.
+    pub(super) ways_back: Vec<(u64, BlockId)>,
     pub(super) needs_old_address: bool,
     /// The index of the object whose code serves this one too.
     pub(super) shares_copy_of: Option<u32>,
@@ -58,14 +60,15 @@ pub fn assemble<'a>(
     price: f32,
 ) -> Object<'a> {
     let relaxed = relax(model, plans, price);
+    let fragments: Vec<_> = plans
+        .iter()
+        .map(|plan| assemble_fragment(binary, cfg, plan, &relaxed))
+        .collect();
     Object {
         function: cfg.function,
-        fragments: plans
-            .iter()
-            .map(|plan| assemble_fragment(binary, cfg, plan, &relaxed))
-            .collect(),
+        tables: used_tables(cfg, &fragments),
+        fragments,
         places: relaxed.places,
-        tables: cfg.tables.clone(),
         labels: cfg.labels.clone(),
         personality: cfg.personality,
         actions: cfg
@@ -73,9 +76,36 @@ pub fn assemble<'a>(
             .as_ref()
             .map(|exceptions| exceptions.actions.clone()),
         entry_patch: cfg.entry_patch,
+        ways_back: Vec::new(),
         needs_old_address: cfg.needs_old_address,
         shares_copy_of: cfg.shares_copy_of,
     }
+}
+
+impl Object<'_> {
+    /// For a function of which some blocks run in the old body, and lead to `blocks`.
+    pub fn with_ways_back(mut self, cfg: &Cfg, blocks: &[BlockId]) -> Self {
+        self.ways_back = blocks.iter().map(|&id| (cfg[id].start(), id)).collect();
+        self.ways_back.sort_unstable();
+        self
+    }
+}
+
+/// A table that only the old body reads keeps its number, but has no entries.
+fn used_tables(cfg: &Cfg, fragments: &[Fragment]) -> Vec<Table> {
+    let emptied = |table: &Table| Table {
+        entries: Vec::new(),
+        ..*table
+    };
+    let mut tables: Vec<_> = cfg.tables.iter().map(emptied).collect();
+    for relocation in fragments.iter().flat_map(|fragment| &fragment.relocations) {
+        if let Target::Table(number) = relocation.target
+            && tables[number as usize].entries.is_empty()
+        {
+            tables[number as usize] = cfg.tables[number as usize].clone();
+        }
+    }
+    tables
 }
 
 fn assemble_fragment(
@@ -85,7 +115,7 @@ fn assemble_fragment(
     relaxed: &Relaxed,
 ) -> Fragment {
     let size = plan.blocks.last().map_or(0, |&last| {
-        relaxed.places[last.index()].offset + relaxed.size(last)
+        relaxed.places[last.index()].offset + relaxed.room(last)
     });
     let mut fragment = Fragment {
         temperature: plan.temperature,
@@ -111,25 +141,28 @@ fn assemble_fragment(
             set_row(fragment.size(), piece.row);
             fragment.add_piece(binary, cfg, piece);
         }
-        for branch in &relaxed.branches[id.index()] {
-            set_row(fragment.size(), block.exit_row);
+        let exits = relaxed.branches[id.index()]
+            .iter()
+            .map(|&branch| (branch, block.exit_origin, block.exit_row));
+        let relays = relaxed.relays(id).map(|relay| {
+            let first = &cfg[relay.to].pieces[0];
+            (relay.jump(), first.origin, first.row)
+        });
+        for (branch, origin, row) in exits.chain(relays) {
+            set_row(fragment.size(), row);
             let end = fragment.size() + branch.size();
-            let displacement = match branch.target {
-                Target::Block(to)
-                    if relaxed.places[to.index()].fragment
-                        == relaxed.places[id.index()].fragment =>
-                {
-                    relaxed.places[to.index()].offset.wrapping_sub(end) as i32
-                }
-                target => {
-                    fragment.relocations.push(Relocation {
-                        offset: end - 4,
-                        field: Field::Relative(0),
-                        target,
-                    });
-                    0
-                }
-            };
+            let displacement =
+                match relaxed.near_offset(&branch, relaxed.places[id.index()].fragment) {
+                    Some(offset) => offset.wrapping_sub(end) as i32,
+                    None => {
+                        fragment.relocations.push(Relocation {
+                            offset: end - 4,
+                            field: Field::Relative(0),
+                            target: branch.target,
+                        });
+                        0
+                    }
+                };
             encode::put_branch(
                 &mut fragment.code,
                 branch.condition,
@@ -137,7 +170,7 @@ fn assemble_fragment(
                 displacement,
             );
             fragment.add_span(Span {
-                origin: block.exit_origin,
+                origin,
                 copied: 0,
                 made: branch.size(),
             });

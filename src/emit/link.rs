@@ -150,18 +150,18 @@ fn table_section(placement: &Placement) -> Option<NewSection> {
 fn address_map(placement: &Placement) -> AddressMap {
     let map_function = |(index, object): (usize, &Object)| {
         let fragments = object.fragments.iter().zip(&placement.fragments[index]);
-        let tables =
-            object
-                .tables
-                .iter()
-                .zip(&placement.tables[index])
-                .map(|(table, &new_address)| MappedTable {
-                    old_address: table.address,
-                    new_address,
-                    entry_count: table.entries.len() as u32,
-                    register_value: table.register_value,
-                    base: table.base.unwrap_or(0),
-                });
+        let tables = object
+            .tables
+            .iter()
+            .zip(&placement.tables[index])
+            .filter(|(table, _)| !table.entries.is_empty())
+            .map(|(table, &new_address)| MappedTable {
+                old_address: table.address,
+                new_address,
+                entry_count: table.entries.len() as u32,
+                register_value: table.register_value,
+                base: table.base.unwrap_or(0),
+            });
         let old_entry = placement.program.entry(object.function);
         MappedFunction {
             old_entry,
@@ -182,6 +182,7 @@ fn address_map(placement: &Placement) -> AddressMap {
                 })
                 .collect(),
             tables: tables.collect(),
+            ways_back: object.ways_back.iter().map(|&(start, _)| start).collect(),
         }
     };
     AddressMap {

@@ -14,6 +14,7 @@ mod unwind_tables;
 pub use assemble::{Object, assemble};
 pub use link::{Linked, link};
 pub use place::Setting;
+pub use relax::Place;
 
 /// The code that an instrumented program runs to keep its counts.
 pub const RUNTIME_SECTION: &str = ".text.rbolt";

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::assemble::Object;
 use super::padding::{CACHE_LINE, last_line_heat, padding};
+use super::relax::Place;
 use crate::address_map::Temperature;
 use crate::cfg::{BlockId, Target};
 use crate::elf::PAGE_SIZE;
@@ -210,7 +211,11 @@ impl<'p, 'a> Placement<'p, 'a> {
 
     fn block_address(&self, index: usize, block: BlockId) -> u64 {
         let place = self.objects[index].places[block.index()];
-        self.fragments[index][place.fragment as usize] + u64::from(place.offset)
+        match place.fragment {
+            Place::OLD_BODY => (self.program.entry(self.objects[index].function))
+                .wrapping_add_signed((place.offset as i32).into()),
+            fragment => self.fragments[index][fragment as usize] + u64::from(place.offset),
+        }
     }
 
     /// The new value of a function's or a label's address, if it has one.

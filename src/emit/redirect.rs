@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use super::place::Placement;
+use crate::cfg::Target;
 use crate::elf::write::Patch;
 use crate::lift::{Mention, Use};
 use crate::x86::{Field, encode};
@@ -17,12 +18,19 @@ pub fn patches(placement: &Placement) -> Option<Vec<Patch>> {
             bytes: field.encode(place, target)?,
         })
     };
-    // An instruction that an entry patch cuts into is dead.
+    // An instruction that a jump cuts into is dead.
     let is_overwritten = |place: u64, holder| {
-        let start = placement
-            .object_of(holder)
-            .and_then(|index| placement.objects[index].entry_patch);
-        start.is_some_and(|start| (start..start + encode::JUMP.len() as u64).contains(&place))
+        placement.object_of(holder).is_some_and(|index| {
+            let object = &placement.objects[index];
+            let earlier = &object.ways_back[..object
+                .ways_back
+                .partition_point(|&(start, _)| start <= place)];
+            let mut starts = object
+                .entry_patch
+                .into_iter()
+                .chain(earlier.last().map(|&(start, _)| start));
+            starts.any(|start| (start..start + encode::JUMP.len() as u64).contains(&place))
+        })
     };
 
     let calls = program
@@ -41,8 +49,15 @@ pub fn patches(placement: &Placement) -> Option<Vec<Patch>> {
         .objects
         .par_iter()
         .enumerate()
-        .filter_map(|(index, object)| {
-            Some(entry_jump(object.entry_patch?, placement.new_entry(index)))
+        .flat_map_iter(|(index, object)| {
+            let entry = object
+                .entry_patch
+                .map(|start| jump(start, placement.new_entry(index)));
+            let way_back =
+                move |&(start, block)| jump(start, placement.resolve(index, Target::Block(block)));
+            entry
+                .into_iter()
+                .chain(object.ways_back.iter().map(way_back))
         });
     let values = program.mentions(0..u64::MAX).par_iter().flat_map_iter(
         |&Mention {
@@ -84,7 +99,7 @@ pub fn patches(placement: &Placement) -> Option<Vec<Patch>> {
     Some(patches)
 }
 
-fn entry_jump(address: u64, target: u64) -> Option<Patch> {
+fn jump(address: u64, target: u64) -> Option<Patch> {
     let mut bytes = Field::Relative(0).encode(address + 1, target)?;
     bytes.rotate_right(1);
     bytes[0] = encode::JUMP[0];

@@ -1,5 +1,7 @@
 //! Chooses each block's branch instructions, and the shortest form of each that reaches.
 
+mod relays;
+
 use smallvec::SmallVec;
 
 use super::padding::{Heat, last_line_heat, padding};
@@ -18,21 +20,52 @@ pub struct Branch {
     pub condition: Option<Condition>,
     pub target: Target,
     pub is_long: bool,
+    /// The relay that it goes by: the block that it follows, and its number there.
+    pub relay: Option<(BlockId, u8)>,
 }
 
-/// A block's fragment, and its offset there.
-#[derive(Clone, Copy, Default)]
+/// A long jump, by which short branches reach its target.
+#[derive(Clone, Copy)]
+pub struct Relay {
+    pub to: BlockId,
+    users: u32,
+}
+
+const RELAY_SIZE: u32 = encode::JUMP.len() as u32;
+
+/// A block's fragment, and its bytes there.
+#[derive(Clone, Copy)]
 pub struct Place {
     pub fragment: u32,
     pub offset: u32,
+    /// With its branches.
+    pub size: u32,
+}
+
+impl Place {
+    /// In place of a fragment, for a block that has no copy. Its offset is signed, and counts from the old entry.
+    pub const OLD_BODY: u32 = u32::MAX;
 }
 
 /// By block.
 pub struct Relaxed {
     pub places: Vec<Place>,
     pub branches: Vec<SmallVec<[Branch; 2]>>,
+    /// Those that follow the block.
+    relays: Vec<Vec<Relay>>,
     /// Without the branches.
     sizes: Vec<u32>,
+}
+
+impl Relay {
+    pub fn jump(&self) -> Branch {
+        Branch {
+            condition: None,
+            target: Target::Block(self.to),
+            is_long: true,
+            relay: None,
+        }
+    }
 }
 
 impl Branch {
@@ -73,9 +106,15 @@ fn branches_of(block: &Block, next: Option<BlockId>) -> SmallVec<[(Option<Condit
 /// Offsets assume that each fragment starts a cache line. `price` is as in [`padding`].
 pub fn relax(cfg: &Cfg, plans: &[FragmentPlan], price: f32) -> Relaxed {
     let count = cfg.blocks.len();
+    let in_old_body = |block: &Block| Place {
+        fragment: Place::OLD_BODY,
+        size: 0,
+        offset: block.start().wrapping_sub(cfg[BlockId::ENTRY].origin.start) as u32,
+    };
     let mut relaxed = Relaxed {
-        places: vec![Place::default(); count],
+        places: cfg.blocks.iter().map(in_old_body).collect(),
         branches: vec![SmallVec::new(); count],
+        relays: vec![Vec::new(); count],
         sizes: cfg.blocks.iter().map(Block::size).collect(),
     };
     for (fragment, plan) in plans.iter().enumerate() {
@@ -93,27 +132,72 @@ pub fn relax(cfg: &Cfg, plans: &[FragmentPlan], price: f32) -> Relaxed {
                     condition,
                     target,
                     is_long: !is_near(target),
+                    relay: None,
                 })
                 .collect();
         }
-        let may_pad = plan.temperature != Temperature::Cold
-            && plan
-                .blocks
-                .iter()
-                .any(|&block| cfg[block].count as f32 > price);
-        for round in 1.. {
-            relaxed.place(cfg, &plan.blocks, may_pad.then_some(price));
-            if !relaxed.widen(&plan.blocks, round == ROUND_LIMIT) {
-                break;
-            }
+        let counts = plan.blocks.iter().map(|&block| cfg[block].count);
+        let most = counts
+            .max()
+            .filter(|_| plan.temperature != Temperature::Cold);
+        let may_pad = most.is_some_and(|most| most as f32 > price);
+        // A shuffle has neither counts nor a price, and so gets relays too.
+        if most.is_some_and(|most| most as f32 >= price) {
+            relaxed.settle(cfg, &plan.blocks, None);
+            relaxed.add_relays(cfg, &plan.blocks);
         }
+        relaxed.settle(cfg, &plan.blocks, may_pad.then_some(price));
     }
     relaxed
 }
 
 impl Relaxed {
+    fn settle(&mut self, cfg: &Cfg, blocks: &[BlockId], price: Option<f32>) {
+        for round in 1.. {
+            self.place(cfg, blocks, price);
+            if !self.widen(blocks, round == ROUND_LIMIT) {
+                break;
+            }
+        }
+    }
+
+    /// Those after `block` that are emitted.
+    pub fn relays(&self, block: BlockId) -> impl Iterator<Item = &Relay> {
+        self.relays[block.index()]
+            .iter()
+            .filter(|relay| relay.users != 0)
+    }
+
+    /// The offset that a branch leads to, if that is in `fragment`.
+    pub fn near_offset(&self, branch: &Branch, fragment: u32) -> Option<u32> {
+        if let Some((after, number)) = branch.relay {
+            let earlier = self.relays[after.index()][..number.into()].iter();
+            let skipped = earlier.filter(|relay| relay.users != 0).count() as u32;
+            return Some(
+                self.places[after.index()].offset + self.size(after) + RELAY_SIZE * skipped,
+            );
+        }
+        let Target::Block(to) = branch.target else {
+            return None;
+        };
+        let place = self.places[to.index()];
+        (place.fragment == fragment).then_some(place.offset)
+    }
+
+    /// With its branches and the relays after it.
+    pub fn room(&self, block: BlockId) -> u32 {
+        self.size(block) + RELAY_SIZE * self.relays(block).count() as u32
+    }
+
+    fn falls_through(&self, cfg: &Cfg, block: BlockId) -> bool {
+        matches!(cfg[block].exit, Exit::Goto(_) | Exit::Branch { .. })
+            && self.branches[block.index()]
+                .iter()
+                .all(|branch| branch.condition.is_some())
+    }
+
     /// With its branches.
-    pub fn size(&self, block: BlockId) -> u32 {
+    fn size(&self, block: BlockId) -> u32 {
         self.sizes[block.index()]
             + self.branches[block.index()]
                 .iter()
@@ -129,9 +213,10 @@ impl Relaxed {
             * FETCHES_PER_ENTRY;
         let mut end = 0;
         let heat_of = |&block: &BlockId| {
-            end += self.size(block);
+            let start = end;
+            end += self.room(block);
             (
-                end - self.size(block)..end,
+                start..start + self.size(block),
                 limit.min(cfg[block].count as f32),
             )
         };
@@ -139,14 +224,10 @@ impl Relaxed {
     }
 
     fn place(&mut self, cfg: &Cfg, blocks: &[BlockId], price: Option<f32>) {
-        let falls_through = |block: BlockId| {
-            matches!(cfg[block].exit, Exit::Goto(_) | Exit::Branch { .. })
-                && self.branches[block.index()]
-                    .iter()
-                    .all(|branch| branch.condition.is_some())
-        };
         let runs: Vec<_> = if price.is_some() {
-            blocks.chunk_by(|&block, _| falls_through(block)).collect()
+            blocks
+                .chunk_by(|&block, _| self.falls_through(cfg, block))
+                .collect()
         } else {
             vec![blocks]
         };
@@ -159,7 +240,8 @@ impl Relaxed {
             }
             for &block in run {
                 self.places[block.index()].offset = offset;
-                offset += self.size(block);
+                self.places[block.index()].size = self.size(block);
+                offset += self.room(block);
             }
         }
     }
@@ -168,14 +250,28 @@ impl Relaxed {
     fn widen(&mut self, blocks: &[BlockId], widens_all: bool) -> bool {
         let mut has_grown = false;
         for block in blocks {
-            let mut end = self.places[block.index()].offset + self.sizes[block.index()];
-            for branch in &mut self.branches[block.index()] {
+            let Place {
+                fragment, offset, ..
+            } = self.places[block.index()];
+            let mut end = offset + self.sizes[block.index()];
+            for number in 0..self.branches[block.index()].len() {
+                let branch = self.branches[block.index()][number];
                 end += branch.size();
-                if let (Target::Block(to), false) = (branch.target, branch.is_long) {
-                    let distance = i64::from(self.places[to.index()].offset) - i64::from(end);
-                    branch.is_long = widens_all || i8::try_from(distance).is_err();
-                    has_grown |= branch.is_long;
+                let reaches = |to: u32| i8::try_from(i64::from(to) - i64::from(end)).is_ok();
+                if branch.is_long
+                    || (!widens_all && self.near_offset(&branch, fragment).is_some_and(reaches))
+                {
+                    continue;
                 }
+                if let Some((after, number)) = branch.relay {
+                    self.relays[after.index()][usize::from(number)].users -= 1;
+                }
+                self.branches[block.index()][number] = Branch {
+                    is_long: true,
+                    relay: None,
+                    ..branch
+                };
+                has_grown = true;
             }
         }
         has_grown

@@ -138,6 +138,7 @@ fn add_comparison(
         exit: Exit::Stop,
         exit_origin: call.site,
         exit_row: piece.row,
+        has_room_for_jump: false,
         ..cfg[id]
     };
     let old_exit = std::mem::replace(&mut cfg[id].exit, Exit::Stop);

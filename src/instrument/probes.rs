@@ -98,6 +98,7 @@ fn add_block(cfg: &mut Cfg, pieces: Vec<Piece>, like: Piece, to: Target) -> Bloc
         exit_origin: like.origin,
         exit_row: like.row,
         flags: Default::default(),
+        has_room_for_jump: false,
         count: 0,
     };
     cfg.blocks.push(block);

@@ -1,6 +1,7 @@
 //! Decides the order of blocks and functions and where each function is split, by handing the graphs to the passes.
 
 mod call_graph;
+mod cold;
 mod shuffle;
 mod split;
 
@@ -8,6 +9,7 @@ use rayon::prelude::*;
 use rbolt_passes::layout::cdsplit::Split;
 use rbolt_passes::layout::{Jump, Node, order_blocks};
 
+pub use cold::may_be_partial;
 pub use shuffle::shuffled;
 
 use crate::address_map::Temperature;
@@ -31,6 +33,8 @@ pub struct FunctionLayout {
     pub fragments: Vec<FragmentPlan>,
     /// What CDSplit weighed, if it ran.
     pub split: Option<Split>,
+    /// The copied blocks that blocks without a copy lead to.
+    pub ways_back: Vec<BlockId>,
 }
 
 pub struct Layout {
@@ -50,7 +54,13 @@ struct BlockOrder {
 
 impl FunctionLayout {
     /// Cuts `blocks` into a hot, a warm and a cold fragment.
-    fn cut(blocks: &[BlockId], hot_end: usize, warm_end: usize, split: Option<Split>) -> Self {
+    fn cut(
+        blocks: &[BlockId],
+        hot_end: usize,
+        warm_end: usize,
+        split: Option<Split>,
+        ways_back: Vec<BlockId>,
+    ) -> Self {
         let parts = Temperature::ALL.into_iter().zip([
             &blocks[..hot_end],
             &blocks[hot_end..warm_end],
@@ -66,6 +76,7 @@ impl FunctionLayout {
         Self {
             fragments: fragments.collect(),
             split,
+            ways_back,
         }
     }
 }
@@ -77,6 +88,7 @@ impl Layout {
                 functions[index] = FunctionLayout {
                     fragments: functions[leader as usize].fragments.clone(),
                     split: None,
+                    ways_back: Vec::new(),
                 };
             }
         }
@@ -95,26 +107,35 @@ impl Layout {
 }
 
 fn padding_price(cfgs: &[Cfg]) -> f32 {
-    let executed = cfgs
-        .iter()
-        .flat_map(|cfg| &cfg.blocks)
-        .filter(|block| block.count != 0);
-    let (runs, bytes) = executed.fold((0.0, 1.0), |(runs, bytes), block| {
-        (
-            runs + block.count as f64,
-            bytes + f64::from(likely_size(block)),
-        )
-    });
+    let add = |sum: (f64, f64), more: (f64, f64)| (sum.0 + more.0, sum.1 + more.1);
+    let of_function = |cfg: &Cfg| {
+        let executed = cfg.blocks.iter().filter(|block| block.count != 0);
+        executed
+            .map(|block| (block.count as f64, likely_size(block).into()))
+            .fold((0.0, 0.0), add)
+    };
+    // Summed in order, so that rounding doesn't depend on the threads.
+    let sums: Vec<_> = cfgs.par_iter().map(of_function).collect();
+    let (runs, bytes) = sums.into_iter().fold((0.0, 1.0), add);
     (PADDING_PRICE * runs / bytes) as f32
 }
 
 /// `cfgs` are in the order of their functions.
-pub fn plan(program: &Program, cfgs: &[Cfg], options: &Options) -> Layout {
+pub fn plan(
+    program: &Program,
+    cfgs: &[Cfg],
+    may_be_partial: Vec<bool>,
+    options: &Options,
+) -> Layout {
     let strategy = options.split_strategy;
-    let orders: Vec<_> = cfgs
+    let mut orders: Vec<_> = cfgs
         .par_iter()
         .map(|cfg| block_order(program, cfg))
         .collect();
+    let ways_back = match strategy {
+        SplitStrategy::None => vec![Vec::new(); cfgs.len()],
+        _ => cold::fit_into_room(cfgs, &mut orders, may_be_partial),
+    };
     let graph = call_graph::CallGraph::new(program, cfgs, &orders);
     let function_order = graph.function_order(cfgs, &orders);
     let splits = match strategy {
@@ -123,7 +144,7 @@ pub fn plan(program: &Program, cfgs: &[Cfg], options: &Options) -> Layout {
         }
         _ => cfgs.iter().map(|_| None).collect(),
     };
-    let cut = |(order, split): (BlockOrder, Option<Split>)| {
+    let cut = |(order, split, ways_back): (BlockOrder, Option<Split>, Vec<BlockId>)| {
         let warm_end = if strategy == SplitStrategy::None {
             order.blocks.len()
         } else {
@@ -136,11 +157,15 @@ pub fn plan(program: &Program, cfgs: &[Cfg], options: &Options) -> Layout {
                 .map_or(warm_end, |split| split.last_hot as usize + 1),
             warm_end,
             split,
+            ways_back,
         )
     };
     Layout::in_function_order(
         cfgs,
-        orders.into_iter().zip(splits).map(cut).collect(),
+        (orders, splits, ways_back)
+            .into_par_iter()
+            .map(cut)
+            .collect(),
         &function_order,
     )
 }

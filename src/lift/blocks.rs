@@ -59,6 +59,7 @@ pub fn build_cfg<'a>(
         exceptions: None,
         entry_patch: None,
         needs_old_address: false,
+        has_known_flow: false,
         shares_copy_of: None,
         entry_count: 0,
         keeps_order: false,
@@ -208,6 +209,7 @@ impl Builder<'_, '_> {
             exit_origin,
             exit_row,
             flags: listing.body.flag_use(node.instructions.clone()),
+            has_room_for_jump: false,
             count: 0,
         })
     }

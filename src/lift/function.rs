@@ -9,7 +9,7 @@ use super::program::{FunctionId, Program};
 use super::reason::Reason;
 use super::tables::{Resolution, resolve};
 use crate::cfg::{Cfg, Role};
-use crate::x86::{self, Flow, encode};
+use crate::x86::{self, Flow, Instruction, encode};
 
 pub fn lift_function<'a>(
     program: &'a Program<'a>,
@@ -36,6 +36,10 @@ pub fn lift_function<'a>(
             .tables
             .iter()
             .any(|table| table.base == Some(listing.entry()));
+    cfg.has_known_flow = has_known_flow(&listing, &resolution, &cfg);
+    if cfg.has_known_flow {
+        mark_room_for_jumps(&listing, &mut cfg);
+    }
     cfg.rows = listing.rows;
     Ok(cfg)
 }
@@ -57,6 +61,55 @@ fn resolve_jumps(listing: &Listing) -> Result<(Labels, Resolution), Reason> {
     let resolution = resolve(listing, &leaders, &Labels::default());
     Ok(with_moving(Labels::in_bounded_tables(listing, &resolution))
         .unwrap_or((Labels::default(), resolution)))
+}
+
+/// A jump that we couldn't follow, or that a guard hands back, may land anywhere.
+fn has_known_flow(listing: &Listing, resolution: &Resolution, cfg: &Cfg) -> bool {
+    let is_jump = |instruction: &&Instruction| {
+        instruction.flow == Flow::IndirectJump && instruction.slot().is_none()
+    };
+    let skeleton = &resolution.skeleton;
+    let last_of = |&node: &u32| skeleton.nodes[node as usize].instructions.clone().last();
+    let reachable = skeleton
+        .order
+        .iter()
+        .filter_map(last_of)
+        .map(|last| &listing.instructions()[last]);
+    let mut pieces = cfg.blocks.iter().flat_map(|block| &block.pieces);
+    listing.rows.is_some()
+        && !cfg.needs_old_address
+        && cfg.labels.is_empty()
+        && pieces.all(|piece| piece.role != Role::Guard)
+        && listing.instructions().iter().filter(is_jump).count()
+            == reachable.filter(is_jump).count()
+}
+
+/// A jump must fit in the block, and cover no mark for indirect branches, no probe and no way in from outside.
+fn mark_room_for_jumps(listing: &Listing, cfg: &mut Cfg) {
+    let program = listing.program;
+    let mut obstacles: Vec<_> = inner_mentions(listing)
+        .map(|mention| mention.target)
+        .collect();
+    for (addresses, _) in &listing.parts {
+        obstacles.extend(program.landings(addresses.clone()));
+        // A probe is in the way even at the jump's first byte.
+        obstacles.extend(
+            program
+                .probes(addresses.clone())
+                .iter()
+                .flat_map(|&probe| [probe, probe + 1]),
+        );
+    }
+    obstacles.sort_unstable();
+    for id in cfg.ids() {
+        let (start, end) = (cfg[id].start(), cfg[id].start() + encode::JUMP.len() as u64);
+        let is_marked = |first: usize| listing.instructions()[first].flow == Flow::BranchMark;
+        let obstacle = obstacles.get(obstacles.partition_point(|&found| found <= start));
+        cfg[id].has_room_for_jump = cfg.is_intact(id)
+            && end <= cfg[id].origin.end
+            && obstacle.is_none_or(|&found| found >= end)
+            && !listing.arrival(start).is_some_and(is_marked);
+    }
 }
 
 /// Where a jump to the copy can overwrite the old body: nothing may land inside it.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::{Block, Code, Destination, Extent, Instruction, Jump, Outcome};
 use crate::cfg::{self, BlockId, Cfg, Edge, Exit, Piece, Role, Source, Target};
-use crate::emit;
 use crate::x86::text::{Disassembler, JUMP};
 
 /// Where a block is in the output.
@@ -42,26 +41,22 @@ impl Outcome<'_, '_> {
         })
     }
 
-    /// By block. The address map merges neighbours, so the offsets come from assembling the function again.
+    /// By block.
     pub(super) fn new_places(&self, index: usize) -> Vec<Option<Placed>> {
         let (cfg, plans) = (
             &self.selection.cfgs[index],
             &self.layout.functions[index].fragments,
         );
-        let (binary, price) = (self.input.program.binary, self.layout.padding_price);
-        let model = (cfg.shares_copy_of).map_or(cfg, |owner| &self.selection.cfgs[owner as usize]);
-        let object = emit::assemble(binary, cfg, model, plans, price);
-        let offset = |id: BlockId| u64::from(object.places[id.index()].offset);
         let mut places = vec![None; cfg.blocks.len()];
         let fragments = plans.iter().zip(&self.map.functions[index].fragments);
         for (number, (plan, fragment)) in fragments.enumerate() {
             for (position, &id) in plan.blocks.iter().enumerate() {
                 let next = plan.blocks.get(position + 1).copied();
-                let end = next.map_or_else(|| fragment.size(), offset);
+                let place = self.places[index][id.index()];
                 places[id.index()] = Some(Placed {
                     extent: Extent {
-                        address: fragment.address + offset(id),
-                        size: end.saturating_sub(offset(id)),
+                        address: fragment.address + u64::from(place.offset),
+                        size: place.size.into(),
                     },
                     fragment: number as u32,
                     next,

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::address_map::{AddressMap, Temperature};
 use crate::cfg::{Cfg, Exit};
+use crate::emit::Place;
 use crate::input::Input;
 use crate::layout::{FunctionLayout, Layout};
 use crate::options::Options;
@@ -23,6 +24,8 @@ pub struct Outcome<'o, 'a> {
     pub options: &'o Options,
     pub selection: &'o Selection<'a>,
     pub layout: &'o Layout,
+    /// By graph, and then by block.
+    pub places: &'o [Vec<Place>],
     pub map: &'o AddressMap,
     pub output_size: u64,
 }

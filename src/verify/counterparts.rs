@@ -15,6 +15,8 @@ pub const PATCH_SIZE: u64 = 5;
 
 pub struct Counterparts {
     entries: FxHashMap<u64, u64>,
+    /// Where old code is said to jump to the middle of its copy.
+    ways_back: FxHashSet<u64>,
     /// The new code, ascending.
     fragments: Vec<Range<u64>>,
 }
@@ -27,6 +29,7 @@ pub struct Findings {
     pub moved: FxHashSet<u64>,
     /// The code addresses that are used as values, unchanged, somewhere.
     pub kept: FxHashSet<u64>,
+    /// The jumps that overwrite old code.
     pub entry_patches: Vec<u64>,
     /// Old addresses that control may come to, as far as they could lie in an entry patch.
     pub landings: Vec<u64>,
@@ -61,12 +64,23 @@ impl Counterparts {
                 .iter()
                 .map(|function| (function.old_entry, function.new_entry()))
                 .collect(),
+            ways_back: map
+                .functions
+                .iter()
+                .flat_map(|function| &function.ways_back)
+                .copied()
+                .collect(),
             fragments,
         })
     }
 
     pub fn entry(&self, old: u64) -> Option<u64> {
         self.entries.get(&old).copied()
+    }
+
+    /// The walk checks each of these.
+    pub fn is_way_back(&self, old: u64) -> bool {
+        self.ways_back.contains(&old)
     }
 
     /// Whether going to `new` does what going to `old` did, without a look at the code.
@@ -110,7 +124,7 @@ impl Findings {
                 .find(|&landing| landing < patch + PATCH_SIZE)
             {
                 return Err(format!(
-                    "control can land at {landing:#x}, inside the entry patch at {patch:#x}"
+                    "control can land at {landing:#x}, inside the jump that was patched in at {patch:#x}"
                 ));
             }
         }

@@ -1,5 +1,7 @@
 //! Checks that the output is a well-formed ELF file, which loads as the input does and is no less hardened.
 
+use std::ops::Range;
+
 use goblin::elf::ProgramHeader;
 use goblin::elf::program_header::{
     PF_W, PT_GNU_EH_FRAME, PT_GNU_PROPERTY, PT_INTERP, PT_LOAD, PT_NOTE, PT_PHDR,
@@ -19,7 +21,8 @@ fn require(holds: bool, otherwise: &str) -> Checked {
     }
 }
 
-pub fn check(old: &Image, new: &Image) -> Checked {
+/// Gives the addresses of the old unwind tables that are no longer loaded.
+pub fn check(old: &Image, new: &Image) -> Checked<Vec<Range<u64>>> {
     let essentials = |image: &Image| {
         (
             image.header.e_ident,
@@ -32,9 +35,10 @@ pub fn check(old: &Image, new: &Image) -> Checked {
         essentials(old) == essentials(new) && old.header.e_entry == program_entry(new),
         "the file's type or entry point changed",
     )?;
-    check_loads(old, new)?;
+    let holes = check_loads(old, new)?;
     check_other_segments(old, new)?;
-    check_sections(new)
+    check_sections(new)?;
+    Ok(holes)
 }
 
 /// The entry point; or if that is the start-up code of `--hugify`, where its last instruction jumps to.
@@ -50,7 +54,23 @@ fn program_entry(new: &Image) -> u64 {
     }
 }
 
-fn check_loads(old: &Image, new: &Image) -> Checked {
+/// Whether `hole` starts with one of the old unwind tables, and holds no other section.
+fn holds_only_unwind_tables(old: &Image, hole: &Range<u64>) -> bool {
+    let tables = [".eh_frame", ".eh_frame_hdr"].map(|name| old.section(name));
+    let mut inside = old.sections.iter().filter(|section| {
+        section.is_alloc()
+            && section.sh_type != SHT_NOBITS
+            && section.sh_addr < hole.end
+            && hole.start < section.sh_addr + section.sh_size
+    });
+    tables
+        .iter()
+        .flatten()
+        .any(|table| table.sh_addr == hole.start)
+        && inside.all(|section| tables.contains(&Some(section)) || section.sh_size == 0)
+}
+
+fn check_loads(old: &Image, new: &Image) -> Checked<Vec<Range<u64>>> {
     let end = |load: &ProgramHeader| load.p_vaddr + load.p_memsz;
     for load in &new.loads {
         let is_mappable = load.p_vaddr.wrapping_sub(load.p_offset) % PAGE_SIZE == 0
@@ -61,25 +81,54 @@ fn check_loads(old: &Image, new: &Image) -> Checked {
         !old.loads.is_empty() && new.loads.len() >= old.loads.len(),
         "a loadable segment is missing",
     )?;
-    for (index, (before, after)) in old.loads.iter().zip(&new.loads).enumerate() {
-        // The first may start a page earlier, to make room for headers.
-        let starts_right = after.p_vaddr == before.p_vaddr
-            || (index == 0 && after.p_vaddr + PAGE_SIZE == before.p_vaddr);
-        let ends_right = end(after) == end(before)
-            && after.p_vaddr + after.p_filesz == before.p_vaddr + before.p_filesz;
+    let (mut holes, mut next) = (Vec::new(), 0);
+    for (index, before) in old.loads.iter().enumerate() {
+        let rest = new
+            .loads
+            .get(next + 1..)
+            .ok_or("a loadable segment is missing")?;
+        let more = rest.iter().take_while(|load| load.p_vaddr < end(before));
+        let pieces = &new.loads[next..][..1 + more.count()];
+        next += pieces.len();
+        let (first, last) = (&pieces[0], &pieces[pieces.len() - 1]);
+        // The first may start a page earlier or end later, to make room for headers.
+        let starts_right = first.p_vaddr == before.p_vaddr
+            || (index == 0 && first.p_vaddr + PAGE_SIZE == before.p_vaddr);
+        let next_page = old.loads.get(1).map_or(0, |load| load.p_vaddr / PAGE_SIZE);
+        let ends_right =
+            end(last) <= end(before) || (index == 0 && end(last).div_ceil(PAGE_SIZE) <= next_page);
+        let zeros = |load: &ProgramHeader| load.p_memsz.wrapping_sub(load.p_filesz);
+        let is_alike = |piece: &ProgramHeader| {
+            (piece.p_flags, zeros(piece)) == (before.p_flags, zeros(before))
+        };
+        let are_apart =
+            pieces.is_sorted_by(|a, b| end(a).div_ceil(PAGE_SIZE) <= b.p_vaddr / PAGE_SIZE);
+        let starts = pieces[1..].iter().map(|piece| piece.p_vaddr);
+        let gaps = pieces.iter().map(end).zip(starts.chain([end(before)]));
+        let gaps: Vec<_> = gaps
+            .filter(|(start, end)| start < end)
+            .map(|(start, end)| start..end)
+            .collect();
         require(
-            starts_right && ends_right && after.p_flags == before.p_flags,
+            starts_right
+                && ends_right
+                && are_apart
+                && pieces.iter().all(is_alike)
+                && gaps
+                    .iter()
+                    .all(|gap| zeros(before) == 0 && holds_only_unwind_tables(old, gap)),
             "an old segment's extent or permissions changed",
         )?;
+        holes.extend(gaps);
     }
-    for pair in new.loads[old.loads.len() - 1..].windows(2) {
+    for pair in new.loads[next - 1..].windows(2) {
         require(
             pair[1].p_vaddr / PAGE_SIZE >= end(&pair[0]).div_ceil(PAGE_SIZE),
             "a new segment shares a page with another",
         )?;
         require(pair[1].p_flags & PF_W == 0, "a new segment is writable")?;
     }
-    Ok(())
+    Ok(holes)
 }
 
 fn check_other_segments(old: &Image, new: &Image) -> Checked {

@@ -36,6 +36,7 @@ pub struct Side<'a> {
     /// Over one segment, and that segment's addresses.
     decoder: Decoder<'a>,
     decoded: Range<u64>,
+    code: &'a [u8],
     context: Box<UnwindContext<usize>>,
     /// Those seen in the current function.
     frames: Vec<Frame>,
@@ -48,6 +49,7 @@ impl<'a> Side<'a> {
             index,
             decoder: Decoder::new(64, &[], DecoderOptions::NONE),
             decoded: 0..0,
+            code: &[],
             context: Box::default(),
             frames: Vec::new(),
         }
@@ -55,6 +57,14 @@ impl<'a> Side<'a> {
 
     pub fn forget_frames(&mut self) {
         self.frames.clear();
+    }
+
+    /// `None` outside the segment that was last decoded.
+    #[inline]
+    pub fn bytes(&self, address: u64, size: usize) -> Option<&'a [u8]> {
+        self.code
+            .get(address.checked_sub(self.decoded.start)? as usize..)?
+            .get(..size)
     }
 
     /// An invalid instruction where there is no code.
@@ -69,7 +79,8 @@ impl<'a> Side<'a> {
                 return Instruction::default();
             };
             self.decoded = load.p_vaddr..load.p_vaddr + load.p_filesz;
-            self.decoder = Decoder::new(64, self.image.from(load.p_vaddr), DecoderOptions::NONE);
+            self.code = self.image.from(load.p_vaddr);
+            self.decoder = Decoder::new(64, self.code, DecoderOptions::NONE);
         }
         self.decoder.set_ip(address);
         match self
@@ -79,6 +90,22 @@ impl<'a> Side<'a> {
             Ok(()) => self.decoder.decode(),
             Err(_) => Instruction::default(),
         }
+    }
+
+    /// The code that shares an unwind entry with `address`, and its landing pads.
+    pub fn frame(&mut self, address: u64) -> Checked<Option<(Range<u64>, Vec<u64>)>> {
+        self.unwinding(address)?;
+        let frame = self
+            .frames
+            .iter()
+            .find(|frame| frame.code.contains(&address));
+        Ok(frame.map(|frame| {
+            let sites = frame.call_sites.iter().flatten();
+            (
+                frame.code.clone(),
+                sites.filter_map(|site| site.landing_pad).collect(),
+            )
+        }))
     }
 
     pub fn unwinding(&mut self, address: u64) -> Checked<Unwinding> {

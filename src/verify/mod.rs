@@ -97,7 +97,7 @@ fn compare(
     map: &AddressMap,
     release_pages: &(dyn Fn() + Sync),
 ) -> Checked<Verified> {
-    form::check(old, new)?;
+    let holes = form::check(old, new)?;
     let counterparts = Counterparts::new(old, new, map)?;
     let (frames, patched) = rayon::join(
         || -> Checked<_> {
@@ -109,7 +109,7 @@ fn compare(
             frames.0.check_kept_in(&frames.1)?;
             Ok(frames)
         },
-        || old_bytes::check(old, new, &counterparts, release_pages),
+        || old_bytes::check(old, new, holes, &counterparts, release_pages),
     );
     let ((old_frames, new_frames), mut findings) = (frames?, patched?);
     findings.labels.sort_unstable();

@@ -46,10 +46,11 @@ struct Judge<'a> {
     findings: Findings,
 }
 
-/// Calls `release_pages` now and then, so that two large files are never in memory whole.
+/// Passes over the addresses in `exempt`. Calls `release_pages` now and then, so that two large files are never in memory whole.
 pub fn check(
     old: &Image,
     new: &Image,
+    mut exempt: Vec<Range<u64>>,
     counterparts: &Counterparts,
     release_pages: &(dyn Fn() + Sync),
 ) -> Checked<Findings> {
@@ -79,7 +80,6 @@ pub fn check(
         } else {
             u64::from(old.header.e_ehsize)
         };
-    let mut exempt = Vec::new();
     exempt.push(0..headers_end);
     let is_described = |kind| matches!(kind, PT_INTERP | PT_NOTE | PT_DYNAMIC);
     exempt.extend(
@@ -222,6 +222,10 @@ impl Judge<'_> {
             if self.counterparts.entry(entry).is_some_and(|copy| {
                 Some(copy) == relative_target(region.new, start + 1, region.address)
             }) {
+                self.findings.entry_patches.push(address);
+                return Some(start + PATCH_SIZE as usize);
+            }
+            if self.counterparts.is_way_back(address) {
                 self.findings.entry_patches.push(address);
                 return Some(start + PATCH_SIZE as usize);
             }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Checked;
-use super::counterparts::{Counterparts, Findings};
+use super::counterparts::{Counterparts, Findings, PATCH_SIZE};
 use super::frames::FrameIndex;
 use super::image::Image;
 use super::instruction::{Handling, Side, Unwinding};
@@ -16,6 +16,7 @@ use crate::address_map::MappedFunction;
 
 mod calls;
 mod changes;
+mod remainder;
 
 use changes::Tables;
 pub use changes::constant_slots;
@@ -133,6 +134,7 @@ impl<'a> Walker<'a> {
             self.origins
                 .resize(self.origins.len() + (code.end - code.start) as usize, 0);
         }
+        self.enter_ways_back()?;
         while let Some(pair) = self.pending.pop() {
             let mut next = Some(pair);
             while let Some(pair) = next {
@@ -152,9 +154,13 @@ impl<'a> Walker<'a> {
         });
     }
 
-    /// The old body may run as well, so nothing that it branches to may lie under its entry patch.
+    /// The old body may run as well, so nothing that it branches to may lie under one of its patches.
     fn note_landing(&mut self, old: u64) {
-        if old.wrapping_sub(self.function.old_entry + 1) < ENTRY_ZONE {
+        let ways_back = &self.function.ways_back;
+        let way_back = ways_back[..ways_back.partition_point(|&start| start < old)].last();
+        if old.wrapping_sub(self.function.old_entry + 1) < ENTRY_ZONE
+            || way_back.is_some_and(|start| old - start < PATCH_SIZE)
+        {
             self.findings.landings.push(old);
         }
     }
@@ -251,6 +257,19 @@ impl<'a> Walker<'a> {
     /// The first old instruction from `address` on that does something, or is `new`. `None` in an endless loop.
     #[inline]
     fn old_instruction(&mut self, mut address: u64, new: &Instruction) -> Option<Instruction> {
+        // The same bytes are the same instruction, unless their address matters.
+        if new.flow_control() == FlowControl::Next
+            && new.mnemonic() != Mnemonic::Nop
+            && !new.is_ip_rel_memory_operand()
+            && self
+                .old
+                .bytes(address, new.len())
+                .is_some_and(|old| Some(old) == self.new.bytes(new.ip(), new.len()))
+        {
+            let mut old = *new;
+            old.set_ip(address);
+            return Some(old);
+        }
         for _ in 0..HOP_LIMIT {
             let old = self.old.decode(address);
             let Some(next) = self
@@ -300,6 +319,12 @@ impl<'a> Walker<'a> {
     /// Control leaves the copy, for the old code or another function's copy.
     fn leave(&mut self, pair: Pair) -> Checked {
         self.note_departure(pair.new);
+        if pair.row.is_none()
+            && pair.new == pair.old
+            && self.files.counterparts.is_way_back(pair.new)
+        {
+            return Err(format!("the jump at {:#x} leads back to itself", pair.new));
+        }
         match self.any_on_the_way(pair.old, |walker, old| {
             Ok(walker.files.counterparts.is_same_code(pair.new, old))
         })? {

@@ -4,6 +4,8 @@
 // Each test binary uses a part of this.
 #![allow(dead_code)]
 
+pub mod address_map;
+
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs;

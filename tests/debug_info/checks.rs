@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use regex::Regex;
 
+use crate::common::address_map::{self, Origin};
 use crate::common::{Folder, stderr, stdout};
-use crate::origins::{self, Origin};
 
 pub fn origins(folder: &Folder) -> Vec<Origin> {
     folder.shell("objcopy -O binary --only-section .note.rbolt out note");
-    let origins = origins::read(&folder.read("note"));
+    let origins = address_map::read(&folder.read("note")).origins;
     let temperatures: BTreeSet<_> = origins.iter().map(|origin| origin.temperature).collect();
     assert_eq!(temperatures.len(), 3, "code is hot, warm and cold");
     origins

@@ -3,7 +3,6 @@
 mod checks;
 #[path = "../common/mod.rs"]
 mod common;
-mod origins;
 mod tail_calls;
 
 use checks::{

@@ -39,6 +39,12 @@ fn version_1_is_read_for_its_own_build_and_for_another() {
     assert!(rbolt::fuzzing::address_map(NOTE));
 }
 
+/// This one is of a shuffled `switches.c`, with blocks in old bodies.
+#[test]
+fn version_2_of_the_address_map_is_read() {
+    assert!(rbolt::fuzzing::address_map(include_bytes!("stored/2.note")));
+}
+
 #[test]
 fn later_versions_and_damage_are_named() {
     let folder = Folder::new();

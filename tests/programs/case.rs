@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Output;
 use std::sync::Arc;
 
+use crate::common::address_map::Origin;
 use crate::common::{Folder, project_path, stderr, stdout};
 use crate::inspect::{self, Elf};
 use crate::matrix::{AXES, Row};
@@ -206,7 +207,7 @@ impl Case {
         }
     }
 
-    /// Checks the report on one file, and fills with traps the old bodies that must never run again.
+    /// Checks the report on one file, and fills with traps the old code that has a copy and must never run again.
     fn check_file(&self, folder: &Folder, row: &Row, file: &str, full: &Elf) {
         let report = folder.json(&format!("{file}.json"));
         let bytes = folder.read(&format!("new/{file}"));
@@ -243,20 +244,31 @@ impl Case {
             }
         }
 
-        let mut trapped = bytes.clone();
+        let (mut trapped, map) = (bytes.clone(), inspect::address_map(&new));
         for name in self.words("stays", row) {
-            if let Some(old) = inspect::symbol(full, name) {
-                let body = &mut trapped[inspect::file_range(&new, old)];
-                let mark = if body.starts_with(END_BRANCH) {
-                    END_BRANCH.len()
-                } else {
-                    0
-                };
-                let kept = if body[mark] == JUMP { mark + 5 } else { 0 };
-                body.iter_mut().skip(kept).for_each(|byte| *byte = TRAP);
-            }
-            if let Some(cold) = inspect::symbol(full, &format!("{name}.cold")) {
-                trapped[inspect::file_range(&new, cold)].fill(TRAP);
+            let Some(old) = inspect::symbol(full, name) else {
+                continue;
+            };
+            let body = inspect::bytes_at(&new, old.clone());
+            let mark = if body.starts_with(END_BRANCH) {
+                END_BRANCH.len()
+            } else {
+                0
+            };
+            let entry = (body[mark] == JUMP).then_some(old.start..old.start + mark as u64 + 5);
+            let ways_back = map.ways_back.iter().map(|&start| start..start + 5);
+            let jumps: Vec<_> = ways_back.chain(entry).collect();
+            let cold = inspect::symbol(full, &format!("{name}.cold"));
+            let is_replaced = |origin: &&Origin| {
+                origin.is_copied
+                    && cold
+                        .iter()
+                        .chain([&old])
+                        .any(|part| part.contains(&origin.old))
+                    && !jumps.iter().any(|jump| jump.contains(&origin.old))
+            };
+            for origin in map.origins.iter().filter(is_replaced) {
+                trapped[inspect::file_range(&new, origin.old..origin.old).start] = TRAP;
             }
         }
         // Through another process, as one that this one forked meanwhile would keep the file busy.

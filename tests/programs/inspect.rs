@@ -7,6 +7,8 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use serde_json::Value;
 
+use crate::common::address_map::{self, AddressMap};
+
 pub type Elf<'a> = ElfFile64<'a, LE>;
 
 pub fn parse(bytes: &[u8]) -> Elf<'_> {
@@ -42,6 +44,10 @@ pub fn entry<'r>(report: &'r Value, list: &str, address: u64) -> Option<&'r Valu
         .unwrap()
         .iter()
         .find(|function| function["address"] == address)
+}
+
+pub fn address_map(elf: &Elf) -> AddressMap {
+    address_map::read(elf.section_by_name(".note.rbolt").unwrap().data().unwrap())
 }
 
 pub fn assert_hardening_kept(input: &Elf, output: &Elf) {

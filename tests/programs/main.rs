@@ -10,6 +10,7 @@ mod matrix;
 mod mutations;
 mod output;
 mod profiles;
+mod size;
 mod speedups;
 mod verification;
 
@@ -59,6 +60,7 @@ fn main() -> std::process::ExitCode {
         mutations::TESTS,
         output::TESTS,
         profiles::TESTS,
+        size::TESTS,
         speedups::TESTS,
         verification::TESTS,
     ]

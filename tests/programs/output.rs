@@ -1,6 +1,6 @@
 //! The output is an ordinary, small, reproducible ELF file.
 
-use object::Object;
+use object::{Object, ObjectSegment};
 
 use crate::common::Folder;
 use crate::inspect;
@@ -11,6 +11,7 @@ crate::tests!(
     rewrites_in_place,
     checked_jump_stubs_keep_their_addresses,
     empty_sections_make_way_for_headers,
+    a_short_first_segment_grows_for_headers,
     has_a_build_id_of_its_own,
     adds_no_complaint_of_elflint_or_readelf,
     gdb_unwinds_and_breaks_in_new_code,
@@ -66,6 +67,27 @@ fn empty_sections_make_way_for_headers() {
         folder.shell("rbolt app -o out --shuffle 1 >log; strip out 2>&1; ./out"),
         ""
     );
+}
+
+fn a_short_first_segment_grows_for_headers() {
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        r#"void _start(void) { __asm__("mov $60, %eax; xor %edi, %edi; syscall"); }"#,
+    );
+    folder.shell("gcc -O2 -static-pie -nostdlib -Wl,--build-id=none app.c -o app");
+    assert_eq!(
+        folder.shell("rbolt app -o out --shuffle 1 >log; ./out; strip out 2>&1; ./out"),
+        ""
+    );
+    let first_size = |name| {
+        inspect::parse(&folder.read(name))
+            .segments()
+            .next()
+            .unwrap()
+            .size()
+    };
+    assert!(first_size("out") > first_size("app"));
 }
 
 fn checked_jump_stubs_keep_their_addresses() {

@@ -8,6 +8,7 @@ crate::tests![
     promotion_keeps_a_value_that_lives_in_r11,
     a_wrong_promotion_fails_verification,
     calls_that_ran_skip_the_plt,
+    rare_far_branches_are_short,
     hugify_puts_hot_code_on_huge_pages,
     hugify_leaves_a_library_alone_and_says_so
 ];
@@ -152,6 +153,36 @@ fn calls_that_ran_skip_the_plt() {
             "{main}"
         );
     }
+}
+
+fn rare_far_branches_are_short() {
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        r#"#include <stdio.h>
+           __attribute__((noipa)) int checked(int *x) {
+             if (x[0] == 7 || x[1] == 7 || x[2] == 7) return puts("seven");
+             return x[3];
+           }
+           int main(int argc, char **argv) {
+             int x[] = {1, argc > 1 ? 7 : 2, 3, 0}, sum = 0;
+             for (int i = 0; i < (argc > 1 ? 1 : 1000); i++) sum += checked(x);
+             return sum < 0;
+           }"#,
+    );
+    folder.shell("gcc -O1 app.c -o app; rbolt app -o out --train '{}'");
+    let code = code(&folder, "checked");
+    let count = |kind: &str, target: &str| {
+        code.lines()
+            .filter(|line| line.contains(kind) && line.contains(target))
+            .count()
+    };
+    assert_eq!(
+        (count("\tje", "<checked+"), count("\tjmp", "<checked.cold>")),
+        (3, 1),
+        "{code}"
+    );
+    assert_eq!(folder.shell("./out; ./out rare"), "seven\n");
 }
 
 fn hugify_puts_hot_code_on_huge_pages() {

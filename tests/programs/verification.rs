@@ -14,6 +14,7 @@ crate::tests!(
     changed_unwind_rows,
     changed_call_sites,
     changed_old_bytes,
+    changed_ways_back,
     lost_hardening,
     unrelated_files,
 );
@@ -239,6 +240,14 @@ fn changed_old_bytes() {
         0x20,
         "dynamic",
     );
+}
+
+fn changed_ways_back() {
+    let subject = Subject::new("gcc", "switches.c", "-O2 -static");
+    let ways_back = inspect::address_map(&subject.elf()).ways_back;
+    let displacements = |byte| ways_back.iter().take(4).map(move |start| start + 1 + byte);
+    subject.assert_catches(displacements(0), 0x01, "in the copy of the function");
+    subject.assert_catches(displacements(2), 0x40, "doesn't lead to the copy");
 }
 
 fn lost_hardening() {

@@ -102,8 +102,13 @@ fn blocks_and_jumps_agree_with_the_code() {
                         } else {
                             &to[place]
                         };
+                        let target = |words: &[String]| u64::from_str_radix(&words[1], 16).unwrap();
+                        let (near, relay) = (target(branch), &code[&target(branch)]);
                         assert!(
-                            range(extent).contains(&u64::from_str_radix(&branch[1], 16).unwrap()),
+                            range(extent).contains(&near)
+                                || (time == "after"
+                                    && relay[0] == "jmp"
+                                    && range(extent).start == target(relay)),
                             "{jump}"
                         );
                     }

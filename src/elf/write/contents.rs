@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use rayon::prelude::*;
 
 use super::Patch;
+use super::headroom::Headroom;
 use crate::elf::Binary;
 
 const CHUNK_SIZE: u64 = 1 << 18;
@@ -24,8 +25,8 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// Starts with all that the input loads, `shift` bytes later in the file.
-    pub fn new(binary: &Binary, shift: u64, mut patches: Vec<Patch>) -> Self {
+    /// Starts with all that the input loads and the output keeps.
+    pub fn new(binary: &Binary, headroom: &Headroom, mut patches: Vec<Patch>) -> Self {
         patches.retain_mut(|patch| {
             binary
                 .offset_of(patch.address)
@@ -40,11 +41,14 @@ impl Contents {
             .map(|load| load.offset + load.file_size)
             .max()
             .unwrap_or(0);
+        let kept = headroom.holes.kept(end);
         Self {
-            copies: vec![(0..end, shift)],
+            copies: kept
+                .map(|range| (range.clone(), headroom.offset(range.start)))
+                .collect(),
             patches,
             overlays: Vec::new(),
-            size: end + shift,
+            size: headroom.offset(end),
         }
     }
 

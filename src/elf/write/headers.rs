@@ -40,7 +40,7 @@ fn segment_of(kind: elf::ProgramType, first: &Section, last: &Section, alignment
 }
 
 pub fn program_headers(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> Vec<Segment> {
-    let mut segments = binary.segments.clone();
+    let mut segments = headroom.holes.segments(binary);
     let slide_at = |address: u64| {
         headroom
             .slid
@@ -52,7 +52,7 @@ pub fn program_headers(binary: &Binary, headroom: &Headroom, table: &SectionTabl
         .iter_mut()
         .filter(|segment| segment.memory_size != 0 || segment.kind == elf::PT_LOAD)
     {
-        segment.offset += headroom.shift;
+        segment.offset = headroom.offset(segment.offset);
         if matches!(
             segment.kind,
             elf::PT_INTERP | elf::PT_NOTE | elf::PT_GNU_PROPERTY
@@ -76,8 +76,8 @@ pub fn program_headers(binary: &Binary, headroom: &Headroom, table: &SectionTabl
     {
         first.offset -= headroom.shift;
         first.address -= headroom.shift;
-        first.file_size += headroom.shift;
-        first.memory_size += headroom.shift;
+        first.file_size += headroom.shift + headroom.extension;
+        first.memory_size += headroom.shift + headroom.extension;
     }
 
     let added: Vec<_> = table
@@ -150,7 +150,7 @@ pub fn update_dynamic_tags(
     for ((tag, value), offset) in binary
         .dynamic
         .iter()
-        .zip((start + headroom.shift + 8..).step_by(16))
+        .zip((headroom.offset(start) + 8..).step_by(16))
     {
         let evicted = headroom
             .evicted

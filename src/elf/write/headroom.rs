@@ -9,7 +9,8 @@ use std::ops::Range;
 
 use object::elf;
 
-use crate::elf::{Binary, LE, PAGE_SIZE, Section};
+use super::holes::Holes;
+use crate::elf::{Binary, LE, PAGE_SIZE, Section, Segment};
 use crate::error::{Error, Result};
 
 pub const PROGRAM_HEADER_SIZE: u64 = 56;
@@ -24,24 +25,34 @@ pub struct Headroom {
     /// Sections by index, with how far each slides.
     pub slid: Vec<(usize, u64)>,
     pub evicted: Vec<usize>,
+    /// How much longer the first segment gets.
+    pub extension: u64,
+    pub holes: Holes,
 }
 
 impl Headroom {
+    /// Where an offset of the input's segments is in the output.
+    pub fn offset(&self, old: u64) -> u64 {
+        self.holes.closed(old) + self.shift
+    }
+
     pub fn make(
         binary: &Binary,
+        holes: Holes,
         added: usize,
         is_referenced: &dyn Fn(Range<u64>) -> bool,
     ) -> Result<Self> {
-        let table_size = (binary.segments.len() + added) as u64 * PROGRAM_HEADER_SIZE;
+        let table_size = (holes.segments(binary).len() + added) as u64 * PROGRAM_HEADER_SIZE;
         let first = binary.loads()[0];
         let can_lower = !binary.is_position_independent()
             && first.offset == 0
             && first.address >= LOWEST_ADDRESS + PAGE_SIZE
             && FILE_HEADER_SIZE + table_size <= PAGE_SIZE;
-        Self::slide(binary, table_size, is_referenced).or_else(|cause| match can_lower {
+        let headroom = Self::slide(binary, table_size, is_referenced).or_else(|cause| match can_lower {
             true => Ok(Self { shift: PAGE_SIZE, ..Self::default() }),
             false => Err(Error::unsupported(format!("there is no room for more program headers, as {cause}; give the file as the linker wrote it"))),
-        })
+        })?;
+        Ok(Self { holes, ..headroom })
     }
 
     fn slide(
@@ -103,7 +114,13 @@ impl Headroom {
         if first.offset != 0 {
             return Err("they are not in the first segment".to_owned());
         }
-        if end > first.file_size {
+        headroom.extension = end.saturating_sub(first.file_size);
+        let has_room = |next: &Segment| {
+            end <= next.offset && (first.address + end).next_multiple_of(PAGE_SIZE) <= next.address
+        };
+        let can_extend =
+            first.file_size == first.memory_size && binary.loads().get(1).is_some_and(has_room);
+        if headroom.extension != 0 && !can_extend {
             return Err("the first segment is too short to hold them".to_owned());
         }
         Ok(headroom)

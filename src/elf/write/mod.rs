@@ -3,6 +3,7 @@
 mod contents;
 mod headers;
 mod headroom;
+mod holes;
 mod identity;
 mod sections;
 mod separate;
@@ -18,10 +19,11 @@ use object::elf;
 
 use self::contents::Contents;
 use self::headroom::Headroom;
+use self::holes::Holes;
 use self::sections::SectionTable;
 use self::separate::{LINK_SECTION, Mirrored, Separate};
 pub use self::unloaded::{EditedSection, SeparateFile, Unloaded};
-use super::{Binary, PAGE_SIZE};
+use super::{Binary, PAGE_SIZE, Section};
 use crate::address_map::AddressMap;
 use crate::error::Result;
 
@@ -58,6 +60,16 @@ pub struct Changes<'c> {
     pub entry_of: &'c (dyn Fn(u64) -> Option<u64> + Sync),
     /// Whether the program's code or data refers to any of these addresses.
     pub is_referenced: &'c (dyn Fn(Range<u64>) -> bool + Sync),
+    /// Whether the old unwind tables must stay loaded.
+    pub keeps_unwind_tables: bool,
+}
+
+impl Changes<'_> {
+    /// Whether a new section does all the work of an old one.
+    fn supersedes(&self, old: &Section) -> bool {
+        let mut names = self.sections.iter().map(|new| new.name);
+        names.any(|name| old.is(name) && name.starts_with(".eh_frame"))
+    }
 }
 
 impl NewSection {
@@ -141,13 +153,13 @@ impl Output {
     pub fn plan(binary: &Binary, mut changes: Changes) -> Result<Self> {
         identity::renew_build_id(binary, &mut changes);
         identity::cover_probes(binary, &mut changes);
-        let headroom = Headroom::make(
-            binary,
-            headers::added_count(binary, &changes.sections),
-            changes.is_referenced,
-        )?;
-        let mut contents =
-            Contents::new(binary, headroom.shift, std::mem::take(&mut changes.patches));
+        let added = headers::added_count(binary, &changes.sections);
+        let make_room = |holes| Headroom::make(binary, holes, added, changes.is_referenced);
+        let is_dead = |old: &Section| !changes.keeps_unwind_tables && changes.supersedes(old);
+        // A hole may need one more header, for which there may be no room.
+        let headroom =
+            make_room(Holes::find(binary, is_dead)).or_else(|_| make_room(Holes::default()))?;
+        let mut contents = Contents::new(binary, &headroom, std::mem::take(&mut changes.patches));
         let link = (changes.unloaded.separate.as_ref())
             .map(|file| (LINK_SECTION, separate::link(&file.name)));
         changes.unloaded.added.extend(link);

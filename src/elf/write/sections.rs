@@ -74,10 +74,13 @@ impl<'a> SectionTable<'a> {
             .enumerate()
             .skip(1)
             .filter(|(index, section)| section.is_loaded() && !headroom.evicted.contains(index))
+            .filter(|(_, section)| {
+                !(changes.supersedes(section) && headroom.holes.contains(section.address))
+            })
         {
             let mut entry = Entry::new(
                 Section {
-                    offset: section.offset + headroom.shift,
+                    offset: headroom.offset(section.offset),
                     ..*section
                 },
                 Some(index),
@@ -87,10 +90,7 @@ impl<'a> SectionTable<'a> {
                 entry.header.offset += distance;
                 contents.put(entry.header.offset, patched(section, contents));
             }
-            entry.is_superseded = changes
-                .sections
-                .iter()
-                .any(|new| section.is(new.name) && new.name.starts_with(".eh_frame"));
+            entry.is_superseded = changes.supersedes(section);
             entries.push(entry);
         }
 

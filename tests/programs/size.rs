@@ -1,0 +1,169 @@
+//! What keeps the output small: old unwind tables are cut out, and never-run blocks stay in the old body.
+
+use object::{Object, ObjectSegment};
+
+use crate::common::Folder;
+use crate::inspect;
+
+crate::tests![
+    old_unwind_tables_leave_the_file,
+    a_program_that_names_its_unwind_tables_keeps_them,
+    a_hole_elsewhere_fails_verification,
+    never_run_blocks_stay_in_the_old_body,
+];
+
+const FILLERS: usize = 4000;
+
+/// A program that throws through old and new code, and has over 64 KiB of unwind tables.
+fn with_large_tables() -> Folder {
+    let folder = Folder::new();
+    let filler = |number| {
+        format!(
+            ".type f{number}, @function; f{number}: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16
+             mov ${number}, %eax; pop %rbx; .cfi_def_cfa_offset 8; ret; .cfi_endproc\n"
+        )
+    };
+    let fillers: String = (0..FILLERS).map(filler).collect();
+    folder.write(
+        "fillers.s",
+        fillers + ".section .note.GNU-stack, \"\", @progbits\n",
+    );
+    folder.write(
+        "app.cpp",
+        r#"#include <stdio.h>
+           __attribute__((noipa)) void thrower(int x) { if (x) throw x; }
+           __attribute__((noipa)) void unmoved(int x) { thrower(x); puts("returned"); }
+           int main(int argc, char **) { try { unmoved(argc); } catch (int x) { printf("caught %d\n", x); } }"#,
+    );
+    folder.shell("g++ -O2 -fPIE -c app.cpp fillers.s");
+    folder
+}
+
+const REWRITE: &str = "rbolt app -o out --shuffle 1 --skip-funcs '.*unmoved.*|f[0-9]+' >log";
+
+fn has_old_tables(folder: &Folder) -> bool {
+    let bytes = folder.read("out");
+    inspect::parse(&bytes)
+        .section_by_name(".rbolt.old.eh_frame")
+        .is_some()
+}
+
+fn old_unwind_tables_leave_the_file() {
+    let folder = with_large_tables();
+    for flags in [
+        "",
+        "-no-pie",
+        "-Wl,-z,noseparate-code",
+        "-fuse-ld=gold",
+        "-fuse-ld=lld",
+        "-fuse-ld=lld -no-pie",
+        "-fuse-ld=mold",
+    ] {
+        let runs = folder.shell(&format!(
+            "g++ app.o fillers.o {flags} -o app; {REWRITE}; ./out
+             for tool in strip llvm-strip eu-strip objcopy; do cp out copy; $tool copy 2>&1; ./copy; done"
+        ));
+        assert_eq!(runs, "caught 1\n".repeat(5), "{flags}");
+        assert!(!has_old_tables(&folder), "{flags}");
+        let growth = folder.read("out").len() - folder.read("app").len();
+        assert!(growth <= 5 * 4096, "{flags}: {growth} bytes");
+    }
+}
+
+/// A static program registers them by address, from start-up code that only a symbol shows to be a function.
+fn a_program_that_names_its_unwind_tables_keeps_them() {
+    let folder = with_large_tables();
+    folder.write(
+        "reader.c",
+        "extern const char __GNU_EH_FRAME_HDR[]; const char *volatile header = __GNU_EH_FRAME_HDR;
+         __attribute__((constructor)) void check(void) { if (*header != 1) __builtin_trap(); }",
+    );
+    for link in [
+        "-static",
+        "-static -s",
+        "-static -s -Wl,--eh-frame-hdr",
+        "-xc reader.c",
+        "-xc reader.c -no-pie -s",
+    ] {
+        let runs = folder.shell(&format!(
+            "g++ app.o fillers.o {link} -o app; {REWRITE}; ./out"
+        ));
+        assert_eq!(runs, "caught 1\n", "{link}");
+        assert!(has_old_tables(&folder), "{link}");
+    }
+}
+
+fn a_hole_elsewhere_fails_verification() {
+    let folder = with_large_tables();
+    folder.shell(&format!("g++ app.o fillers.o -o app; {REWRITE}"));
+    let (old, mut bytes) = (folder.read("app"), folder.read("out"));
+    let sizes = |bytes| -> Vec<_> {
+        inspect::parse(bytes)
+            .segments()
+            .map(|load| load.size())
+            .collect()
+    };
+    let (before, after) = (sizes(&old), sizes(&bytes));
+    let (size, _) = after
+        .into_iter()
+        .zip(before)
+        .find(|(after, before)| after < before)
+        .unwrap();
+    // The segment's sizes in the file and in memory, which now leave out the end of `.rodata`.
+    let fields = |size: u64| size.to_le_bytes().repeat(2);
+    let place = bytes
+        .windows(16)
+        .position(|found| found == fields(size))
+        .unwrap();
+    bytes[place..place + 16].copy_from_slice(&fields(size - 8));
+    folder.write("out", bytes);
+    folder.assert_refuses("rbolt verify app out", "extent");
+}
+
+fn never_run_blocks_stay_in_the_old_body() {
+    let folder = Folder::new();
+    // Each has a kilobyte that runs only with an argument, in a loop that must get back to the copy.
+    let function = |number| {
+        format!(
+            r#"__attribute__((noipa)) long f{number}(long x, int rare) {{
+                 for (int i = 0; i < 4; i++) {{
+                   if (rare == i) __asm__ volatile(".rept 256; add $3, %0; .endr" : "+r"(x));
+                   __asm__ volatile("imul ${number}, %0; add $1, %0" : "+r"(x));
+                 }}
+                 return x;
+               }}"#
+        )
+    };
+    let numbers = || 1..=600;
+    let calls: String = numbers()
+        .map(|number| format!("x ^= f{number}(x, rare);"))
+        .collect();
+    folder.write(
+        "app.c",
+        format!(
+            r#"#include <stdio.h>
+               {}
+               int main(int argc, char **argv) {{ long x = 1; int rare = argc - 2; {calls} printf("%ld\n", x); }}"#,
+            numbers().map(function).collect::<String>()
+        ),
+    );
+    folder.shell("gcc -O1 app.c -o app; rbolt app -o out --train '{}' --report=report.json");
+    let cold = folder.json("report.json")["summary"]["cold_bytes"]
+        .as_u64()
+        .unwrap();
+    assert!(
+        (200 << 10..300 << 10).contains(&cold),
+        "{cold} of over 600 KiB"
+    );
+    for arguments in ["", "a", "a b", "a b c d"] {
+        folder.shell(&format!("cmp <(./app {arguments}) <(./out {arguments})"));
+    }
+
+    // gdb can't stop in an old body, so what it would debug is copied whole.
+    folder.shell("gcc -O1 -g app.c -o app; rbolt instrument app -o counting --profile-dir counts; ./counting");
+    for (options, is_whole) in [("", true), ("--no-debug-update", false)] {
+        folder.shell(&format!("rbolt app -o out --data counts {options}"));
+        let map = inspect::address_map(&inspect::parse(&folder.read("out")));
+        assert_eq!(map.ways_back.is_empty(), is_whole, "{options}");
+    }
+}
