@@ -159,6 +159,9 @@ fn emit<'a>(
     if hugify {
         huge_pages::add_start_up(binary, &mut linked)?;
     }
-    let places = objects.into_par_iter().map(|object| object.places);
-    Ok((linked, places.collect()))
+    let places = (objects, &linked.map.functions)
+        .into_par_iter()
+        .map(|(object, mapped)| object.into_places(mapped))
+        .collect();
+    Ok((linked, places))
 }

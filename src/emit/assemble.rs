@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::padding::Heat;
 use super::relax::{Place, Relaxed, relax};
-use crate::address_map::{Span, Temperature};
+use crate::address_map::{MappedFunction, Span, Temperature};
 use crate::cfg::{BlockId, Cfg, Handler, Piece, Source, Table, Target};
 use crate::elf::Binary;
 use crate::layout::FragmentPlan;
@@ -83,6 +83,18 @@ pub fn assemble<'a>(
 }
 
 impl Object<'_> {
+    /// Its blocks' places in the fragments of `mapped`, to which linking may have added a lead.
+    pub fn into_places(mut self, mapped: &MappedFunction) -> Vec<Place> {
+        let fragments = self.fragments.iter().zip(&mapped.fragments);
+        let leads: Vec<_> = fragments
+            .map(|(own, whole)| whole.size() as u32 - own.size())
+            .collect();
+        for place in &mut self.places {
+            place.offset += leads.get(place.fragment as usize).unwrap_or(&0);
+        }
+        self.places
+    }
+
     /// For a function of which some blocks run in the old body, and lead to `blocks`.
     pub fn with_ways_back(mut self, cfg: &Cfg, blocks: &[BlockId]) -> Self {
         self.ways_back = blocks.iter().map(|&id| (cfg[id].start(), id)).collect();

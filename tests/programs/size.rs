@@ -65,6 +65,7 @@ fn old_unwind_tables_leave_the_file() {
         ));
         assert_eq!(runs, "caught 1\n".repeat(5), "{flags}");
         assert!(!has_old_tables(&folder), "{flags}");
+        folder.shell("strip app out");
         let growth = folder.read("out").len() - folder.read("app").len();
         assert!(growth <= 5 * 4096, "{flags}: {growth} bytes");
     }

@@ -359,11 +359,14 @@ fn offset_like_text(new: &Section, entries: &[Entry], end: u64, hole_limit: u64)
     (is_code && is_congruent && offset.checked_sub(end)? <= hole_limit).then_some(offset)
 }
 
-/// A hole takes no room on disk until the file is copied. A large one is worth that only for the sake of lines.
+/// A hole takes no room on disk until the file is copied. A large one is worth that only for the sake of lines,
+/// and perf annotates nothing without symbols.
 fn hole_limit(binary: &Binary, unloaded: &Unloaded, loaded_size: u64) -> u64 {
     let is_lines = |section: &Section| section.name.ends_with(b"debug_line");
     if unloaded.separate.is_some() || binary.sections.iter().any(is_lines) {
         256 << 20
+    } else if binary.symbols().is_empty() {
+        0
     } else {
         loaded_size / 8 + (64 << 10)
     }
