@@ -40,6 +40,21 @@ struct Subtree {
     switches: u32,
 }
 
+impl Subtree {
+    /// Takes note of a target, if it lies outside and is among the two highest.
+    fn add_target(&mut self, target: (u32, BlockId)) {
+        if target.0 > self.level {
+            return;
+        }
+        match &mut self.outer_targets[..] {
+            known if known.contains(&target) => return,
+            [_, second] => *second = target.min(*second),
+            _ => self.outer_targets.push(target),
+        }
+        self.outer_targets.sort_unstable();
+    }
+}
+
 /// For each block, the outermost loop that it is moved out of and follows.
 pub fn hoist(reducible: &Reducible) -> Vec<Option<LoopId>> {
     let Reducible {
@@ -210,16 +225,19 @@ fn summarize(reducible: &Reducible) -> Vec<Subtree> {
         subtrees[block].level = parent.map_or(0, |parent| subtrees[parent].level + 2);
     }
     for &block in dominators.preorder().iter().rev() {
-        let mut targets: SmallVec<[(u32, BlockId); 8]> = SmallVec::new();
         for target in graph.successors(block) {
             let is_back = dominators.dominates(target, block);
             let stays_within = dominators.immediate(target).filter(|_| !is_back);
             subtrees[block].leaving_edges += 1;
             subtrees[stays_within.unwrap_or(target)].leaving_edges -= 1;
-            targets.push((subtrees[target].level + u32::from(is_back), target));
+            let level = subtrees[target].level + u32::from(is_back);
+            subtrees[block].add_target((level, target));
         }
         for child in dominators.children(block) {
-            targets.extend_from_slice(&subtrees[child].outer_targets);
+            for index in 0..subtrees[child].outer_targets.len() {
+                let target = subtrees[child].outer_targets[index];
+                subtrees[block].add_target(target);
+            }
             subtrees[block].leaving_edges += subtrees[child].leaving_edges;
             subtrees[block].switches += subtrees[child].switches;
             subtrees[block].loops_in_a_row =
@@ -227,10 +245,6 @@ fn summarize(reducible: &Reducible) -> Vec<Subtree> {
         }
         subtrees[block].loops_in_a_row += u32::from(reducible.forest.headed_by(block).is_some());
         subtrees[block].switches += u32::from(reducible.is_switch[block]);
-        targets.retain(|&mut (level, _)| level <= subtrees[block].level);
-        targets.sort_unstable();
-        targets.dedup();
-        subtrees[block].outer_targets = targets.into_iter().take(2).collect();
     }
     subtrees
 }

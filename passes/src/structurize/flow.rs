@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::NodeId;
 use super::plan::Position;
@@ -41,8 +41,8 @@ impl Flow {
     /// An edge of the input.
     pub fn new(edge: EdgeId, destination: Position) -> Self {
         Self {
-            edges: smallvec![edge],
-            unwritten: smallvec![(destination, edge)],
+            edges: SmallVec::from_buf_and_len([edge; 2], 1),
+            unwritten: SmallVec::from_buf_and_len([(destination, edge); 2], 1),
             nearest: destination,
             farthest: destination,
             ..Self::default()
@@ -65,15 +65,17 @@ impl Flow {
 
     /// Takes time for the smaller flow only, so that a long run of joins is not quadratic.
     pub fn join(&mut self, mut other: Self) {
-        fn join_lists<T>(list: &mut SmallVec<[T; 2]>, other: &mut SmallVec<[T; 2]>) {
+        fn join_lists<T: Copy>(list: &mut SmallVec<[T; 2]>, other: &mut SmallVec<[T; 2]>) {
             if list.len() < other.len() {
                 std::mem::swap(list, other);
             }
-            list.append(other);
+            other.iter().for_each(|&item| list.push(item));
         }
         join_lists(&mut self.edges, &mut other.edges);
         join_lists(&mut self.unwritten, &mut other.unwritten);
-        self.written.append(&mut other.written);
+        if !other.written.is_empty() {
+            self.written.append(&mut other.written);
+        }
         self.reach(other.nearest, other.farthest);
     }
 

@@ -206,15 +206,17 @@ impl Job<'_> {
             }
             self.add(rendered)?;
         }
-        let Some(words) = outcome.words.filter(|_| is_rewriting) else {
+        let Some(mut words) = outcome.words.filter(|_| is_rewriting) else {
             return Ok(());
         };
-        let to_bytes = |&word: &u32| match is_big_endian {
-            true => word.to_be_bytes(),
-            false => word.to_le_bytes(),
-        };
-        let bytes: Vec<_> = words.iter().map(to_bytes).collect();
-        self.output.write(bytes.as_flattened())
+        for word in &mut words {
+            *word = if is_big_endian {
+                word.to_be()
+            } else {
+                word.to_le()
+            };
+        }
+        self.output.write(object::pod::bytes_of_slice(&words))
     }
 
     fn edge_list(&mut self, bytes: &[u8]) -> Result<()> {

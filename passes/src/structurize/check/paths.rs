@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 
 use super::Violation;
 use crate::graph::{Adjacency, BlockId, DepthFirst, Graph};
-use crate::structurize::{Edge, Node, NodeId, NodeKind, Structure};
+use crate::structurize::{Node, NodeId, NodeKind, Structure};
 
 /// Where a walk through added nodes stops.
 #[derive(Clone, Copy)]
@@ -153,25 +153,29 @@ impl<'a> Walker<'a> {
 
     fn walk_all_edges(&mut self) -> Trips {
         let mut first_edge = Vec::with_capacity(self.nodes.len());
-        let mut starts: Vec<(Edge, usize)> = Vec::new();
-        let mut count = 0;
-        for node in self.nodes {
-            first_edge.push(count);
-            for &edge in &node.edges {
-                if edge.selector.is_some() || matches!(node.kind, NodeKind::Block(_)) {
-                    starts.push((edge, count));
-                }
-                count += 1;
-            }
-        }
-        starts.sort_by_key(|(edge, _)| edge.selector.unwrap_or(0));
         let unused = Trip {
             stop: Stop::Nowhere,
             least_bound: 0,
         };
-        let mut trips = vec![unused; count];
-        for (edge, index) in starts {
-            trips[index] = self.walk(edge.target, edge.selector.unwrap_or(0));
+        let mut trips = Vec::with_capacity(2 * self.nodes.len());
+        let mut later = Vec::new();
+        for node in self.nodes {
+            first_edge.push(trips.len());
+            for edge in &node.edges {
+                let trip = match (edge.selector, node.kind) {
+                    (Some(0), _) | (None, NodeKind::Block(_)) => self.walk(edge.target, 0),
+                    (Some(value), _) => {
+                        later.push((value, edge.target, trips.len()));
+                        unused
+                    }
+                    (None, _) => unused,
+                };
+                trips.push(trip);
+            }
+        }
+        later.sort_by_key(|&(value, ..)| value);
+        for (value, target, index) in later {
+            trips[index] = self.walk(target, value);
         }
         Trips { first_edge, trips }
     }

@@ -181,7 +181,7 @@ impl Emitter<'_> {
             ItemKind::Dispatcher if !is_flat => start + 1,
             _ => return self.tasks.push(Task::Sequence(start + 1..end, context)),
         };
-        let followers: SmallVec<[Range<Position>; 4]> = match is_flat {
+        let followers: SmallVec<[Range<Position>; 4]> = match is_flat || item.head_end == item.end {
             true => SmallVec::new(),
             false => self.plan.subtrees(item.head_end..item.end).collect(),
         };
@@ -198,7 +198,7 @@ impl Emitter<'_> {
             self.tasks.push(Task::Sequence(range, context));
             context = self.open_scope(follower.start, context);
         }
-        if followers.is_empty() {
+        if followers.is_empty() && step_end < end {
             self.tasks.push(Task::Sequence(step_end..end, context));
         }
         match item.kind {
@@ -330,9 +330,10 @@ impl Emitter<'_> {
             return header;
         }
         let node = NodeId::new(nodes.len());
-        for (source, edge) in flow.edges.drain(..) {
+        for &(source, edge) in &flow.edges {
             nodes[source].edges[edge as usize].target = node;
         }
+        flow.edges.clear();
         if let Some(header) = flow.merge_of.take()
             && let Some(
                 Construct::Selection { merge }

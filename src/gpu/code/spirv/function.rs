@@ -261,5 +261,6 @@ fn split_blocks<'a>(module: &Module<'a>, range: Range<usize>) -> Result<Vec<Bloc
             _ => {}
         }
     }
+    blocks.shrink_to_fit();
     Ok(blocks)
 }

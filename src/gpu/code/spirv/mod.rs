@@ -9,6 +9,8 @@ mod rewrite;
 mod skeleton;
 mod values;
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result, ensure};
 use rbolt_passes::graph::{Adjacency, BlockId, Graph};
 use rbolt_passes::structurize::Hints;
@@ -49,7 +51,7 @@ pub struct Branch {
 }
 
 /// The words of a file that is SPIR-V in either byte order, and whether that is big-endian.
-pub fn words(bytes: &[u8]) -> Option<Result<(Vec<u32>, bool)>> {
+pub fn words(bytes: &[u8]) -> Option<Result<(Cow<'_, [u32]>, bool)>> {
     let is_big = bytes.starts_with(&MAGIC_NUMBER.to_be_bytes());
     (is_big || bytes.starts_with(&MAGIC_NUMBER.to_le_bytes())).then(|| {
         let (words, rest) = bytes.as_chunks();
@@ -57,6 +59,9 @@ pub fn words(bytes: &[u8]) -> Option<Result<(Vec<u32>, bool)>> {
             rest.is_empty(),
             "the module is cut off: its size is not a multiple of 4"
         );
+        if let Ok(words @ [MAGIC_NUMBER, ..]) = object::pod::slice_from_all_bytes(bytes) {
+            return Ok((words.into(), is_big));
+        }
         let words = words.iter().map(|&word| u32::from_le_bytes(word));
         let words = words.map(|word| if is_big { word.swap_bytes() } else { word });
         Ok((words.collect(), is_big))
@@ -89,7 +94,9 @@ pub fn structurize(words: &[u32], max_depth: u32) -> Result<Outcome> {
     }
     let is_whole = functions.iter().all(Result::is_ok);
     let words = is_whole.then(|| {
-        bodies.splice(..0, globals.preamble());
+        let preamble = globals.preamble();
+        bodies.reserve_exact(preamble.len() + words.len() - copied);
+        bodies.splice(..0, preamble);
         bodies.extend(&words[copied..]);
         bodies
     });

@@ -82,7 +82,7 @@ pub fn rewrite<'m>(
         phi_slots: FxHashMap::default(),
         phi_stores: Vec::new(),
         incoming: Vec::new(),
-        code: Vec::with_capacity(function.range.len() * 3 / 2),
+        code: Vec::with_capacity(function.range.len() * 9 / 8),
     };
     writer.declare_selector();
     writer.plan_phis()?;
@@ -385,8 +385,9 @@ impl<'m> Writer<'_, 'm, '_> {
         }
         self.values.stores.sort_by_key(|&(node, _)| node);
         let mut stores = self.values.stores.iter().peekable();
-        words.reserve(self.code.len() * 3 / 2);
         words.extend(&self.module.words[function.range.start..function.blocks[0].lead.start]);
+        let added = self.values.variables.len() + self.values.store_code.len();
+        words.reserve(self.code.len() + added + 2 * parts.len() + 1);
         for (node, parts) in self.structure.blocks().zip(parts) {
             put(words, Op::Label, &[self.labels[node]]);
             words.append(&mut self.values.variables);
