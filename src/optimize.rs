@@ -2,11 +2,7 @@
 
 use std::path::Path;
 
-use rayon::prelude::*;
-
 use crate::cfg::Cfg;
-use crate::elf::write::first_free_address;
-use crate::emit::{self, Linked, Place, Setting, huge_pages};
 use crate::error::Result;
 use crate::improve::improve;
 use crate::input::{Input, create_output, finish_output, with_input};
@@ -15,7 +11,7 @@ use crate::options::{Options, matching_functions};
 use crate::report::{Outcome, Report, Stopwatch};
 use crate::select::{self, Selection};
 use crate::verify::verify_as;
-use crate::{dwarf, profile};
+use crate::{dwarf, emit, profile};
 
 /// Writes a faster program with the behaviour of `input` to `output`, which may name the same file.
 ///
@@ -50,7 +46,7 @@ pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Res
         watch.lap("build graphs");
         let layout = lay_out(input, &selection, options);
         watch.lap("order and split");
-        let (linked, places) = emit(input, &selection, &layout, options.hugify)?;
+        let (linked, emitted) = emit::optimized(input.program, &mut selection, &layout, options)?;
         watch.lap("emit");
         let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;
         watch.lap("debug information");
@@ -65,7 +61,7 @@ pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Res
             options,
             selection: &selection,
             layout: &layout,
-            places: &places,
+            emitted: &emitted,
             map: &planned.map,
             output_size: planned.size(),
         };
@@ -113,55 +109,4 @@ fn lay_out(input: &Input, selection: &Selection, options: &Options) -> Layout {
         Some(seed) => layout::shuffled(cfgs, may_be_partial, seed),
         None => layout::plan(program, cfgs, may_be_partial, options),
     }
-}
-
-/// Also gives each block's place, by graph.
-fn emit<'a>(
-    input: &Input<'a>,
-    selection: &Selection<'a>,
-    layout: &Layout,
-    hugify: bool,
-) -> Result<(Linked, Vec<Vec<Place>>)> {
-    let binary = input.program.binary;
-    let cfgs = &selection.cfgs;
-    let objects: Vec<_> = cfgs
-        .par_iter()
-        .zip(&layout.functions)
-        .map(|(cfg, function)| {
-            let model = cfg
-                .shares_copy_of
-                .map_or(cfg, |leader| &cfgs[leader as usize]);
-            emit::assemble(
-                binary,
-                cfg,
-                model,
-                &function.fragments,
-                layout.padding_price,
-            )
-            .with_ways_back(cfg, &function.ways_back)
-        })
-        .collect();
-    let hugify = hugify && binary.is_executable();
-    let (start, margin) = if hugify {
-        (huge_pages::code_start(binary), huge_pages::MARGIN)
-    } else {
-        (first_free_address(binary), 0)
-    };
-    let setting = Setting {
-        start,
-        margin,
-        order: &layout.order,
-        frozen: &selection.frozen(),
-        padding_price: layout.padding_price,
-        counters: None,
-    };
-    let mut linked = emit::link(input.program, &objects, &setting)?;
-    if hugify {
-        huge_pages::add_start_up(binary, &mut linked)?;
-    }
-    let places = (objects, &linked.map.functions)
-        .into_par_iter()
-        .map(|(object, mapped)| object.into_places(mapped))
-        .collect();
-    Ok((linked, places))
 }

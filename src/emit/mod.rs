@@ -5,6 +5,7 @@
 mod assemble;
 pub mod huge_pages;
 mod link;
+mod optimized;
 mod padding;
 mod place;
 mod redirect;
@@ -13,8 +14,9 @@ mod unwind_tables;
 
 pub use assemble::{Object, assemble};
 pub use link::{Linked, link};
+pub use optimized::{Emitted, optimized};
 pub use place::Setting;
-pub use relax::Place;
+use relax::Place;
 
 /// The code that an instrumented program runs to keep its counts.
 pub const RUNTIME_SECTION: &str = ".text.rbolt";

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use rbolt_passes::layout::{Call, Node, order_functions};
 
-use super::{BlockOrder, likely_size};
+use super::BlockOrder;
 use crate::cfg::{BlockId, Cfg, Target};
 use crate::lift::Program;
 
@@ -78,7 +78,7 @@ impl CallGraph {
             let mut size = 0;
             for &id in &order.blocks[..order.executed] {
                 offsets[id.index()] = size;
-                size += likely_size(&cfg[id]);
+                size += order.likely_size(cfg, id);
             }
             let calls = self.sites[caller].iter().map(|site| Call {
                 caller: caller as u32,

@@ -6,7 +6,7 @@
 
 use rayon::prelude::*;
 
-use super::{BlockOrder, likely_size};
+use super::BlockOrder;
 use crate::cfg::{BlockId, Cfg, Edge, Exit};
 
 /// Cold code may take this much room whatever the program's size, or an eighth of what the executed code takes.
@@ -94,7 +94,7 @@ pub(super) fn fit_into_room(
 ) -> Vec<Vec<BlockId>> {
     let measure = |(cfg, order): (&Cfg, &BlockOrder)| {
         let (executed, cold) = order.blocks.split_at(order.executed);
-        let size = |&id: &BlockId| u64::from(likely_size(&cfg[id]));
+        let size = |&id: &BlockId| u64::from(order.likely_size(cfg, id));
         let work = executed
             .iter()
             .map(|id| (cfg[*id].count as f64) * size(id) as f64);

@@ -50,9 +50,41 @@ pub struct Layout {
 struct BlockOrder {
     blocks: Vec<BlockId>,
     executed: usize,
+    /// By block, without branches. Kept, as summing the pieces again would miss the cache at every block.
+    sizes: Vec<u32>,
+}
+
+impl BlockOrder {
+    /// A block's size with the branch that it will most likely need.
+    fn likely_size(&self, cfg: &Cfg, id: BlockId) -> u32 {
+        let has_branch = matches!(cfg[id].exit, Exit::Branch { .. });
+        self.sizes[id.index()] + u32::from(has_branch) * BRANCH_SIZES.short_branch
+    }
 }
 
 impl FunctionLayout {
+    /// By the profile. Guessed counts count for nothing.
+    pub fn taken_branches(&self, cfg: &Cfg) -> u64 {
+        if cfg.keeps_order {
+            return 0;
+        }
+        let neighbours = self.fragments.iter().flat_map(|plan| {
+            plan.blocks
+                .iter()
+                .enumerate()
+                .map(|(position, &id)| (id, plan.blocks.get(position + 1).copied()))
+        });
+        let taken = neighbours.map(|(id, next)| match &cfg[id].exit {
+            Exit::Indirect { .. } => cfg[id].count,
+            exit => exit
+                .edges()
+                .filter(|edge| next.is_none() || edge.block() != next)
+                .map(|edge| edge.count)
+                .fold(0, u64::saturating_add),
+        });
+        taken.fold(0, u64::saturating_add)
+    }
+
     /// Cuts `blocks` into a hot, a warm and a cold fragment.
     fn cut(
         blocks: &[BlockId],
@@ -82,7 +114,12 @@ impl FunctionLayout {
 }
 
 impl Layout {
-    fn in_function_order(cfgs: &[Cfg], mut functions: Vec<FunctionLayout>, order: &[u32]) -> Self {
+    fn in_function_order(
+        cfgs: &[Cfg],
+        mut functions: Vec<FunctionLayout>,
+        order: &[u32],
+        padding_price: f32,
+    ) -> Self {
         for (index, cfg) in cfgs.iter().enumerate() {
             if let Some(leader) = cfg.shares_copy_of {
                 functions[index] = FunctionLayout {
@@ -101,21 +138,21 @@ impl Layout {
         Self {
             order: owners.flat_map(fragments_of).collect(),
             functions,
-            padding_price: padding_price(cfgs),
+            padding_price,
         }
     }
 }
 
-fn padding_price(cfgs: &[Cfg]) -> f32 {
+fn padding_price(cfgs: &[Cfg], orders: &[BlockOrder]) -> f32 {
     let add = |sum: (f64, f64), more: (f64, f64)| (sum.0 + more.0, sum.1 + more.1);
-    let of_function = |cfg: &Cfg| {
-        let executed = cfg.blocks.iter().filter(|block| block.count != 0);
+    let of_function = |(cfg, order): (&Cfg, &BlockOrder)| {
+        let executed = cfg.ids().filter(|&id| cfg[id].count != 0);
         executed
-            .map(|block| (block.count as f64, likely_size(block).into()))
+            .map(|id| (cfg[id].count as f64, order.likely_size(cfg, id).into()))
             .fold((0.0, 0.0), add)
     };
     // Summed in order, so that rounding doesn't depend on the threads.
-    let sums: Vec<_> = cfgs.par_iter().map(of_function).collect();
+    let sums: Vec<_> = cfgs.par_iter().zip(orders).map(of_function).collect();
     let (runs, bytes) = sums.into_iter().fold((0.0, 1.0), add);
     (PADDING_PRICE * runs / bytes) as f32
 }
@@ -137,7 +174,10 @@ pub fn plan(
         _ => cold::fit_into_room(cfgs, &mut orders, may_be_partial),
     };
     let graph = call_graph::CallGraph::new(program, cfgs, &orders);
-    let function_order = graph.function_order(cfgs, &orders);
+    let (function_order, price) = rayon::join(
+        || graph.function_order(cfgs, &orders),
+        || padding_price(cfgs, &orders),
+    );
     let splits = match strategy {
         SplitStrategy::CdSplit => {
             split::warm_splits(cfgs, &orders, &graph, &function_order, &options.scoring)
@@ -167,20 +207,16 @@ pub fn plan(
             .map(cut)
             .collect(),
         &function_order,
+        price,
     )
 }
 
-/// A block's size with the branch that it will most likely need.
-fn likely_size(block: &Block) -> u32 {
-    block.size()
-        + if matches!(block.exit, Exit::Branch { .. }) {
-            BRANCH_SIZES.short_branch
-        } else {
-            0
-        }
-}
-
 fn block_order(program: &Program, cfg: &Cfg) -> BlockOrder {
+    let mut order = BlockOrder {
+        blocks: Vec::new(),
+        executed: 0,
+        sizes: cfg.blocks.iter().map(Block::size).collect(),
+    };
     if cfg.keeps_order {
         let own_part = program
             .part_at(program.entry(cfg.function))
@@ -188,10 +224,8 @@ fn block_order(program: &Program, cfg: &Cfg) -> BlockOrder {
         let (own, cold): (Vec<_>, Vec<_>) = cfg
             .live_ids()
             .partition(|&id| own_part.contains(&cfg[id].origin.start));
-        return BlockOrder {
-            executed: own.len(),
-            blocks: [own, cold].concat(),
-        };
+        (order.executed, order.blocks) = (own.len(), [own, cold].concat());
+        return order;
     }
     // Blocks that never ran keep their old order, and with it their fall-throughs.
     let (executed, cold): (Vec<_>, Vec<_>) = cfg
@@ -204,7 +238,7 @@ fn block_order(program: &Program, cfg: &Cfg) -> BlockOrder {
     let nodes: Vec<_> = executed
         .iter()
         .map(|&id| Node {
-            size: likely_size(&cfg[id]).max(1),
+            size: order.likely_size(cfg, id).max(1),
             count: cfg[id].count,
         })
         .collect();
@@ -221,8 +255,6 @@ fn block_order(program: &Program, cfg: &Cfg) -> BlockOrder {
     let ordered = order_blocks(&nodes, &jumps)
         .into_iter()
         .map(|position| executed[position as usize]);
-    BlockOrder {
-        blocks: ordered.chain(cold).collect(),
-        executed: executed.len(),
-    }
+    (order.executed, order.blocks) = (executed.len(), ordered.chain(cold).collect());
+    order
 }

@@ -35,5 +35,6 @@ pub fn shuffled(cfgs: &[Cfg], may_be_partial: Vec<bool>, seed: u64) -> Layout {
             .map(shuffle_function)
             .collect(),
         &order,
+        0.0,
     )
 }

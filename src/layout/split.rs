@@ -5,7 +5,7 @@ use rbolt_passes::layout::cdsplit::{self, CallSite, Parameters, Split};
 
 use super::BlockOrder;
 use super::call_graph::CallGraph;
-use crate::cfg::{Cfg, Edge, Exit};
+use crate::cfg::{BlockId, Cfg, Edge, Exit};
 use crate::options::Scoring;
 use crate::x86::encode::BRANCH_SIZES;
 
@@ -32,7 +32,7 @@ pub fn warm_splits(
             to: edge.block().and_then(|to| positions[to.index()]),
             count: edge.count,
         };
-        let describe_block = |&id| {
+        let describe_block = |&id: &BlockId| {
             let block = &cfg[id];
             let exit = match &block.exit {
                 Exit::Stop => cdsplit::Exit::Stop,
@@ -45,7 +45,7 @@ pub fn warm_splits(
                 }
             };
             cdsplit::Block {
-                size: block.size(),
+                size: order.sizes[id.index()],
                 count: block.count,
                 exit,
                 calls: Vec::new(),

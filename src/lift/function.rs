@@ -1,5 +1,7 @@
 //! Lifts one function.
 
+use std::cell::LazyCell;
+
 use super::blocks::build_cfg;
 use super::evidence::Use;
 use super::labels::{Labels, inner_mentions};
@@ -65,23 +67,22 @@ fn resolve_jumps(listing: &Listing) -> Result<(Labels, Resolution), Reason> {
 
 /// A jump that we couldn't follow, or that a guard hands back, may land anywhere.
 fn has_known_flow(listing: &Listing, resolution: &Resolution, cfg: &Cfg) -> bool {
-    let is_jump = |instruction: &&Instruction| {
-        instruction.flow == Flow::IndirectJump && instruction.slot().is_none()
+    let Some(rows) = &listing.rows else {
+        return false;
     };
-    let skeleton = &resolution.skeleton;
-    let last_of = |&node: &u32| skeleton.nodes[node as usize].instructions.clone().last();
-    let reachable = skeleton
-        .order
-        .iter()
-        .filter_map(last_of)
-        .map(|last| &listing.instructions()[last]);
+    // A case's address may go through memory where we lose sight of it, and then looks like a function's.
+    let may_load_entry = LazyCell::new(|| listing.body.may_load_entry());
+    let is_understood = |(index, instruction): (usize, &Instruction)| {
+        instruction.flow != Flow::IndirectJump
+            || instruction.slot().is_some()
+            || resolution.destinations.jumps.contains_key(&index)
+            || (rows[listing.row_of[index]].is_frameless() && !*may_load_entry)
+    };
     let mut pieces = cfg.blocks.iter().flat_map(|block| &block.pieces);
-    listing.rows.is_some()
-        && !cfg.needs_old_address
+    !cfg.needs_old_address
         && cfg.labels.is_empty()
         && pieces.all(|piece| piece.role != Role::Guard)
-        && listing.instructions().iter().filter(is_jump).count()
-            == reachable.filter(is_jump).count()
+        && listing.instructions().iter().enumerate().all(is_understood)
 }
 
 /// A jump must fit in the block, and cover no mark for indirect branches, no probe and no way in from outside.

@@ -69,24 +69,25 @@ pub fn scan(binary: &Binary, parts: &mut Parts) -> Scan {
         starts: FixedBitSet::new(),
         inner_targets: Vec::new(),
     };
-    let scan_parts = |indexes: Vec<usize>| {
-        let mut scanner = scanner();
-        indexes.into_iter().for_each(|index| scanner.part(index));
-        scanner.found
-    };
-    let scan_gaps = |gaps: &[Range<u64>]| {
-        let mut scanner = scanner();
-        gaps.iter()
-            .for_each(|gap| scanner.unknown_code(gap.clone()));
-        scanner.found
-    };
     let gaps = gaps(binary, shared);
-    let tasks: Vec<Scan> = (0..shared.len())
+    // A gap goes with the parts around it, which bring its bytes into the cache.
+    let gaps_before = |part: usize| match shared.get(part) {
+        _ if part == 0 => 0,
+        Some(part) => gaps.partition_point(|gap| gap.start < part.start),
+        None => gaps.len(),
+    };
+    let scan_from = |first: usize| {
+        let (mut scanner, end) = (scanner(), first + PARTS_PER_TASK);
+        (first..end.min(shared.len())).for_each(|index| scanner.part(index));
+        for gap in &gaps[gaps_before(first)..gaps_before(end)] {
+            scanner.unknown_code(gap.clone());
+        }
+        scanner.found
+    };
+    let firsts = (0..shared.len().max(1))
         .into_par_iter()
-        .chunks(PARTS_PER_TASK)
-        .map(scan_parts)
-        .chain(gaps.par_chunks(PARTS_PER_TASK).map(scan_gaps))
-        .collect();
+        .step_by(PARTS_PER_TASK);
+    let tasks: Vec<Scan> = firsts.map(scan_from).collect();
 
     let mut all = Scan::default();
     all.calls
@@ -112,7 +113,7 @@ pub fn scan(binary: &Binary, parts: &mut Parts) -> Scan {
     all
 }
 
-/// The ranges of code sections that no part covers.
+/// The ranges of code sections that no part covers, ascending.
 fn gaps(binary: &Binary, parts: &Parts) -> Vec<Range<u64>> {
     let mut gaps = Vec::new();
     for section in binary
@@ -131,6 +132,7 @@ fn gaps(binary: &Binary, parts: &Parts) -> Vec<Range<u64>> {
         gaps.push(start..end);
     }
     gaps.retain(|gap| !gap.is_empty());
+    gaps.sort_by_key(|gap| gap.start);
     gaps
 }
 

@@ -52,7 +52,7 @@ impl Outcome<'_, '_> {
         for (number, (plan, fragment)) in fragments.enumerate() {
             for (position, &id) in plan.blocks.iter().enumerate() {
                 let next = plan.blocks.get(position + 1).copied();
-                let place = self.places[index][id.index()];
+                let place = self.emitted[index].places[id.index()];
                 places[id.index()] = Some(Placed {
                     extent: Extent {
                         address: fragment.address + u64::from(place.offset),

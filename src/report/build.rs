@@ -11,10 +11,9 @@ use super::{
     Summary, advice, source,
 };
 use crate::address_map::{AddressMap, Temperature};
-use crate::cfg::{Cfg, Exit};
-use crate::emit::Place;
+use crate::emit::Emitted;
 use crate::input::Input;
-use crate::layout::{FunctionLayout, Layout};
+use crate::layout::Layout;
 use crate::options::Options;
 use crate::select::Selection;
 
@@ -24,8 +23,8 @@ pub struct Outcome<'o, 'a> {
     pub options: &'o Options,
     pub selection: &'o Selection<'a>,
     pub layout: &'o Layout,
-    /// By graph, and then by block.
-    pub places: &'o [Vec<Place>],
+    /// By graph.
+    pub emitted: &'o [Emitted],
     pub map: &'o AddressMap,
     pub output_size: u64,
 }
@@ -195,7 +194,7 @@ impl Outcome<'_, '_> {
         let cfg = &self.selection.cfgs[index];
         Change {
             before: cfg.taken_before,
-            after: taken_after(cfg, &self.layout.functions[index]),
+            after: self.emitted[index].taken_branches,
         }
     }
 
@@ -215,7 +214,7 @@ impl Outcome<'_, '_> {
             profile_share: self.share(self.selection.weights[index] as f64),
             taken_branches: Change {
                 before: taken_before,
-                after: taken_after(cfg, layout),
+                after: self.emitted[index].taken_branches,
             },
             shares_copy_of: cfg.shares_copy_of.map(|owner| {
                 let owner = self.selection.cfgs[owner as usize].function;
@@ -242,25 +241,4 @@ impl Outcome<'_, '_> {
             is_requested: false,
         }
     }
-}
-
-fn taken_after(cfg: &Cfg, layout: &FunctionLayout) -> u64 {
-    if cfg.keeps_order {
-        return 0;
-    }
-    let neighbours = layout.fragments.iter().flat_map(|plan| {
-        plan.blocks
-            .iter()
-            .enumerate()
-            .map(|(position, &id)| (id, plan.blocks.get(position + 1).copied()))
-    });
-    let taken = neighbours.map(|(id, next)| match &cfg[id].exit {
-        Exit::Indirect { .. } => cfg[id].count,
-        exit => exit
-            .edges()
-            .filter(|edge| next.is_none() || edge.block() != next)
-            .map(|edge| edge.count)
-            .fold(0, u64::saturating_add),
-    });
-    taken.fold(0, u64::saturating_add)
 }

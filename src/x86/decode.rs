@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 
-use super::plain::plain_size;
+use super::plain::{plain_branch, plain_size};
 
 /// The low four bits of a conditional branch's opcode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,12 +174,16 @@ pub fn skim(
             offset += size;
             continue;
         }
-        if decoder.set_position(offset).is_err() {
+        let decode = || {
+            decoder.set_position(offset).ok()?;
+            decoder.set_ip(here);
+            Some(decode_next(&mut decoder, &mut raw, absolute))
+        };
+        let Some(instruction) = plain_branch(&bytes[offset..], here).or_else(decode) else {
             return;
-        }
-        decoder.set_ip(here);
-        visit(here, Some(&decode_next(&mut decoder, &mut raw, absolute)));
-        offset = decoder.position();
+        };
+        visit(here, Some(&instruction));
+        offset += usize::from(instruction.size.max(1));
     }
 }
 

@@ -298,40 +298,58 @@ impl Body {
                 !run.is_empty() && self.instructions[run.end - 1].flow == Flow::IndirectJump
             })
         };
-        let mut found: Vec<_> = if jumps().all(|run| self.loads_own_target(run)) {
-            jumps()
-                .map(|run| (run.end - 1, self.dispatch(&State::UNKNOWN, run.end - 1)))
-                .collect()
-        } else {
-            self.solve(nodes, order)
-        };
+        let mut factory = InstructionInfoFactory::new();
+        let local: Option<Vec<_>> = jumps()
+            .map(|run| Some((run.end - 1, self.local_dispatch(run, &mut factory)?)))
+            .collect();
+        let mut found = local.unwrap_or_else(|| self.solve(nodes, order));
         found.sort_unstable_by_key(|&(jump, _)| jump);
         found
     }
 
-    /// Whether the jump that ends `run` depends on no value that we follow, as is so of most tail calls.
-    fn loads_own_target(&self, run: Range<usize>) -> bool {
-        let jump = &self.raw[run.end - 1];
-        let mut factory = InstructionInfoFactory::new();
+    /// Whether any instruction widens a number as a jump table's entry would be.
+    pub fn may_load_entry(&self) -> bool {
+        self.raw.iter().any(|raw| {
+            raw.code() == Code::Cdqe
+                || (raw.code() == Code::Movsxd_r64_rm32 && raw.memory_index() != Register::None)
+        })
+    }
+
+    /// What the jump that ends `run` does, if that alone shows it, as it does for most tail calls and many switches.
+    fn local_dispatch(
+        &self,
+        run: Range<usize>,
+        factory: &mut InstructionInfoFactory,
+    ) -> Option<Dispatch> {
+        let (jump, mut state) = (run.end - 1, State::UNKNOWN);
+        if self.raw[jump].op0_kind() != OpKind::Register {
+            let is_spilled = stack_slot(&self.raw[jump]).is_some();
+            return (!is_spilled).then(|| self.dispatch(&state, jump));
+        }
+        let target = self.raw[jump].op0_register();
         let is_writer = |raw: &&Instruction| {
             let mut used = factory.info(raw).used_registers().iter();
-            used.any(|used| {
-                writes(used.access()) && used.register().full_register() == jump.op0_register()
-            })
+            used.any(|used| writes(used.access()) && used.register().full_register() == target)
         };
-        jump.op0_kind() != OpKind::Register
-            || self.raw[run]
-                .iter()
-                .rev()
-                .find(is_writer)
-                .is_some_and(|raw| {
-                    raw.code() == Code::Mov_r64_rm64
-                        && raw.op1_kind() == OpKind::Memory
-                        && !matches!(
-                            raw.memory_base(),
-                            Register::None | Register::RSP | Register::RBP
-                        )
-                })
+        let writer = self.raw[run.clone()].iter().rev().find(is_writer)?;
+        if writer.code() == Code::Mov_r64_rm64
+            && writer.op1_kind() == OpKind::Memory
+            && !matches!(
+                writer.memory_base(),
+                Register::None | Register::RSP | Register::RBP
+            )
+        {
+            return Some(Dispatch::Pointer);
+        }
+        for index in run.start..jump {
+            state.step(
+                &self.raw[index],
+                index,
+                self.instructions[index].flow,
+                factory,
+            );
+        }
+        Some(self.dispatch(&state, jump)).filter(|found| matches!(found, Dispatch::Table { .. }))
     }
 
     fn dispatch(&self, state: &State, jump: usize) -> Dispatch {

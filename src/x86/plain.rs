@@ -1,9 +1,11 @@
-//! The sizes of the commonest instructions that neither branch nor hold an address.
+//! The commonest instructions, read without the decoder: those that neither branch nor hold an address, of which the
+//! search for references wants only the size; and branches without a prefix.
 //!
-//! They are three quarters of all code, and the search for references wants nothing more of them. Two table lookups
-//! are several times faster than the decoder, with which the tests compare every form.
+//! This is faster than the decoder, with which the tests compare every form.
 
 use std::ops::Range;
+
+use super::decode::{Condition, Flow, Instruction};
 
 /// The low bits of a form are the size of its immediate.
 const IMMEDIATE: u8 = 0x07;
@@ -92,10 +94,59 @@ pub fn plain_size(code: &[u8], absolute: &Range<u64>) -> Option<usize> {
     Some(numbers + displacement + immediate)
 }
 
+/// The direct branch, call or return that `code` starts with, if it has no prefix.
+#[inline]
+pub fn plain_branch(code: &[u8], address: u64) -> Option<Instruction> {
+    let short = |distance: u8| (address + 2).wrapping_add_signed((distance as i8).into());
+    let long = |size: u64, distance| {
+        (address + size).wrapping_add_signed(i32::from_le_bytes(distance).into())
+    };
+    let (size, flow) = match *code {
+        [0xe8, a, b, c, d, ..] => (5, Flow::Call(long(5, [a, b, c, d]))),
+        [0xe9, a, b, c, d, ..] => (5, Flow::Jump(long(5, [a, b, c, d]))),
+        [0xeb, distance, ..] => (2, Flow::Jump(short(distance))),
+        [opcode @ 0x70..=0x7f, distance, ..] => {
+            (2, Flow::Branch(Condition(opcode & 0xf), short(distance)))
+        }
+        [0x0f, opcode @ 0x80..=0x8f, a, b, c, d, ..] => (
+            6,
+            Flow::Branch(Condition(opcode & 0xf), long(6, [a, b, c, d])),
+        ),
+        [0xc3, ..] => (1, Flow::Return),
+        _ => return None,
+    };
+    Some(Instruction {
+        address,
+        size,
+        flow,
+        operands: [None; 2],
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::x86::{Flow, decode};
+    use crate::x86::{decode, decode_one};
+
+    #[test]
+    fn every_branch_agrees_with_the_decoder() {
+        let mut branches = 0;
+        for start in (0..=u16::MAX).map(u16::to_be_bytes) {
+            for rest in [[0x11; 4], [0xf3; 4]] {
+                let code = [&start[..], &rest].concat();
+                if let Some(ours) = plain_branch(&code, 0x1000) {
+                    let theirs = decode_one(&code, 0x1000);
+                    assert_eq!(
+                        (ours.size, ours.flow),
+                        (theirs.size, theirs.flow),
+                        "{code:02x?}"
+                    );
+                    branches += 1;
+                }
+            }
+        }
+        assert_eq!(branches, 2 * (20 * 256 + 16));
+    }
 
     #[test]
     fn every_form_agrees_with_the_decoder() {

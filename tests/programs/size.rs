@@ -10,6 +10,7 @@ crate::tests![
     a_program_that_names_its_unwind_tables_keeps_them,
     a_hole_elsewhere_fails_verification,
     never_run_blocks_stay_in_the_old_body,
+    no_way_back_covers_a_case_that_was_lost_from_sight,
 ];
 
 const FILLERS: usize = 4000;
@@ -167,4 +168,33 @@ fn never_run_blocks_stay_in_the_old_body() {
         let map = inspect::address_map(&inspect::parse(&folder.read("out")));
         assert_eq!(map.ways_back.is_empty(), is_whole, "{options}");
     }
+}
+
+/// The case's address passes through a global, and the case lies two bytes into what looks like one block.
+fn no_way_back_covers_a_case_that_was_lost_from_sight() {
+    let folder = Folder::new();
+    folder.write(
+        "choose.s",
+        r#".globl choose; .type choose, @function
+           choose: .cfi_startproc
+             mov $5, %eax; test %esi, %esi; jz 1f
+             lea table(%rip), %rdx; movslq (%rdx,%rdi,4), %rcx; add %rdx, %rcx
+             lea kept(%rip), %rdx; mov %rcx, (%rdx); jmp *(%rdx)
+           1: add $100, %eax; add $100, %eax; jmp 2f
+           2: xor %eax, %eax
+           .Lcase: add $2, %eax; add $3, %eax; ret
+           .cfi_endproc; .size choose, . - choose
+           .section .rodata; table: .long .Lcase - table
+           .data; kept: .quad 0
+           .section .note.GNU-stack, "", @progbits
+        "#,
+    );
+    folder.write(
+        "app.c",
+        "int choose(long, int); int main(void) { return choose(0, 1) != 10 || choose(0, 0) != 5; }",
+    );
+    folder.shell(
+        "gcc -O2 app.c choose.s -o app; ./app
+         for seed in {1..100}; do rbolt app -o out --shuffle $seed >log; ./out; done",
+    );
 }
