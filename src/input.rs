@@ -88,6 +88,12 @@ impl Input<'_> {
         })
     }
 
+    /// How many bytes of the file are loaded.
+    pub fn loaded_size(&self) -> u64 {
+        let sections = self.program.binary.loaded_sections().iter();
+        sections.map(|section| section.size).sum()
+    }
+
     /// Most of the file is needed only to find its functions, and mapped pages count as memory.
     pub fn release_pages(&self) {
         self.file.release_pages();

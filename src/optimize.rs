@@ -44,7 +44,11 @@ pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Res
                 .push("--hugify is ignored, as it works only for executables".to_owned());
         }
         watch.lap("build graphs");
-        let layout = lay_out(input, &selection, options);
+        let lay_out = || lay_out(input, &selection, options);
+        let layout = match &file {
+            Some(file) => file.reserving(input.loaded_size(), lay_out),
+            None => lay_out(),
+        };
         watch.lap("order and split");
         let (linked, emitted) = emit::optimized(input.program, &mut selection, &layout, options)?;
         watch.lap("emit");

@@ -2,7 +2,7 @@
 
 use std::fs::{File, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -41,6 +41,24 @@ impl OutputFile {
 
     pub fn file(&self) -> &File {
         self.temporary.as_file()
+    }
+
+    /// Runs `work` while another thread fills the first `size` bytes with zeros.
+    ///
+    /// A file system lets one thread at a time write to a file, and most of that time goes to finding it pages. This
+    /// does so beside other work. A failure is left for the real write to meet.
+    pub fn reserving<T>(&self, size: u64, work: impl FnOnce() -> T) -> T {
+        const STEP: u64 = 1 << 20;
+        let fill = || {
+            let zeros = vec![0; STEP as usize];
+            (0..size / STEP).try_for_each(|step| self.file().write_all_at(&zeros, step * STEP))
+        };
+        std::thread::scope(|scope| {
+            if size >= 16 * STEP {
+                let _ = std::thread::Builder::new().spawn_scoped(scope, fill);
+            }
+            work()
+        })
     }
 
     /// Where the content is until [`OutputFile::finish`].

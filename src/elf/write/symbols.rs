@@ -2,6 +2,7 @@
 //! `f.old`, and a fragment that the compiler had split off `f.old.cold`.
 
 use object::{elf, pod};
+use rayon::prelude::*;
 
 use super::Changes;
 use super::contents::Contents;
@@ -11,6 +12,14 @@ use crate::elf::{Binary, Endian, LE, Symbol, SymbolTable};
 use crate::lift::cold_suffix;
 
 type Raw = elf::Sym64<Endian>;
+
+#[derive(Clone, Copy)]
+enum Fate {
+    /// With its function's index in the map.
+    Moved(usize),
+    /// With the place in its name where the suffix starts.
+    OldFragment(usize),
+}
 
 struct Rewriter<'r, 'a> {
     binary: &'r Binary<'a>,
@@ -134,8 +143,19 @@ impl Rewriter<'_, '_> {
         };
         // Of a function's aliases, one names its other pieces: a global function's name if there is one.
         let mut spokesmen: Vec<Option<((bool, bool), usize)>> = vec![None; functions.len()];
+        let look_up = |position: usize| {
+            let symbol = symbols.get(position as u32)?;
+            match self.moved(&symbol) {
+                Some(index) => Some(Fate::Moved(index)),
+                None => self.old_fragment_suffix(&symbol).map(Fate::OldFragment),
+            }
+        };
+        let fates: Vec<_> = (0..symbols.entries.len())
+            .into_par_iter()
+            .map(look_up)
+            .collect();
         for (position, symbol) in symbols.iter().enumerate() {
-            if let Some(index) = self.moved(&symbol) {
+            if let Some(Fate::Moved(index)) = fates[position] {
                 let rank = (symbol.kind != elf::STT_FUNC, symbol.is_local);
                 spokesmen[index] = Some(
                     spokesmen[index].map_or((rank, position), |best| best.min((rank, position))),
@@ -153,7 +173,7 @@ impl Rewriter<'_, '_> {
             };
             let mut new = old;
             let mut others = Vec::new();
-            if let Some(index) = self.moved(&symbol) {
+            if let Some(Fate::Moved(index)) = fates[position] {
                 let fragments = &functions[index].fragments;
                 // A resolver's symbol, or a plain label, stays with the address that it stands for.
                 let follows = symbol.kind == elf::STT_FUNC;
@@ -182,7 +202,7 @@ impl Rewriter<'_, '_> {
                         others.push(renamed(self.covering(local, fragment), [name, suffix, b""]));
                     }
                 }
-            } else if let Some(suffix) = self.old_fragment_suffix(&symbol) {
+            } else if let Some(Fate::OldFragment(suffix)) = fates[position] {
                 new = renamed(
                     old,
                     [&symbol.name()[..suffix], b".old", &symbol.name()[suffix..]],
