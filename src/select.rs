@@ -10,7 +10,7 @@ use crate::cfg::{Block, Cfg};
 use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::lift::{FunctionId, Program, Reason, lift_function};
-use crate::profile::{self, FEW_SAMPLES, Fit, Loaded};
+use crate::profile::{self, FEW_SAMPLES, Fit, Loaded, Transfer};
 
 /// How many calls deep the functions that no sample saw are followed.
 const UNSEEN_DEPTH: usize = 4;
@@ -100,7 +100,7 @@ pub fn executed<'a>(
 ) -> Result<Selection<'a>> {
     let program = input.program;
     let by_function = loaded.profile.by_function(program);
-    let results: Vec<Result<_, LeftAlone>> = by_function
+    let mut results: Vec<Result<_, LeftAlone>> = by_function
         .par_iter()
         .map(|records| {
             let mut cfg =
@@ -115,6 +115,11 @@ pub fn executed<'a>(
             Ok((cfg, records.weight() - misfit, misfit))
         })
         .collect();
+    let mut sampled: Vec<_> = (results.iter_mut().zip(&by_function))
+        .filter(|(_, records)| !records.profile.samples.is_empty())
+        .filter_map(|(result, records)| Some((&mut result.as_mut().ok()?.0, &records.profile)))
+        .collect();
+    profile::add_samples(program, &mut sampled, &loaded.profile.sightings);
 
     let mut selection = Selection {
         fit: loaded.fit,
@@ -157,14 +162,14 @@ pub fn executed<'a>(
         || selection.cfgs.iter().any(|cfg| cfg.keeps_order)
         || selection.fit.is_from_other_build
     {
-        selection.add_unseen_callees(program);
+        selection.add_unseen_callees(program, &loaded.profile.sightings);
     }
     Ok(selection)
 }
 
 impl<'a> Selection<'a> {
-    /// No sample is not the same as never run: what running code calls directly runs too.
-    fn add_unseen_callees(&mut self, program: &'a Program<'a>) {
+    /// No sample is not the same as never run: what running code calls runs too.
+    fn add_unseen_callees(&mut self, program: &'a Program<'a>, sightings: &[Transfer]) {
         let mut is_known = vec![false; program.function_count()];
         self.cfgs
             .iter()
@@ -178,8 +183,16 @@ impl<'a> Selection<'a> {
             for (callee, count) in self.cfgs[callers]
                 .iter()
                 .filter(|cfg| is_partial || cfg.keeps_order)
-                .flat_map(|cfg| &cfg.blocks)
-                .flat_map(Block::direct_calls)
+                .flat_map(|cfg| {
+                    let indirect = cfg
+                        .indirect_calls
+                        .iter()
+                        .map(|call| (call.callee, call.count));
+                    cfg.blocks
+                        .iter()
+                        .flat_map(Block::direct_calls)
+                        .chain(indirect)
+                })
             {
                 if let Some(function) = program
                     .function_entered_at(program.past_linkage_table(callee))
@@ -196,7 +209,7 @@ impl<'a> Selection<'a> {
             self.cfgs
                 .par_extend(calls.into_par_iter().filter_map(|(function, count)| {
                     let mut cfg = lift_function(program, function).ok()?;
-                    profile::infer_from_calls(program, &mut cfg, count);
+                    profile::infer_from_calls(program, &mut cfg, count, sightings);
                     Some(cfg)
                 }));
             callers = start..self.cfgs.len();

@@ -36,6 +36,9 @@ pub struct Record {
     /// Samples a second for each running thread [default: 10000]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
     frequency: Option<u64>,
+    /// Leave out the registers and stack that come with timer samples, which hold the program's data
+    #[arg(long)]
+    addresses_only: bool,
     /// The program to run, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -76,7 +79,13 @@ impl Record {
     /// Standard output is the command's, so the summary goes to standard error.
     fn run(self) -> Result<ExitCode> {
         let (program, arguments) = (&self.command[0], &self.command[1..]);
-        let outcome = record(program, arguments, self.frequency, &self.output)?;
+        let outcome = record(
+            program,
+            arguments,
+            self.frequency,
+            !self.addresses_only,
+            &self.output,
+        )?;
         let (count, objects) = (outcome.recording.sample_count, &outcome.recording.objects);
         let kind = match outcome.trigger {
             Trigger::CyclesWithBranches => "branch-stack",

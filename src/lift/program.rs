@@ -14,7 +14,7 @@ use super::reason::Reason;
 use super::scan::{self, DirectCall};
 use crate::elf::{Binary, Relocation};
 use crate::error::Result;
-use crate::unwind::Frames;
+use crate::unwind::{Frame, Frames};
 use crate::x86::{Flow, Instruction};
 
 /// Functions are numbered in the order of their entries.
@@ -143,6 +143,12 @@ impl<'a> Program<'a> {
         self.parts
             .at(address)
             .map(|index| self.parts[index].addresses())
+    }
+
+    pub fn frame_at(&self, address: u64) -> Option<Frame> {
+        let fde = self.parts[self.parts.at(address)?].fde?;
+        self.frames
+            .frame_at(&self.frames.fdes[fde as usize], address)
     }
 
     pub fn function_entered_at(&self, address: u64) -> Option<FunctionId> {

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::infer::{infer_from_counts, infer_from_samples};
+use super::infer::infer_from_counts;
 use super::records::{FunctionRecords, OUTSIDE, Transfer, sample_weight};
 use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, IndirectCall, Role, Target};
 use crate::lift::Program;
@@ -90,17 +90,8 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
             seen[block.index()].arrivals != 0 && profile.doubts.is_empty()
         });
     }
-    if !profile.samples.is_empty() {
-        let mut samples = vec![0u64; cfg.blocks.len()];
-        for &(address, count) in &profile.samples {
-            match find(address) {
-                Some(block) => {
-                    samples[block.index()] = samples[block.index()].saturating_add(count)
-                }
-                None => misfit = misfit.saturating_add(sample_weight(count)),
-            }
-        }
-        infer_from_samples(program, cfg, &samples, &is_doubted);
+    for &(_, count) in (profile.samples.iter()).filter(|sample| find(sample.0).is_none()) {
+        misfit = misfit.saturating_add(sample_weight(count));
     }
     misfit.min(records.weight())
 }

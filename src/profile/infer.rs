@@ -1,22 +1,20 @@
 //! Recovers consistent counts for a function whose profile is sampled, stale or partial.
 
-use rbolt_passes::flow::infer::{Weight, infer};
+use rbolt_passes::flow::infer::{Counts, Evidence, Weight, infer_with};
 use rbolt_passes::flow::{self, UNLIKELY};
 
-use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Role, Target};
+use super::records::{Transfer, transfers_from};
+use crate::cfg::{BlockId, Cfg, Edge, Exit, Piece, Role, Target};
 use crate::lift::Program;
-use crate::x86::fingerprint::fingerprint;
 
-/// How many instructions one sample is taken to stand for. Only the ratios between counts matter.
-const INSTRUCTIONS_PER_SAMPLE: u64 = 1 << 16;
-/// The odds that a forward branch is taken, against its falling through.
-const FORWARD_BRANCH: f64 = 0.1;
-/// What a call, and arriving in a block, take beyond their instructions.
-const CALL_TIME: u64 = 2;
-const BLOCK_TIME: u64 = 3;
+/// The odds that a branch is taken, against its falling through. They are lower than what programs show, as a wrong
+/// guess that keeps the compiler's order costs less than one that changes it.
+const BACKWARD_BRANCH: f64 = 0.7;
+const FORWARD_BRANCH: f64 = 0.2;
+const FORWARD_BRANCH_TO_CALL: f64 = 0.1;
 
 /// A function's graph as the flow passes take it: its blocks, then a node for each set of indirect targets.
-struct FlowGraph {
+pub struct FlowGraph {
     node_count: usize,
     edges: Vec<flow::Edge>,
     /// For each block, where its own edges start.
@@ -26,7 +24,7 @@ struct FlowGraph {
 }
 
 impl FlowGraph {
-    fn new(program: &Program, cfg: &Cfg, is_side_entry: impl Fn(BlockId) -> bool) -> Self {
+    pub fn new(program: &Program, cfg: &Cfg, is_side_entry: impl Fn(BlockId) -> bool) -> Self {
         let edge = |from: Option<u32>, to: Option<u32>, odds| flow::Edge { from, to, odds };
         let set_node = |set: u32| cfg.blocks.len() as u32 + set;
         // The compiler's own layout says what it expected, perhaps from a profile.
@@ -44,13 +42,8 @@ impl FlowGraph {
         };
         let odds = |from: BlockId, to: Option<BlockId>| match to {
             Some(to) if is_rare(to) && !is_rare(from) => UNLIKELY,
-            Some(to)
-                if matches!(cfg[from].exit, Exit::Branch { .. })
-                    && cfg[to].origin.start > cfg[from].origin.end =>
-            {
-                FORWARD_BRANCH
-            }
-            _ => 1.0,
+            Some(to) => branch_odds(cfg, from, to),
+            None => 1.0,
         };
         let mut graph = Self {
             node_count: cfg.blocks.len() + cfg.target_sets.len(),
@@ -97,15 +90,55 @@ impl FlowGraph {
         graph
     }
 
-    /// Infers the counts, and adds them to those in `cfg`.
-    fn add_counts(
-        &self,
-        cfg: &mut Cfg,
-        mut weights: Vec<Option<Weight>>,
-        hints: &[Option<Weight>],
-    ) {
+    /// `weights` are the blocks'.
+    pub fn infer(&self, mut weights: Vec<Option<Weight>>, evidence: Evidence) -> Counts {
         weights.resize(self.node_count, None);
-        let counts = infer(&weights, &self.edges, hints);
+        infer_with(&weights, &self.edges, evidence)
+    }
+
+    /// Hints for the edges, which say only that the function was called `count` times, unless that is 0.
+    pub fn entered(&self, count: u64) -> Vec<Option<Weight>> {
+        let mut hints = vec![None; self.edges.len()];
+        hints[0] = (count != 0).then_some(Weight::Counted(count));
+        hints
+    }
+
+    /// How often each edge is among the program's `sightings`.
+    pub fn sightings(&self, program: &Program, cfg: &Cfg, sightings: &[Transfer]) -> Vec<f64> {
+        let mut counts = vec![0.0; self.edges.len()];
+        let find = cfg.block_finder();
+        let own = program
+            .ranges(cfg.function)
+            .flat_map(|range| transfers_from(sightings, range));
+        let edge_of = |sighting: &Transfer| {
+            let from = find(sighting.from)?;
+            let to = find(sighting.to).map_or(Target::Code(sighting.to), Target::Block);
+            match &cfg[from].exit {
+                exit @ Exit::Branch { .. } if sighting.from == cfg[from].exit_origin => Some(
+                    self.first_edges[from.index()] + exit.edges().position(|edge| edge.to == to)?,
+                ),
+                &Exit::Indirect {
+                    targets: Some(set), ..
+                } if cfg[from].pieces.last()?.origin == sighting.from => {
+                    let mut targets = cfg.target_sets[set as usize].iter();
+                    Some(
+                        self.first_set_edges[set as usize]
+                            + targets.position(|&block| Target::Block(block) == to)?,
+                    )
+                }
+                _ => None,
+            }
+        };
+        for sighting in own {
+            edge_of(sighting)
+                .into_iter()
+                .for_each(|edge| counts[edge] += sighting.count as f64);
+        }
+        counts
+    }
+
+    /// Adds `counts` to those in `cfg`.
+    pub fn add_counts(&self, cfg: &mut Cfg, counts: &Counts) {
         cfg.entry_count = cfg.entry_count.saturating_add(counts.edges[0]);
         let set_count = |set: u32| counts.blocks[self.first_edges.len() + set as usize];
         for (index, block) in cfg.blocks.iter_mut().enumerate() {
@@ -147,10 +180,7 @@ pub fn infer_from_counts(
     is_side_entry: impl Fn(BlockId) -> bool,
 ) {
     let graph = FlowGraph::new(program, cfg, is_side_entry);
-    let mut hints = vec![None; graph.edges.len()];
-    hints[0] = Some(std::mem::take(&mut cfg.entry_count))
-        .filter(|&count| count != 0)
-        .map(Weight::Counted);
+    let mut hints = graph.entered(std::mem::take(&mut cfg.entry_count));
     let mut weights = Vec::new();
     for (index, block) in cfg.blocks.iter_mut().enumerate() {
         weights.push(
@@ -169,46 +199,30 @@ pub fn infer_from_counts(
                 .map(Weight::Counted);
         }
     }
-    graph.add_counts(cfg, weights, &hints);
-}
-
-/// Gives counts to a function that was never sampled, but that sampled code calls `count` times.
-pub fn infer_from_calls(program: &Program, cfg: &mut Cfg, count: u64) {
-    let graph = FlowGraph::new(program, cfg, |_| false);
-    let mut hints = vec![None; graph.edges.len()];
-    hints[0] = Some(Weight::Counted(count));
-    cfg.keeps_order = true;
-    let weights = cfg
-        .blocks
-        .iter()
-        .map(|block| Some(sampled(program, block, 0)))
-        .collect();
-    graph.add_counts(cfg, weights, &hints);
-}
-
-fn sampled(program: &Program, block: &Block, samples: u64) -> Weight {
-    let code = program
-        .binary
-        .read(block.start(), block.origin.end - block.start())
-        .unwrap_or_default();
-    let calls = block
-        .pieces
-        .iter()
-        .filter(|piece| matches!(piece.role, Role::Call | Role::IndirectCall))
-        .count() as u64;
-    let time = u64::from(fingerprint(code).instruction_count) + CALL_TIME * calls + BLOCK_TIME;
-    Weight::Sampled {
-        samples,
-        period: (INSTRUCTIONS_PER_SAMPLE / time).max(1),
-    }
-}
-
-/// Adds to the counts in `cfg` those that would explain each block's `samples`.
-pub fn infer_from_samples(program: &Program, cfg: &mut Cfg, samples: &[u64], is_doubted: &[bool]) {
-    let weigh = |id: BlockId| {
-        (samples[id.index()] != 0 || !is_doubted[id.index()])
-            .then(|| sampled(program, &cfg[id], samples[id.index()]))
+    let evidence = Evidence {
+        edge_hints: &hints,
+        ..Evidence::default()
     };
-    let weights = cfg.ids().map(weigh).collect();
-    FlowGraph::new(program, cfg, |_| false).add_counts(cfg, weights, &[]);
+    graph.add_counts(cfg, &graph.infer(weights, evidence));
+}
+
+/// The odds of an edge beside the other of its branch.
+fn branch_odds(cfg: &Cfg, from: BlockId, to: BlockId) -> f64 {
+    let Exit::Branch { not_taken, .. } = &cfg[from].exit else {
+        return 1.0;
+    };
+    let Some(next) = not_taken.block().filter(|&next| next != to) else {
+        return 1.0;
+    };
+    let is_call = |piece: &Piece| matches!(piece.role, Role::Call | Role::IndirectCall);
+    if cfg[to].origin.start <= cfg[from].origin.start {
+        BACKWARD_BRANCH
+    } else if matches!(cfg[next].exit, Exit::Goto(edge) if edge.block() == Some(to)) {
+        // Compilers leave a lone conditional block in line however seldom it runs.
+        1.0
+    } else if cfg[to].pieces.iter().any(is_call) {
+        FORWARD_BRANCH_TO_CALL
+    } else {
+        FORWARD_BRANCH
+    }
 }

@@ -7,7 +7,7 @@ use crate::chunks;
 use crate::error::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"RBOLTPRF";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// A profile that stands alone: it needs no symbols to apply to its own build, and can be matched to another.
 #[derive(Debug, PartialEq)]
@@ -25,19 +25,22 @@ pub fn later_version(version: u32) -> Error {
     ))
 }
 
+fn pack_transfers(transfers: &[Transfer]) -> Vec<u8> {
+    chunks::pack(transfers, |out, transfer| {
+        out.put_uleb(transfer.from);
+        out.put_sleb(transfer.to.wrapping_sub(transfer.from) as i64);
+        out.put_uleb(transfer.count);
+    })
+}
+
 impl Native {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = MAGIC.to_vec();
         out.put_u32(VERSION);
         out.put_counted_bytes(&self.identity);
         out.extend(chunks::pack(&self.shapes, |out, shape| shape.encode(out)));
-        for transfers in [&self.profile.jumps, &self.profile.calls] {
-            out.extend(chunks::pack(transfers, |out, transfer| {
-                out.put_uleb(transfer.from);
-                out.put_sleb(transfer.to.wrapping_sub(transfer.from) as i64);
-                out.put_uleb(transfer.count);
-            }));
-        }
+        out.extend(pack_transfers(&self.profile.jumps));
+        out.extend(pack_transfers(&self.profile.calls));
         out.extend(chunks::pack(
             &self.profile.samples,
             |out, &(address, count)| {
@@ -48,6 +51,7 @@ impl Native {
         out.extend(chunks::pack(&self.profile.doubts, |out, &address| {
             out.put_uleb(address)
         }));
+        out.extend(pack_transfers(&self.profile.sightings));
         out.put_u64(xxhash_rust::xxh3::xxh3_64(&out));
         out
     }
@@ -55,20 +59,20 @@ impl Native {
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let damaged = || Error::profile("the profile is truncated or damaged");
         let mut cursor = Cursor::new(bytes.strip_prefix(MAGIC).ok_or_else(damaged)?, 0);
-        match cursor.u32().ok_or_else(damaged)? {
-            VERSION => {}
-            version => return Err(later_version(version)),
+        let version = cursor.u32().ok_or_else(damaged)?;
+        if !(1..=VERSION).contains(&version) {
+            return Err(later_version(version));
         }
         let is_whole = bytes.split_last_chunk().is_some_and(|(content, &hash)| {
             xxhash_rust::xxh3::xxh3_64(content) == u64::from_le_bytes(hash)
         });
         is_whole
-            .then(|| Self::decode_content(&mut cursor))
+            .then(|| Self::decode_content(&mut cursor, version))
             .flatten()
             .ok_or_else(damaged)
     }
 
-    fn decode_content(cursor: &mut Cursor) -> Option<Self> {
+    fn decode_content(cursor: &mut Cursor, version: u32) -> Option<Self> {
         let identity = cursor.counted_bytes()?.to_vec();
         let shapes = chunks::unpack(cursor, |cursor| Shape::decode(cursor).map(Some))?;
         let transfer = |cursor: &mut Cursor| {
@@ -86,6 +90,10 @@ impl Native {
                 Some(Some((cursor.address_number()?, cursor.uleb()?)))
             })?,
             doubts: chunks::unpack(cursor, |cursor| cursor.address_number().map(Some))?,
+            sightings: match version {
+                1 => Vec::new(),
+                _ => chunks::unpack(cursor, transfer)?,
+            },
         };
         Some(Self {
             identity,

@@ -29,6 +29,9 @@ pub struct Profile {
     pub samples: Vec<(u64, u64)>,
     /// Blocks of which nothing is known, as they are new since the profile was taken.
     pub doubts: Vec<u64>,
+    /// Branches and calls that timer samples showed to be under way or about to run, with the number of samples.
+    /// `from` is a branch's address, or anywhere in a call. A call's `to` may be what its callee jumped on to.
+    pub sightings: Vec<Transfer>,
 }
 
 /// The part of a profile that concerns one function.
@@ -102,6 +105,7 @@ impl Profile {
         self.calls.append(&mut other.calls);
         self.samples.append(&mut other.samples);
         self.doubts.append(&mut other.doubts);
+        self.sightings.append(&mut other.sightings);
     }
 
     /// Sorts the records, and adds up equal ones.
@@ -114,7 +118,7 @@ impl Profile {
             *total = total.saturating_add(if is_same { count } else { 0 });
             is_same
         };
-        for transfers in [&mut self.jumps, &mut self.calls] {
+        for transfers in [&mut self.jumps, &mut self.calls, &mut self.sightings] {
             merge(transfers, |kept, next| {
                 add(
                     (kept.from, kept.to) == (next.from, next.to),
@@ -206,6 +210,12 @@ fn by_part<'t>(
             .take_while(|transfer| part.contains(&transfer.from));
         transfers.split_off(..inside.count().max(1))
     })
+}
+
+/// Those of the sorted `transfers` that start in `range`.
+pub fn transfers_from(transfers: &[Transfer], range: std::ops::Range<u64>) -> &[Transfer] {
+    let rest = &transfers[transfers.partition_point(|transfer| transfer.from < range.start)..];
+    &rest[..rest.partition_point(|transfer| transfer.from < range.end)]
 }
 
 pub fn sample_weight(count: u64) -> u64 {

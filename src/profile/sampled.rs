@@ -8,6 +8,7 @@ use rbolt_profile::cpu::{perf, pre_aggregated};
 
 use super::load::Loaded;
 use super::records::{OUTSIDE, Profile, Transfer};
+use super::sightings::Walker;
 use crate::address_map::{AddressMap, Span};
 use crate::bytes::hex;
 use crate::elf::{Binary, MappedFile, RBOLT_NOTE};
@@ -54,6 +55,15 @@ impl Sampled<'_> {
                     .iter()
                     .map(|sample| (origin(Some(sample.at)), sample.count)),
             );
+            let walker = Walker {
+                program,
+                binary: self.binary,
+                origin: |address| self.origin(address),
+                is_copy: !self.spans.is_empty(),
+            };
+            profile
+                .sightings
+                .extend(walker.sightings(&counts.snapshots, address_of));
             return;
         }
         // A jump that rbolt added leads from an address to itself, or from a promoted call on within its function.

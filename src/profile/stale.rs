@@ -63,6 +63,16 @@ struct Place<'t> {
     matched: Match,
 }
 
+impl Place<'_> {
+    /// The address that is as far through the new block as `address` is through the old.
+    fn as_far_in(&self, address: u64) -> u64 {
+        let [old, new] =
+            [self.old, self.new].map(|block| u128::from(block.code.end - block.start()));
+        let offset = u128::from(address.saturating_sub(self.old.start()));
+        self.new.start() + (offset * new / old.max(1)) as u64
+    }
+}
+
 fn shape_of(input: &Input, function: FunctionId) -> Option<Shape> {
     Some(Shape::of(
         input.program,
@@ -235,6 +245,16 @@ impl Translator<'_> {
         Some((place, new))
     }
 
+    /// The new address for one in a block that has not changed.
+    fn same_instruction(&self, address: u64) -> Option<u64> {
+        let Place {
+            old, new, matched, ..
+        } = self.place(address)?;
+        let is_same = matched.likeness == Likeness::Strict
+            && old.code.end - old.start() == new.code.end - new.start();
+        is_same.then(|| (address + new.start()).wrapping_sub(old.start()))
+    }
+
     fn translate(&self, old: &Profile) -> (Profile, f64) {
         let (mut new, mut stale) = (Profile::default(), 0.0);
         let mut is_changed = vec![false; self.old.len()];
@@ -282,15 +302,7 @@ impl Translator<'_> {
         let mut anchored: FxHashSet<(usize, usize)> = FxHashSet::default();
         for &Transfer { from, to, count } in &old.calls {
             // A direct call's count follows from its block's, so only a site that surely is the same matters.
-            let is_same = |place: &Place| {
-                place.matched.likeness == Likeness::Strict
-                    && place.old.code.end - place.old.start()
-                        == place.new.code.end - place.new.start()
-            };
-            let site = self
-                .place(from)
-                .filter(is_same)
-                .map(|place| (from + place.new.start()).wrapping_sub(place.old.start()));
+            let site = self.same_instruction(from);
             let callee = self.arrival(to).map(|(_, address)| address);
             // An edited block is still known by what it calls.
             let anchor = || {
@@ -317,10 +329,20 @@ impl Translator<'_> {
         }
         for &(address, count) in &old.samples {
             match self.place(address) {
-                Some(place) => new.samples.push((place.new.start(), count)),
+                Some(place) => new.samples.push((place.as_far_in(address), count)),
                 None => stale += sample_weight(count) as f64,
             }
         }
+        new.sightings
+            .extend(old.sightings.iter().filter_map(|sighting| {
+                let from = self.same_instruction(sighting.from)?;
+                let (_, to) = self.arrival(sighting.to)?;
+                Some(Transfer {
+                    from,
+                    to,
+                    ..*sighting
+                })
+            }));
         new.doubts.extend(
             old.doubts
                 .iter()

@@ -42,6 +42,14 @@ pub struct Row<'a> {
     pub(super) argument_size: u32,
 }
 
+/// A row of the usual kind. Registers have DWARF's numbers.
+pub struct Frame {
+    /// The canonical frame address, as a register and an offset.
+    pub address: (u8, i32),
+    /// Each register that is saved, and its offset from that address.
+    pub saved: SmallVec<[(u8, i32); 7]>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RowId(u32);
 
@@ -199,6 +207,29 @@ impl<'a> Frames<'a> {
                 }
             }
         }
+    }
+
+    /// How to get from the code at `address` to its caller, if that is simple to say.
+    pub fn frame_at(&self, fde: &Fde<'a>, address: u64) -> Option<Frame> {
+        let mut found = None;
+        self.for_each_row(fde, |start, row| {
+            if start <= address {
+                found = Some(row.clone());
+            }
+            start < address
+        });
+        let row = found.filter(|row| row.rule(RETURN_COLUMN) == Some(Rule::Offset(1)))?;
+        let Cfa::Register(base, offset) = row.cfa else {
+            return None;
+        };
+        let saved = row.rules.iter().filter_map(|&(register, rule)| match rule {
+            Rule::Offset(slots) => Some((register, slots.checked_mul(-8)?)),
+            _ => None,
+        });
+        Some(Frame {
+            address: (base, offset),
+            saved: saved.collect(),
+        })
     }
 
     /// Whether the code at `address` is as at a function's start, with no frame set up.

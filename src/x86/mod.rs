@@ -6,10 +6,12 @@ mod dispatch;
 pub mod encode;
 pub mod fingerprint;
 mod liveness;
+pub mod machine;
 mod plain;
 pub mod probe;
 pub mod promotion;
 pub mod runtime;
+pub mod stalls;
 pub mod text;
 
 pub use bounds::Bound;

@@ -154,6 +154,47 @@ fn timer_samples_find_the_hot_code_of_the_original_and_of_its_optimized_copy() {
 }
 
 #[test]
+fn registers_and_stack_show_the_target_of_an_indirect_call() {
+    let folder = Folder::new();
+    for (flags, name) in [
+        ("-O2", "app"),
+        ("-O2 -Wl,-z,separate-code,--build-id=0x1234", "next"),
+    ] {
+        folder.compile("gcc", "tests/profiles/pointers.c", flags, name);
+    }
+    let probe = folder.try_shell("rbolt record -o with-state -- ./app");
+    if !probe.status.success() || !has_tools(&["perf"]) {
+        return eprintln!("skipped: {}", stderr(&probe));
+    }
+    // With branch stacks there is no need of registers.
+    if !stderr(&probe).contains("timer samples") {
+        return eprintln!("skipped: this machine has branch stacks");
+    }
+    folder.shell(
+        "test $(stat -c %a with-state) = 600
+         rbolt record --addresses-only -o plain -- ./app
+         perf record -e cpu-clock:u --call-graph dwarf,512 -o by-perf ./app
+         rbolt profile convert with-state --binary app -o converted
+         rbolt app -o copy --data plain; rbolt record -o of-copy -- ./copy",
+    );
+    let is_promoted = |program: &str, profile: &str| {
+        let script = format!(
+            "rbolt {program} -o out --data {profile}; ./out; ./out 2; objdump -d --disassemble=main out"
+        );
+        let main = folder.shell(&script);
+        assert!(!main.contains("<unseen>"), "{main}");
+        main.lines()
+            .any(|line| line.contains("call") && line.ends_with("<usual>"))
+    };
+    assert!(!is_promoted("app", "plain"));
+    for profile in ["by-perf", "of-copy", "converted", "with-state"] {
+        assert!(is_promoted("app", profile), "{profile}");
+    }
+    folder.shell("rbolt app -o again --data converted; cmp out again");
+    assert!(is_promoted("next", "converted"));
+}
+
+#[test]
 fn the_pre_aggregated_form_gives_branches_and_fall_throughs() {
     let folder = Folder::new();
     exact(&folder, "-static -Wl,-Ttext=0x401000");

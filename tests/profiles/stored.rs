@@ -1,4 +1,4 @@
-//! Files that the first release wrote, which every later one must read. Never make them anew: add to them.
+//! Files that earlier releases wrote, which every later one must read. Never make them anew: add to them.
 //!
 //! They are of `exact.s`, built with [`FLAGS`] and run once. Their layout is in `docs/formats.md`.
 
@@ -46,10 +46,18 @@ fn version_2_of_the_address_map_is_read() {
 }
 
 #[test]
+fn version_2_of_the_profile_is_read() {
+    let folder = Folder::new();
+    folder.write("profile", include_bytes!("stored/2.profile"));
+    let expected = exact(&folder, FLAGS);
+    assert_eq!(explicit(converted(&folder, "profile", "app")), expected);
+}
+
+#[test]
 fn later_versions_and_damage_are_named() {
     let folder = Folder::new();
     let changed =
-        |bytes: &[u8], at: usize| [&bytes[..at], &[bytes[at] + 1], &bytes[at + 1..]].concat();
+        |bytes: &[u8], at: usize| [&bytes[..at], &[bytes[at] ^ 0x40], &bytes[at + 1..]].concat();
     for (at, cause) in [(8, "from a later rbolt"), (30, "damaged")] {
         folder.write("profile", changed(PROFILE, at));
         folder.assert_refuses("rbolt profile show profile", cause);

@@ -1,14 +1,18 @@
 use rand::Rng;
 use rbolt_passes::flow::Edge;
 use rbolt_passes::flow::infer::Weight::{Counted, Sampled};
-use rbolt_passes::flow::infer::{Counts, Weight, infer};
+use rbolt_passes::flow::infer::{Counts, Evidence, Weight, infer, infer_with};
 
 use crate::{OUT, Random, Run, edges, seeded};
 
 const DIAMOND: [(u32, u32); 5] = [(OUT, 0), (0, 1), (0, 2), (1, 3), (2, 3)];
 
 fn sampled(samples: u64) -> Option<Weight> {
-    let period = 1000;
+    every(1000, samples)
+}
+
+fn every(period: u64, samples: u64) -> Option<Weight> {
+    let samples = samples as f64;
     Some(Sampled { samples, period })
 }
 
@@ -69,7 +73,7 @@ fn sample(random: &mut Random, run: &Run, total: u64) -> (Vec<Option<Weight>>, V
     }
     (hits.into_iter().zip(sizes))
         .map(|(samples, size)| (samples, 65_536 / size))
-        .map(|(samples, period)| (Some(Sampled { samples, period }), samples * period))
+        .map(|(samples, period)| (every(period, samples), samples * period))
         .unzip()
 }
 
@@ -114,10 +118,35 @@ fn a_block_without_samples_is_cool_but_not_dead() {
 
 #[test]
 fn a_short_block_between_hot_ones_is_hot() {
-    let (samples, period) = (0, 50_000);
-    let blocks = [sampled(20), Some(Sampled { samples, period }), sampled(20)];
+    let blocks = [sampled(20), every(50_000, 0), sampled(20)];
     let counts = infer(&blocks, &edges(&[(OUT, 0), (0, 1), (1, 2)]), &[]);
     assert_eq!(counts.blocks, [20_000; 3]);
+}
+
+#[test]
+fn sightings_decide_a_branch_that_samples_leave_open_in_this_round_and_the_next() {
+    let blocks = [
+        sampled(20),
+        every(500_000, 0),
+        every(500_000, 0),
+        sampled(20),
+    ];
+    let graph = edges(&DIAMOND);
+    let earlier = infer(&blocks, &graph, &[]);
+    assert_eq!(earlier.blocks[1], earlier.blocks[2]);
+    for earlier in [None, Some(&earlier)] {
+        let evidence = Evidence {
+            sightings: &[0.0, 0.0, 3.0, 0.0, 0.0],
+            earlier,
+            ..Evidence::default()
+        };
+        let counts = infer_with(&blocks, &graph, evidence);
+        assert_flow(&graph, &counts, true);
+        assert!(
+            (1..counts.blocks[2] / 20).contains(&counts.blocks[1]),
+            "{counts:?}"
+        );
+    }
 }
 
 #[test]
@@ -148,11 +177,7 @@ fn any_weights_on_any_graph_give_a_connected_flow() {
         let mut weight = |_| {
             let [samples, period] = [0; 2]
                 .map(|_| [0, 0, 1, 3, 900, 70_000, 1 << 40, u64::MAX][random.random_range(0..8)]);
-            [
-                None,
-                Some(Counted(samples)),
-                Some(Sampled { samples, period }),
-            ][random.random_range(0..3)]
+            [None, Some(Counted(samples)), every(period, samples)][random.random_range(0..3)]
         };
         let blocks: Vec<_> = (0..length as usize).map(&mut weight).collect();
         let hints: Vec<_> = (0..graph.len()).map(&mut weight).collect();
@@ -160,7 +185,7 @@ fn any_weights_on_any_graph_give_a_connected_flow() {
         assert_flow(&graph, &counts, true);
         let reached = reachable(blocks.len(), &graph, |_| true);
         for ((weight, count), reached) in blocks.iter().zip(counts.blocks).zip(reached) {
-            let has_run = matches!(weight, Some(Counted(1..) | Sampled { samples: 1.., .. }));
+            let has_run = matches!(weight, Some(Counted(1..) | Sampled { samples: 1.0.., .. }));
             assert!(count > 0 || !(has_run && reached));
         }
     }

@@ -37,13 +37,34 @@ pub struct Sample {
     pub count: u64,
 }
 
-/// Each list is sorted and has no duplicates.
+/// The state of a thread at a sample.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Snapshot {
+    pub at: u64,
+    /// Where the process had that position.
+    pub address: u64,
+    /// x86-64's general registers, in the order of their encodings.
+    pub registers: [u64; 16],
+    pub flags: u64,
+    /// From the stack pointer on.
+    pub stack: Box<[u8]>,
+}
+
+impl Snapshot {
+    pub fn stack_pointer(&self) -> u64 {
+        self.registers[4]
+    }
+}
+
+/// Each list is sorted, and only snapshots may repeat.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub branches: Vec<Branch>,
     pub runs: Vec<Run>,
     /// The instructions that were interrupted, whether or not a branch stack was taken too.
     pub samples: Vec<Sample>,
+    /// Of some or all of the samples, if the recording has their registers.
+    pub snapshots: Vec<Snapshot>,
 }
 
 /// An object's number, and a position in it.
@@ -67,6 +88,7 @@ impl Counts {
     }
 
     pub(super) fn normalize(&mut self) {
+        self.snapshots.sort_unstable();
         merge(
             &mut self.branches,
             |branch| (branch.from, branch.to),

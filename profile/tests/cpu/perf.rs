@@ -98,6 +98,59 @@ fn samples(recording: &Recording) -> Vec<(&str, u64, u64)> {
     all
 }
 
+/// A timer sample whose registers hold perf's numbers for them, and whose stack has `filled` bytes of 7.
+fn sample_with_state(time: u64, address: u64, filled: u64) -> Vec<u8> {
+    let mut words = vec![address, 10, time, 1, 2];
+    words.extend((0..8).chain([address, 0x246]).chain(16..24));
+    words.extend([16, 7, 7, filled]);
+    record(9, 2, &bytes(&words))
+}
+
+fn with_state(samples: impl Iterator<Item = Vec<u8>>) -> Recording {
+    let event = Attributes::for_children(Trigger::Timer, 1000, true).with_state();
+    let records: Vec<_> = [map(0, 10, 0x1000, "/app")]
+        .into_iter()
+        .chain(samples)
+        .collect();
+    perf::parse(&pipe_form(&[event.to_words().to_vec()], &records)).unwrap()
+}
+
+#[test]
+fn registers_come_in_the_order_of_their_encodings_with_the_stack_that_was_filled() {
+    let recording = with_state(
+        [8, 17]
+            .into_iter()
+            .map(|filled| sample_with_state(filled, 0x1000 + filled, filled)),
+    );
+    let [first, overfilled] = &recording.objects[0].counts.snapshots[..] else {
+        panic!("{recording:?}");
+    };
+    assert_eq!(
+        (first.at, first.address, first.flags),
+        (0x5008, 0x1008, 0x246)
+    );
+    assert_eq!(
+        first.registers,
+        [0, 2, 3, 1, 7, 6, 4, 5, 16, 17, 18, 19, 20, 21, 22, 23]
+    );
+    assert_eq!(first.stack[..], bytes(&[7]));
+    assert!(overfilled.stack.is_empty());
+}
+
+#[test]
+fn a_long_recording_keeps_an_even_selection_of_registers() {
+    let recording =
+        with_state((1..=100_000).map(|time| sample_with_state(time, 0x1000 + time / 50_001, 8)));
+    assert_eq!(
+        samples(&recording),
+        [("/app", 0x5000, 50_000), ("/app", 0x5001, 50_000)]
+    );
+    let snapshots = &recording.objects[0].counts.snapshots;
+    let early = snapshots.iter().filter(|kept| kept.at == 0x5000).count();
+    assert_eq!(snapshots.len(), 65_536);
+    assert!((32_000..33_500).contains(&early), "{early}");
+}
+
 fn family() -> Vec<Vec<u8>> {
     vec![
         map(1, 10, 0x1000, "/app"),

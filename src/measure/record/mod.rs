@@ -5,8 +5,9 @@ mod sampler;
 mod signals;
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 
@@ -29,18 +30,25 @@ pub struct Outcome {
     pub recording: Recording,
 }
 
-/// Runs `program` until it ends, whether well or not, and writes `output`.
+/// Runs `program` until it ends, whether well or not, and writes `output`. Timer samples `with_state` have registers
+/// and stack.
 pub fn record(
     program: &OsString,
     arguments: &[OsString],
     frequency: Option<u64>,
+    with_state: bool,
     output: &Path,
 ) -> Result<Outcome> {
     let cannot_write = || format!("cannot write {}", output.display());
     let file = OutputFile::create(output).with_context(cannot_write)?;
     let limit = sampler::highest_frequency().unwrap_or(u64::MAX);
     let actual_frequency = frequency.unwrap_or(DEFAULT_FREQUENCY).min(limit);
-    let mut sampler = Sampler::open(actual_frequency)?;
+    let mut sampler = Sampler::open(actual_frequency, with_state)?;
+    if with_state && sampler.trigger == Trigger::Timer {
+        // They hold the program's data.
+        let private = Permissions::from_mode(0o600);
+        (file.file().set_permissions(private)).with_context(cannot_write)?;
+    }
     let mut writer = Writer::new(file.file(), sampler.attributes).with_context(cannot_write)?;
 
     signals::catch();

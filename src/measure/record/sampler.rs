@@ -87,10 +87,13 @@ fn explain_refusal(error: &io::Error, paranoia: Option<i64>) -> String {
 }
 
 impl Sampler {
-    /// Takes branch stacks if the machine has them, and otherwise the timer.
-    pub fn open(frequency: u64) -> Result<Self> {
+    /// Takes branch stacks if the machine has them, and otherwise the timer, `with_state` if that is wanted.
+    pub fn open(frequency: u64, with_state: bool) -> Result<Self> {
         let attempt = |trigger, with_build_ids| {
-            let attributes = Attributes::for_children(trigger, frequency, with_build_ids);
+            let mut attributes = Attributes::for_children(trigger, frequency, with_build_ids);
+            if with_state && trigger == Trigger::Timer {
+                attributes = attributes.with_state();
+            }
             open_events(&attributes).map(|events| (trigger, attributes, events))
         };
         let (trigger, attributes, events) = attempt(Trigger::CyclesWithBranches, true)

@@ -3,8 +3,8 @@
 //!
 //! The cost of a count is how improbable it makes the samples seen, taken as Poisson draws. So a
 //! long block weighs more than a short one, and a block without samples is merely not hot. A second
-//! round adds the static odds of each branch as about one sample's worth of evidence. That decides
-//! where the samples are silent, and yields wherever they are not.
+//! round adds the static odds of each branch as less than a sample's worth of evidence, and any
+//! sightings of its edges. That decides where the samples are silent, and yields where they are not.
 
 mod repair;
 mod simplex;
@@ -16,27 +16,31 @@ use repair::Routes;
 use simplex::{Arc, Cost};
 
 /// How many samples the static odds of one branch are worth.
-const ODDS_IN_SAMPLES: f64 = 1.0;
+const ODDS_IN_SAMPLES: f64 = 0.4;
+/// And how many sightings, which outweigh them at once, as most branches nearly always go one way.
+const ODDS_IN_SIGHTINGS: f64 = 0.15;
+/// How many samples the sightings of one branch can be worth. Slow paths are sighted too often.
+const MOST_SIGHTINGS: f64 = 20.0;
 /// How many samples one counted run is worth.
 const COUNT_IN_SAMPLES: f64 = 1000.0;
 /// Larger counts are scaled down meanwhile, so that sums of them fit.
 const COUNT_BITS: u32 = 44;
 
 /// What was seen of a block or an edge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Weight {
     /// It was counted, though perhaps in another build.
     Counted(u64),
     /// It got `samples`, each of which stands for `period` runs. For timer samples the period is a
     /// large constant divided by the time that the block takes, such as 65,536 / instructions.
-    Sampled { samples: u64, period: u64 },
+    Sampled { samples: f64, period: u64 },
 }
 
 impl Weight {
     fn count(self) -> u64 {
         match self {
             Weight::Counted(count) => count,
-            Weight::Sampled { samples, period } => samples.saturating_mul(period.max(1)),
+            Weight::Sampled { samples, period } => (samples * period.max(1) as f64).ceil() as u64,
         }
     }
 
@@ -64,6 +68,31 @@ pub struct Counts {
 ///
 /// Every reachable block that was seen to run gets a count, and edges with counts lead to it.
 pub fn infer(blocks: &[Option<Weight>], edges: &[Edge], edge_hints: &[Option<Weight>]) -> Counts {
+    let evidence = Evidence {
+        edge_hints,
+        ..Evidence::default()
+    };
+    infer_with(blocks, edges, evidence)
+}
+
+/// What may be known besides the weights of blocks. Each list is empty, or has an item for each edge.
+#[derive(Clone, Copy, Default)]
+pub struct Evidence<'a> {
+    pub edge_hints: &'a [Option<Weight>],
+    /// How often it was seen to be the one that its source took. Only the ratios at one source tell anything.
+    pub sightings: &'a [f64],
+    /// The counts for weights that differed little, which halve the work.
+    pub earlier: Option<&'a Counts>,
+}
+
+/// As [`infer`], with more to go by.
+pub fn infer_with(blocks: &[Option<Weight>], edges: &[Edge], evidence: Evidence) -> Counts {
+    let Evidence {
+        edge_hints,
+        sightings,
+        earlier,
+    } = evidence;
+    assert!(sightings.is_empty() || sightings.len() == edges.len());
     assert!(edge_hints.is_empty() || edge_hints.len() == edges.len());
     let weights = blocks.iter().chain(edge_hints).flatten();
     let largest = weights.map(|weight| weight.count()).max().unwrap_or(0);
@@ -78,8 +107,13 @@ pub fn infer(blocks: &[Option<Weight>], edges: &[Edge], edge_hints: &[Option<Wei
             shape: Shape::new(blocks.len(), &all_edges),
             node_costs: [None].iter().chain(blocks).map(cost).collect(),
             edge_costs,
+            sightings,
         };
-        flows = problem.solve();
+        let earlier = earlier.map(|counts| counts.edges.iter().map(|flow| flow >> shift));
+        flows = problem.solve(earlier.map(|flows| {
+            let exits = std::iter::repeat(0);
+            flows.chain(exits).take(all_edges.len()).collect()
+        }));
         let most = inflows(blocks.len() + 1, &all_edges, &flows).into_iter();
         let room = most.max().unwrap_or(0).leading_zeros();
         flows.iter_mut().for_each(|flow| *flow <<= shift.min(room));
@@ -126,16 +160,18 @@ struct Problem<'a> {
     shape: Shape<'a>,
     node_costs: Vec<Option<Cost>>,
     edge_costs: Vec<Option<Cost>>,
+    sightings: &'a [f64],
 }
 
 impl Problem<'_> {
-    fn solve(&self) -> Vec<u64> {
-        let chances = self.shape.static_chances();
+    fn solve(&self, earlier: Option<Vec<u64>>) -> Vec<u64> {
+        let (chances, worth) = self.chances();
         let routes = Routes::new(&self.shape, &chances, &self.node_costs, &self.edge_costs);
         let by_chance: Vec<Cost> = chances.iter().map(|&chance| Cost::slight(chance)).collect();
-        let mut flows = match self.cheapest_flow(&by_chance, &routes) {
-            Some(first) => {
-                let priors = self.priors(&chances, &first);
+        let mut flows = match earlier.or_else(|| self.cheapest_flow(&by_chance, &routes)) {
+            Some(mut first) => {
+                routes.balance(&mut first);
+                let priors = self.priors(&chances, &worth, &first);
                 self.cheapest_flow(&priors, &routes).unwrap_or(first)
             }
             None => self.rough_flow(&chances, &routes),
@@ -143,6 +179,21 @@ impl Problem<'_> {
         let has_run = |cost: &Option<Cost>| cost.is_some_and(|cost| cost.expected > 0.0);
         routes.connect(&mut flows, |node| has_run(&self.node_costs[node]));
         flows
+    }
+
+    /// The chance of each edge once its source has run, and how many samples those of each node are worth.
+    fn chances(&self) -> (Vec<f64>, Vec<f64>) {
+        let mut odds = self.shape.static_chances();
+        let mut seen = vec![0.0; self.shape.node_count()];
+        for ((edge, odds), count) in self.shape.edges.iter().zip(&mut odds).zip(self.sightings) {
+            *odds += count / ODDS_IN_SIGHTINGS;
+            seen[edge.source()] += count;
+        }
+        let worth = |seen: f64| ODDS_IN_SAMPLES + seen / (1.0 + seen / MOST_SIGHTINGS);
+        (
+            self.shape.normalized(odds),
+            seen.into_iter().map(worth).collect(),
+        )
     }
 
     /// `defaults` are the costs of the edges without hints. `None` if it would take too long.
@@ -172,7 +223,7 @@ impl Problem<'_> {
     }
 
     /// For each edge of a branch, its share by the static odds of what the branch seems to get.
-    fn priors(&self, chances: &[f64], flows: &[u64]) -> Vec<Cost> {
+    fn priors(&self, chances: &[f64], worth: &[f64], flows: &[u64]) -> Vec<Cost> {
         let shape = &self.shape;
         let found = inflows(shape.node_count(), shape.edges, flows);
         let trips = shape.frequencies(chances).trips;
@@ -200,7 +251,7 @@ impl Problem<'_> {
             for index in shape.leaving.of(node) {
                 let (edge, expected) = (&shape.edges[index], count * chances[index]);
                 if is_branch && count.max(found) >= 1.0 {
-                    let trust = ODDS_IN_SAMPLES / count.max(found);
+                    let trust = worth[node] / count.max(found);
                     priors[index] = Cost { expected, trust };
                 }
                 if shape.is_forward(edge) {

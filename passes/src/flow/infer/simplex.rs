@@ -47,7 +47,10 @@ impl Cost {
 
     /// The piece that holds the unit from `flow` to `flow + 1`.
     fn piece_above(&self, flow: u64) -> Piece {
-        let next = BREAKS.partition_point(|ratio| (self.expected * ratio + 0.5) as u64 <= flow);
+        let next = match self.expected {
+            0.0 => BREAKS.len(),
+            expected => BREAKS.partition_point(|ratio| (expected * ratio + 0.5) as u64 <= flow),
+        };
         let (start, end) = (self.start(next - 1), self.start(next));
         let middle = (start as f64 + end as f64) / 2.0;
         let slope = self.trust * (1.0 - self.expected / middle);

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::bytes::Bytes;
+use super::snapshots::{REGISTER_MASK, STACK_SIZE, State};
 
 const TYPE_HARDWARE: u32 = 0;
 const TYPE_SOFTWARE: u32 = 1;
@@ -24,7 +25,12 @@ const PERIOD: u64 = 1 << 8;
 const STREAM_ID: u64 = 1 << 9;
 const RAW: u64 = 1 << 10;
 const BRANCH_STACK: u64 = 1 << 11;
+const REGISTERS: u64 = 1 << 12;
+const STACK: u64 = 1 << 13;
 const IDENTIFIER: u64 = 1 << 16;
+
+/// Says of the field `REGISTERS` that it is of a 64-bit process.
+const WIDE_REGISTERS: u64 = 2;
 
 // The parts of its field `READ`: two times, and for each counter an id and a count of losses.
 const READ_TIMES: u64 = 1 << 0 | 1 << 1;
@@ -74,6 +80,7 @@ pub struct Attributes {
     read_format: u64,
     flags: u64,
     branch_filter: u64,
+    register_mask: u64,
 }
 
 pub struct Sample<'a> {
@@ -82,6 +89,8 @@ pub struct Sample<'a> {
     pub time: Option<u64>,
     /// The latest first. Empty unless the stack has every taken branch.
     pub branches: &'a [[u8; BRANCH_SIZE]],
+    /// `None` also where there is a branch stack, which says more.
+    pub state: Option<State<'a>>,
 }
 
 impl Attributes {
@@ -106,6 +115,16 @@ impl Attributes {
             read_format: 0,
             flags: when | excluded | tracking | if with_build_ids { MMAP_BUILD_ID } else { 0 },
             branch_filter,
+            register_mask: 0,
+        }
+    }
+
+    /// Also asks for the general registers and the top of the stack.
+    pub fn with_state(self) -> Self {
+        Self {
+            fields: self.fields | REGISTERS | STACK,
+            register_mask: REGISTER_MASK,
+            ..self
         }
     }
 
@@ -121,6 +140,12 @@ impl Attributes {
             self.flags,
         ]);
         words[9] = self.branch_filter;
+        words[10] = self.register_mask;
+        words[11] = if self.has(STACK) {
+            STACK_SIZE as u64
+        } else {
+            0
+        };
         words
     }
 
@@ -136,6 +161,7 @@ impl Attributes {
             read_format: own.word(4)?,
             flags: own.word(5)?,
             branch_filter: own.word(9).unwrap_or(0),
+            register_mask: own.word(10).unwrap_or(0),
         })
     }
 
@@ -181,8 +207,10 @@ impl Attributes {
             process: optional(TID)?.unwrap_or(0) as u32,
             time: optional(TIME)?,
             branches: &[],
+            state: None,
         };
-        if !self.has(BRANCH_STACK) || self.filters_branches() {
+        let has_state = self.has(REGISTERS) && self.register_mask & REGISTER_MASK == REGISTER_MASK;
+        if !(self.has(BRANCH_STACK) || has_state) || self.filters_branches() {
             return Some(sample);
         }
         body.skip_words(self.count(ADDRESS | ID | STREAM_ID | CPU | PERIOD))?;
@@ -203,11 +231,30 @@ impl Attributes {
             let size = body.u32()?;
             body.take(size.into())?;
         }
+        if !self.has(BRANCH_STACK) {
+            sample.state = self.state(body);
+            return Some(sample);
+        }
         let count = body.u64()?;
         body.skip_words((self.branch_filter & BRANCH_HARDWARE_INDEX != 0).into())?;
         let stack = body.take(count.checked_mul(BRANCH_SIZE as u64)?)?;
         sample.branches = stack.as_chunks().0;
         Some(sample)
+    }
+
+    fn state<'a>(&self, mut body: Bytes<'a>) -> Option<State<'a>> {
+        body.u64().filter(|&kind| kind == WIDE_REGISTERS)?;
+        let registers = Bytes(body.take(8 * u64::from(self.register_mask.count_ones()))?);
+        // The room for the stack comes first, and then how much of it the kernel could fill.
+        let mut stack = || {
+            let room = body.u64().filter(|_| self.has(STACK))?;
+            Bytes(body.take(room)?).take(body.u64()?)
+        };
+        Some(State {
+            mask: self.register_mask,
+            registers,
+            stack: stack().unwrap_or_default(),
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! One thread walks the records and keeps the history of each process's mappings. Others turn the
 //! samples, a batch behind, into counts by file offset. Memory depends on the number of distinct
-//! branches and mappings, not on the number of samples.
+//! branches and mappings, not on the number of samples, of whose registers a bounded number are kept.
 //!
 //! The layouts are those of the kernel's `perf_event.h` and of perf's `perf.data-file-format.txt`.
 
@@ -12,6 +12,7 @@ mod event;
 mod header;
 mod mappings;
 mod records;
+mod snapshots;
 mod tally;
 mod writer;
 

@@ -10,6 +10,7 @@ use super::Problem;
 use super::batches::{Batch, Batches};
 use super::event::BRANCH_SIZE;
 use super::mappings::{History, KERNEL_START, Moment, Region};
+use super::snapshots::Selection;
 use crate::cpu::counts::{self, Arrival, Counts, Place, Run, Sample};
 
 /// Each keeps tables of its own, and more would only wait for the reader.
@@ -30,6 +31,7 @@ pub struct Tally {
     /// Counts and mispredictions.
     traces: FxHashMap<Trace, [u64; 2]>,
     samples: FxHashMap<Place, u64>,
+    snapshots: Selection,
     pub sample_count: u64,
     pub damaged: u64,
 }
@@ -94,15 +96,21 @@ impl Tally {
                     continue;
                 };
                 self.sample_count += 1;
-                let moment = history.moment(sample.process, sample.time.unwrap_or(number));
+                let time = sample.time.unwrap_or(number);
+                let moment = history.moment(sample.process, time);
                 let mut resolver = Resolver {
                     history,
                     moment,
                     known: regions.entry(moment).or_default(),
                 };
                 let address = sample.address.filter(|&address| address < KERNEL_START);
-                if let Some(place) = address.and_then(|address| resolver.place(address)) {
+                if let Some(address) = address
+                    && let Some(place) = resolver.place(address)
+                {
                     *self.samples.entry(place).or_default() += 1;
+                    if let Some(state) = sample.state {
+                        self.snapshots.add(time, address, place, state);
+                    }
                 }
                 self.add_stack(sample.branches, &mut resolver);
             }
@@ -136,7 +144,9 @@ impl Tally {
 /// The counts of each object, by its number.
 pub fn merge(tallies: Vec<Tally>, object_count: usize) -> Vec<Counts> {
     let mut objects = vec![Counts::default(); object_count];
+    let mut snapshots = Selection::default();
     for tally in tallies {
+        snapshots.absorb(tally.snapshots);
         for (Trace { from, to, end }, [count, mispredictions]) in tally.traces {
             counts::add_branch(&mut objects, [from, to], count, mispredictions);
             if let (Some(to), Some(end)) = (to, end) {
@@ -151,6 +161,9 @@ pub fn merge(tallies: Vec<Tally>, object_count: usize) -> Vec<Counts> {
         for ((object, at), count) in tally.samples {
             objects[object as usize].samples.push(Sample { at, count });
         }
+    }
+    for (object, snapshot) in snapshots.into_snapshots() {
+        objects[object as usize].snapshots.push(snapshot);
     }
     objects.par_iter_mut().for_each(Counts::normalize);
     objects

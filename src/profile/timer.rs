@@ -1,0 +1,279 @@
+//! Turns timer samples into counts, for the whole program at once.
+//!
+//! A block's samples are its runs times its time, but an instruction may take a hundred times as long as another of
+//! its kind. So the counts are fitted in rounds, as in a negative binomial regression: each round takes from the last
+//! how many samples an instruction should have, and lets those that have many count for little more than those with a
+//! few. A function's samples are also evidence for the blocks that call it.
+
+use rayon::prelude::*;
+use rbolt_passes::flow::infer::{Counts, Evidence, Weight};
+
+use super::infer::FlowGraph;
+use super::records::{Profile, Transfer};
+use super::sites::{Site, add_indirect_calls, sites};
+use crate::cfg::{BlockId, Cfg};
+use crate::lift::Program;
+use crate::x86::stalls::reported_times;
+
+/// How many instructions one sample is taken to stand for. Only the ratios between counts matter.
+const INSTRUCTIONS_PER_SAMPLE: f64 = 65_536.0;
+const ROUNDS: usize = 3;
+/// The time that is reported at a block's start: after a direct branch, and after a call or an indirect jump.
+const NEAR_ARRIVAL_TIME: f64 = 0.3;
+const FAR_ARRIVAL_TIME: f64 = 1.2;
+/// How many samples a witness can be worth, however many it has.
+const MOST_WORTH: f64 = 1.5;
+/// Samples beyond this multiple of what a witness should have are taken to be a stall.
+const STALL_RATIO: f64 = 5.0;
+/// The time that a callee without samples is taken to need.
+const UNSAMPLED_CALLEE_TIME: f64 = 25.0;
+/// What the sighting of a call stands for, where its callee's samples can't speak for it.
+const SIGHTED_CALL_SAMPLES: f64 = 0.2;
+const SIGHTED_CALL_TIME: f64 = 0.6;
+/// Each direct call may run this often without a trace, so one that has no count yet can still earn one.
+const UNSEEN_RUNS: f64 = 100.0;
+/// How often a function that was sighted as a callee is taken to be called at least.
+const FEWEST_ENTRIES: f64 = 1000.0;
+
+/// An instruction, or a callee, that gets samples in proportion to a block's runs.
+#[derive(Clone, Copy)]
+struct Witness {
+    block: BlockId,
+    time: f64,
+    samples: f64,
+}
+
+/// One sampled function.
+struct Model {
+    graph: FlowGraph,
+    instructions: Vec<Witness>,
+    sites: Vec<Site>,
+    /// By edge.
+    sightings: Vec<f64>,
+    counts: Option<Counts>,
+}
+
+/// What is known of a function as a callee.
+#[derive(Clone, Copy, Default)]
+struct Callee {
+    samples: f64,
+    /// The direct calls to it in the whole program, and how often any call to it was sighted.
+    site_count: f64,
+    sightings: f64,
+    /// By its own samples, in the last round.
+    entries: f64,
+    /// By those of its direct callers.
+    calls: f64,
+}
+
+/// Blocks that are new since the samples were taken get none.
+fn instructions(program: &Program, cfg: &Cfg, profile: &Profile) -> Vec<Witness> {
+    let mut is_far = vec![false; cfg.blocks.len()];
+    for block in cfg.target_sets.iter().flatten().chain([&BlockId::ENTRY]) {
+        is_far[block.index()] = true;
+    }
+    let mut witnesses: Vec<Witness> = Vec::new();
+    for id in cfg.ids() {
+        let (block, first) = (&cfg[id], witnesses.len());
+        let before = |end: u64| profile.samples.partition_point(|sample| sample.0 < end);
+        let mut samples = &profile.samples[before(block.origin.start)..before(block.origin.end)];
+        let is_doubted = || {
+            let doubts = &profile.doubts;
+            let next = doubts.get(doubts.partition_point(|&doubt| doubt < block.origin.start));
+            next.is_some_and(|&doubt| doubt < block.origin.end)
+        };
+        if samples.is_empty() && is_doubted() {
+            continue;
+        }
+        let code = (program.binary).read(block.start(), block.origin.end - block.start());
+        let arrival = if is_far[id.index()] {
+            FAR_ARRIVAL_TIME
+        } else {
+            NEAR_ARRIVAL_TIME
+        };
+        let total = |samples: &[(u64, u64)]| samples.iter().map(|sample| sample.1 as f64).sum();
+        let mut visit = |address, time| {
+            let own;
+            (own, samples) = samples.split_at(samples.partition_point(|&(at, _)| at <= address));
+            witnesses.push(Witness {
+                block: id,
+                time,
+                samples: total(own),
+            });
+        };
+        match code.filter(|code| !code.is_empty()) {
+            Some(code) => reported_times(code, block.start(), arrival, visit),
+            None => visit(block.start(), arrival),
+        }
+        // Those of another build need not be at an instruction's start.
+        witnesses[first].samples += total(samples);
+    }
+    witnesses
+}
+
+fn weight(samples: f64, time: f64) -> Option<Weight> {
+    let period = (INSTRUCTIONS_PER_SAMPLE / time) as u64;
+    (time > 0.0).then_some(Weight::Sampled { samples, period })
+}
+
+impl Model {
+    fn runs(&self, block: BlockId) -> f64 {
+        (self.counts.as_ref()).map_or(0.0, |counts| counts.blocks[block.index()] as f64)
+    }
+
+    /// The share of its callee's samples that is due to a direct call. The counts weigh as one sighting.
+    fn share(&self, program: &Program, site: &Site, callee: &Callee) -> f64 {
+        let entry = program.entry(site.callee);
+        let mut calls = callee.calls + UNSEEN_RUNS * callee.site_count.max(1.0);
+        if !program.mentions(entry..entry + 1).is_empty() {
+            calls = calls.max(callee.entries);
+        }
+        let by_counts = (self.runs(site.block) + UNSEEN_RUNS) / calls;
+        (site.sightings + by_counts.min(1.0)) / (callee.sightings + 1.0)
+    }
+
+    /// What a callee says of the block that calls it, and how far that can be trusted.
+    fn callee_witness(&self, program: &Program, site: &Site, callee: &Callee) -> (Witness, f64) {
+        let (samples, time, trust) = if site.is_direct && callee.samples > 0.0 {
+            let share = self.share(program, site, callee);
+            let time = callee.samples * INSTRUCTIONS_PER_SAMPLE / callee.entries.max(1.0);
+            // A small share is mostly the block's own count over again, unless sightings bear it out.
+            let sighted = (callee.sightings / callee.samples).min(1.0);
+            (callee.samples * share, time, share.max(sighted))
+        } else if site.sightings > 0.0 {
+            (SIGHTED_CALL_SAMPLES, SIGHTED_CALL_TIME, 1.0)
+        } else {
+            (0.0, UNSAMPLED_CALLEE_TIME, 1.0)
+        };
+        (
+            Witness {
+                block: site.block,
+                time,
+                samples,
+            },
+            trust,
+        )
+    }
+
+    /// One round. The first has no counts to go by, and so leaves out the callees.
+    fn fit(&mut self, program: &Program, block_count: usize, callees: &[Callee]) {
+        let own = self.instructions.iter().map(|&witness| (witness, 1.0));
+        let of_callees = (self.sites.iter().filter(|_| self.counts.is_some()))
+            .map(|site| self.callee_witness(program, site, &callees[site.callee.index()]));
+        let mut sums = vec![(0.0, 0.0); block_count];
+        for (witness, trust) in own.chain(of_callees) {
+            let expected = match self.counts {
+                Some(_) => self.runs(witness.block) * witness.time / INSTRUCTIONS_PER_SAMPLE,
+                None => witness.samples / 2.0,
+            };
+            let scale = trust / (1.0 + expected / MOST_WORTH);
+            let (samples, time) = &mut sums[witness.block.index()];
+            *samples += scale * witness.samples.min(STALL_RATIO * (expected + 0.5));
+            *time += scale * witness.time;
+        }
+        let weights = sums
+            .into_iter()
+            .map(|(samples, time)| weight(samples, time));
+        let evidence = Evidence {
+            sightings: &self.sightings,
+            earlier: self.counts.as_ref(),
+            ..Evidence::default()
+        };
+        self.counts = Some(self.graph.infer(weights.collect(), evidence));
+    }
+}
+
+/// By function, before anything is known of samples.
+fn callees(program: &Program, sightings: &[Transfer]) -> Vec<Callee> {
+    let mut callees = vec![Callee::default(); program.function_count()];
+    for callee in program
+        .direct_calls()
+        .map(|call| call.2)
+        .collect::<Vec<_>>()
+    {
+        callees[callee.index()].site_count += 1.0;
+    }
+    for sighting in sightings {
+        if let Some(callee) = program.function_entered_at(sighting.to) {
+            callees[callee.index()].sightings += sighting.count as f64;
+        }
+    }
+    callees
+}
+
+/// Adds to each graph the counts that would explain the samples in its profile. `sightings` are the whole program's.
+pub fn add_samples(
+    program: &Program,
+    sampled: &mut [(&mut Cfg, &Profile)],
+    sightings: &[Transfer],
+) {
+    let mut models: Vec<_> = (sampled.par_iter())
+        .map(|(cfg, profile)| {
+            let graph = FlowGraph::new(program, cfg, |_| false);
+            Model {
+                instructions: instructions(program, cfg, profile),
+                sites: sites(program, cfg, sightings),
+                sightings: graph.sightings(program, cfg, sightings),
+                graph,
+                counts: None,
+            }
+        })
+        .collect();
+    let mut callees = callees(program, sightings);
+    for (model, (cfg, _)) in models.iter().zip(&*sampled) {
+        callees[cfg.function.index()].samples = model
+            .instructions
+            .iter()
+            .map(|witness| witness.samples)
+            .sum();
+    }
+    for _ in 0..ROUNDS {
+        (models.par_iter_mut().zip(&*sampled))
+            .for_each(|(model, (cfg, _))| model.fit(program, cfg.blocks.len(), &callees));
+        callees.iter_mut().for_each(|callee| callee.calls = 0.0);
+        for (model, (cfg, _)) in models.iter().zip(&*sampled) {
+            callees[cfg.function.index()].entries = model
+                .counts
+                .as_ref()
+                .map_or(0.0, |counts| counts.edges[0] as f64);
+            for site in model.sites.iter().filter(|site| site.is_direct) {
+                callees[site.callee.index()].calls += model.runs(site.block);
+            }
+        }
+    }
+    (models.par_iter().zip(sampled)).for_each(|(model, (cfg, _))| {
+        // Slow callees are sighted more often than they are called.
+        let calls = |site: &Site| {
+            let callee = &callees[site.callee.index()];
+            callee.entries.max(FEWEST_ENTRIES) * site.sightings / callee.sightings
+        };
+        add_indirect_calls(program, cfg, &model.sites, |block| model.runs(block), calls);
+        model
+            .counts
+            .iter()
+            .for_each(|counts| model.graph.add_counts(cfg, counts));
+    });
+}
+
+/// Gives counts to a function that was never sampled, but that sampled code calls `count` times.
+pub fn infer_from_calls(program: &Program, cfg: &mut Cfg, count: u64, sightings: &[Transfer]) {
+    let mut times = vec![0.0; cfg.blocks.len()];
+    for witness in instructions(program, cfg, &Profile::default()) {
+        times[witness.block.index()] += witness.time;
+    }
+    let graph = FlowGraph::new(program, cfg, |_| false);
+    let evidence = Evidence {
+        edge_hints: &graph.entered(count),
+        sightings: &graph.sightings(program, cfg, sightings),
+        ..Evidence::default()
+    };
+    cfg.keeps_order = evidence.sightings.iter().all(|&count| count == 0.0);
+    let counts = graph.infer(
+        times.into_iter().map(|time| weight(0.0, time)).collect(),
+        evidence,
+    );
+    let sites = sites(program, cfg, sightings);
+    let runs = |block: BlockId| counts.blocks[block.index()] as f64;
+    add_indirect_calls(program, cfg, &sites, runs, |site| site.sightings);
+    graph.add_counts(cfg, &counts);
+}
