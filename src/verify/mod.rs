@@ -125,7 +125,13 @@ fn compare(
     let walked: Vec<Checked<Findings>> = map
         .functions
         .par_chunks(64)
-        .map(|functions| walk::functions(&files, functions))
+        .enumerate()
+        .map(|(number, functions)| {
+            if number % 64 == 0 {
+                release_pages();
+            }
+            walk::functions(&files, functions)
+        })
         .collect();
     for other in walked {
         findings.absorb(other?);
