@@ -1,6 +1,7 @@
 """Makes profiles, instrumented programs and optimized programs, with rbolt and with llvm-bolt."""
 
 import math
+import re
 import resource
 import shlex
 import shutil
@@ -139,13 +140,13 @@ class Tools:
         def make(folder: Path) -> dict[str, float]:
             recording = folder / "perf.data"
             recorder: Command = ["perf", "record", "-N", "-e", "cpu-clock:u"] if by_peer else [self.rbolt, "record"]
-            record(workload, [*recorder, "-o", recording])
+            samples = record(workload, [*recorder, "-o", recording], folder / "recorder.log")
             if by_peer:
                 flags: Command = ["-nl", "-p", recording, "-o", folder / "profile", *allow_stripped(workload)]
                 run([LLVM / "perf2bolt", workload.original, *flags], log=folder / "log")
             else:
                 recording.rename(folder / "profile")
-            return {}
+            return {"samples": samples}
 
         return self.keep_profile(workload, "bolt-profile" if by_peer else "samples", "sampled", make)
 
@@ -170,15 +171,26 @@ def allow_stripped(workload: Workload) -> list[str]:
     return [] if workload.recipe.has_relocations else ["-allow-stripped"]
 
 
-def record(workload: Workload, recorder: Command) -> None:
-    """Repeats the training run, and sets the frequency, so that there are about SAMPLES samples."""
+def record(workload: Workload, recorder: Command, log: Path) -> int:
+    """Repeats the training run, and sets the frequency, so that there are about SAMPLES. Gives their number."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
     workload.run(workload.original, "train")
     seconds = max(resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before, 0.01)
     repeats = math.ceil(SAMPLES / HIGHEST_FREQUENCY / seconds)
     frequency = round(SAMPLES / (repeats * seconds))
     loop = f'for run in $(seq {repeats}); do "$@" <train || exit; done'
-    workload.run(workload.original, "train", [*recorder, "-F", str(frequency), "--", "sh", "-c", loop, "sh"])
+    # Sampling slows the program, which gives more samples than the plain run foretells.
+    for _ in range(4):
+        wrapper = [*recorder, "-F", str(frequency), "--", "sh", "-c", loop, "sh"]
+        workload.run(workload.original, "train", wrapper, log=log)
+        found = re.findall(rb"(\d+) (?:timer )?samples", log.read_bytes())
+        if not found:
+            raise Failure("the recorder did not say how many samples it took")
+        count = max(int(found[-1]), 1)
+        if abs(count - SAMPLES) <= SAMPLES / 10:
+            return count
+        frequency = round(frequency * SAMPLES / count)
+    raise Failure(f"no recording had about {SAMPLES:,} samples; the last had {count:,}")
 
 
 def given_profile(work: Path, name: str) -> Path:

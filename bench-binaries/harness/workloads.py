@@ -66,7 +66,14 @@ class Workload:
         inputs = [path for path in sorted(self.folder.iterdir()) if path.name not in (self.recipe.file, "step.json")]
         return fingerprint(binary, self.recipe.arguments, str(self.recipe.environment), *inputs)
 
-    def run(self, binary: Path, given: str = "test", wrapper: Command = (), limit: int = RUN_LIMIT_SECONDS) -> bytes:
+    def run(
+        self,
+        binary: Path,
+        given: str = "test",
+        wrapper: Command = (),
+        limit: int = RUN_LIMIT_SECONDS,
+        log: Path | None = None,
+    ) -> bytes:
         """Runs `binary` in place of the original on the input `given`, and gives its output."""
         # The caller's environment stays out, so that counts repeat.
         environment = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8", **self.recipe.environment}
@@ -81,6 +88,7 @@ class Workload:
             folder=self.folder,
             environment=environment,
             limit=limit,
+            log=log,
         )
 
 
