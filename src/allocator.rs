@@ -15,6 +15,8 @@ use mimalloc::MiMalloc;
 /// The pool is given out in runs of these. mimalloc packs smaller things well.
 const UNIT: usize = 1 << 10;
 const UNITS: usize = 8 << 10;
+/// The search for room is linear, so more runs than this outgrow the pool too.
+const MOST_RUNS: usize = 512;
 const HUGE_PAGE: usize = 2 << 20;
 
 pub struct Allocator {
@@ -47,7 +49,10 @@ impl Allocator {
         }
         let (pool, length) = (self.pool.load(Relaxed), layout.size().div_ceil(UNIT));
         let mut start = 0;
-        while let Some(room) = runs.get(start..start + length).filter(|_| !pool.is_null()) {
+        for _ in 0..MOST_RUNS {
+            let Some(room) = runs.get(start..start + length).filter(|_| !pool.is_null()) else {
+                break;
+            };
             let Some(used) = room.iter().position(|&run| run != 0) else {
                 runs[start] = length as u16;
                 return Some(pool.wrapping_add(start * UNIT));
@@ -211,6 +216,14 @@ mod tests {
         });
         assert!(churn(allocator, 3, 64 << 10) > 100);
         assert!(!allocator.is_outgrown.load(Relaxed));
+    }
+
+    #[test]
+    fn many_small_tables_outgrow_the_pool() {
+        let (allocator, layout) = (Allocator::new(), Layout::new::<[u8; 2 * UNIT]>());
+        let taken = std::iter::from_fn(|| allocator.take(layout));
+        assert_eq!(taken.count(), MOST_RUNS);
+        assert!(!allocator.suits(layout));
     }
 
     #[test]
