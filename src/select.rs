@@ -116,7 +116,7 @@ pub fn executed<'a>(
         })
         .collect();
     let mut sampled: Vec<_> = (results.iter_mut().zip(&by_function))
-        .filter(|(_, records)| !records.profile.samples.is_empty())
+        .filter(|(_, records)| records.profile.is_sampled())
         .filter_map(|(result, records)| Some((&mut result.as_mut().ok()?.0, &records.profile)))
         .collect();
     profile::add_samples(program, &mut sampled, &loaded.profile.sightings);

@@ -14,7 +14,7 @@ from .workloads import Workload
 
 BOLT = LLVM / "llvm-bolt"
 SAMPLES = 50_000
-HIGHEST_FREQUENCY = 20_000
+HIGHEST_FREQUENCY = 10_000
 BASES = {
     "bolt": "llvm-bolt with CDSplit, from its own profile",
     "bolt-2way": "llvm-bolt without CDSplit, from its own profile",

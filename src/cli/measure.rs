@@ -36,7 +36,7 @@ pub struct Record {
     /// Samples a second for each running thread [default: 10000]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
     frequency: Option<u64>,
-    /// Leave out the registers and stack that come with timer samples, which hold the program's data
+    /// Take only the address of each timer sample, and read none of the program's data
     #[arg(long)]
     addresses_only: bool,
     /// The program to run, and its arguments

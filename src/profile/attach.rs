@@ -72,7 +72,7 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
                         }
                 )
         });
-    cfg.keeps_order = is_opaque && profile.samples.is_empty();
+    cfg.keeps_order = is_opaque && !profile.is_sampled();
     let mut is_doubted = vec![false; cfg.blocks.len()];
     profile
         .doubts

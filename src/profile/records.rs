@@ -29,8 +29,9 @@ pub struct Profile {
     pub samples: Vec<(u64, u64)>,
     /// Blocks of which nothing is known, as they are new since the profile was taken.
     pub doubts: Vec<u64>,
-    /// Branches and calls that timer samples showed to be under way or about to run, with the number of samples.
-    /// `from` is a branch's address, or anywhere in a call. A call's `to` may be what its callee jumped on to.
+    /// Branches and calls that timer samples showed to be under way or about to run, with how often.
+    /// `from` is the instruction's address, or the last byte of a call under way, whose `to` may be what its callee
+    /// jumped on to.
     pub sightings: Vec<Transfer>,
 }
 
@@ -133,6 +134,10 @@ impl Profile {
         merge(&mut self.doubts, |kept, next| kept == next);
     }
 
+    pub fn is_sampled(&self) -> bool {
+        !self.samples.is_empty() || !self.sightings.is_empty()
+    }
+
     /// How much of a run these records stand for.
     pub fn weight(&self) -> u64 {
         let transfers = self
@@ -184,6 +189,11 @@ impl Profile {
                 });
             }
         }
+        for sightings in by_part(program, &self.sightings) {
+            add(sightings[0].from, &|records| {
+                records.profile.sightings.extend(sightings)
+            });
+        }
         self.samples
             .iter()
             .for_each(|&sample| add(sample.0, &|records| records.profile.samples.push(sample)));
@@ -193,7 +203,7 @@ impl Profile {
         all.into_iter()
             .flatten()
             .map(|records| *records)
-            .filter(|records| records.weight() != 0)
+            .filter(|records| records.weight() != 0 || records.profile.is_sampled())
             .collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use rbolt_profile::cpu::counts::{Arrival, Counts};
+use rbolt_profile::cpu::counts::{Arrival, Branch, Counts};
 use rbolt_profile::cpu::{perf, pre_aggregated};
 
 use super::load::Loaded;
@@ -48,24 +48,6 @@ impl Sampled<'_> {
                 .and_then(&address_of)
                 .map_or(OUTSIDE, |address| self.origin(address))
         };
-        if counts.branches.is_empty() && counts.runs.is_empty() {
-            profile.samples.extend(
-                counts
-                    .samples
-                    .iter()
-                    .map(|sample| (origin(Some(sample.at)), sample.count)),
-            );
-            let walker = Walker {
-                program,
-                binary: self.binary,
-                origin: |address| self.origin(address),
-                is_copy: !self.spans.is_empty(),
-            };
-            profile
-                .sightings
-                .extend(walker.sightings(&counts.snapshots, address_of));
-            return;
-        }
         // A jump that rbolt added leads from an address to itself, or from a promoted call on within its function.
         let is_real = |&Transfer { from, to, .. }: &Transfer| {
             let is_at_call = || {
@@ -79,12 +61,35 @@ impl Sampled<'_> {
             };
             self.spans.is_empty() || (from != to && !(stays() && is_at_call()))
         };
-        let taken = counts.branches.iter().map(|branch| Transfer {
+        let transfer = |branch: &Branch| Transfer {
             from: origin(branch.from),
             to: origin(branch.to),
             count: branch.count,
-        });
-        taken
+        };
+        if counts.branches.is_empty() && counts.runs.is_empty() {
+            profile.samples.extend(
+                counts
+                    .samples
+                    .iter()
+                    .map(|sample| (origin(Some(sample.at)), sample.count)),
+            );
+            let forecasts = counts.forecasts.iter().map(transfer).filter(is_real);
+            profile.sightings.extend(forecasts.map(|forecast| Transfer {
+                to: program.past_linkage_table(forecast.to),
+                ..forecast
+            }));
+            let walker = Walker {
+                program,
+                binary: self.binary,
+                origin: |address| self.origin(address),
+                is_copy: !self.spans.is_empty(),
+            };
+            profile
+                .sightings
+                .extend(walker.sightings(&counts.snapshots, address_of));
+            return;
+        }
+        (counts.branches.iter().map(transfer))
             .filter(is_real)
             .for_each(|transfer| profile.add_branch(program, transfer));
 

@@ -11,8 +11,7 @@ use super::records::Transfer;
 use crate::elf::Binary;
 use crate::lift::Program;
 use crate::unwind::Frame;
-use crate::x86::machine::{Machine, Step};
-use crate::x86::{self, Flow};
+use crate::x86::machine::{Machine, Step, number};
 
 /// How many instructions are followed from one sample.
 const STEP_LIMIT: usize = 200;
@@ -26,10 +25,6 @@ pub struct Walker<'w, F> {
     /// Turns the file's addresses into the program's.
     pub origin: F,
     pub is_copy: bool,
-}
-
-fn number(bytes: &[u8]) -> u64 {
-    (bytes.iter().rev()).fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
 impl<F: Fn(u64) -> u64 + Sync> Walker<'_, F> {
@@ -125,9 +120,7 @@ impl<F: Fn(u64) -> u64 + Sync> Walker<'_, F> {
                     }
                     continue;
                 }
-                Step::Stop if x86::decode_one(code, address).flow == Flow::Return => {
-                    machine.return_now()?
-                }
+                Step::Return => machine.return_now()?,
                 _ => {
                     let frame = frames.entry(from).or_insert_with(|| program.frame_at(from));
                     let frame = frame.as_ref()?;

@@ -3,15 +3,15 @@
 //! A block's samples are its runs times its time, but an instruction may take a hundred times as long as another of
 //! its kind. So the counts are fitted in rounds, as in a negative binomial regression: each round takes from the last
 //! how many samples an instruction should have, and lets those that have many count for little more than those with a
-//! few. A function's samples are also evidence for the blocks that call it.
+//! few. A function's samples are also evidence for the blocks that call it, and so are the sightings of a block.
 
 use rayon::prelude::*;
 use rbolt_passes::flow::infer::{Counts, Evidence, Weight};
 
 use super::infer::FlowGraph;
-use super::records::{Profile, Transfer};
+use super::records::{Profile, Transfer, transfers_from};
 use super::sites::{Site, add_indirect_calls, sites};
-use crate::cfg::{BlockId, Cfg};
+use crate::cfg::{BlockId, Cfg, Exit, Piece, Role};
 use crate::lift::Program;
 use crate::x86::stalls::reported_times;
 
@@ -23,6 +23,8 @@ const NEAR_ARRIVAL_TIME: f64 = 0.3;
 const FAR_ARRIVAL_TIME: f64 = 1.2;
 /// How many samples a witness can be worth, however many it has.
 const MOST_WORTH: f64 = 1.5;
+/// The same for a block's sightings, which stalls distort much less.
+const MOST_WORTH_OF_VISITS: f64 = 10.0;
 /// Samples beyond this multiple of what a witness should have are taken to be a stall.
 const STALL_RATIO: f64 = 5.0;
 /// The time that a callee without samples is taken to need.
@@ -35,7 +37,7 @@ const UNSEEN_RUNS: f64 = 100.0;
 /// How often a function that was sighted as a callee is taken to be called at least.
 const FEWEST_ENTRIES: f64 = 1000.0;
 
-/// An instruction, or a callee, that gets samples in proportion to a block's runs.
+/// An instruction, a callee or a sighted branch, which gets samples in proportion to a block's runs.
 #[derive(Clone, Copy)]
 struct Witness {
     block: BlockId,
@@ -47,6 +49,8 @@ struct Witness {
 struct Model {
     graph: FlowGraph,
     instructions: Vec<Witness>,
+    /// The blocks that sightings can show to have run, and how often they did.
+    visits: Vec<(BlockId, f64)>,
     sites: Vec<Site>,
     /// By edge.
     sightings: Vec<f64>,
@@ -111,6 +115,51 @@ fn instructions(program: &Program, cfg: &Cfg, profile: &Profile) -> Vec<Witness>
     witnesses
 }
 
+/// By block. The sighting of a call under way is not at its first byte, and says nothing of how often it runs.
+fn visits(cfg: &Cfg, sightings: &[Transfer]) -> Vec<(BlockId, f64)> {
+    let of_block = |id: BlockId| {
+        let block = &cfg[id];
+        let is_seen = |piece: &&Piece| {
+            matches!(
+                piece.role,
+                Role::Call | Role::IndirectCall | Role::IndirectJump
+            )
+        };
+        let branch = matches!(block.exit, Exit::Branch { .. }).then_some(block.exit_origin);
+        let count = |from: u64| {
+            transfers_from(sightings, from..from + 1)
+                .iter()
+                .map(|sighting| sighting.count as f64)
+                .sum()
+        };
+        let places = block
+            .pieces
+            .iter()
+            .filter(is_seen)
+            .map(|piece| piece.origin)
+            .chain(branch);
+        Some((id, places.map(count).reduce(f64::max)?))
+    };
+    cfg.ids().filter_map(of_block).collect()
+}
+
+/// How much time the sightings of an average sample cover.
+fn reach(models: &[Model]) -> f64 {
+    let (mut covered, mut samples) = (0.0, 1.0);
+    for model in models {
+        for witness in &model.instructions {
+            if let Ok(index) = model
+                .visits
+                .binary_search_by_key(&witness.block, |visit| visit.0)
+            {
+                covered += model.visits[index].1 * witness.time;
+                samples += witness.samples;
+            }
+        }
+    }
+    covered / samples
+}
+
 fn weight(samples: f64, time: f64) -> Option<Weight> {
     let period = (INSTRUCTIONS_PER_SAMPLE / time) as u64;
     (time > 0.0).then_some(Weight::Sampled { samples, period })
@@ -155,18 +204,31 @@ impl Model {
         )
     }
 
-    /// One round. The first has no counts to go by, and so leaves out the callees.
-    fn fit(&mut self, program: &Program, block_count: usize, callees: &[Callee]) {
-        let own = self.instructions.iter().map(|&witness| (witness, 1.0));
+    /// One round, where `reach` is that of the sightings. The first has no counts to go by, and so leaves out the callees.
+    fn fit(&mut self, program: &Program, block_count: usize, callees: &[Callee], reach: f64) {
+        let own = (self.instructions.iter()).map(|&witness| (witness, 1.0, MOST_WORTH));
         let of_callees = (self.sites.iter().filter(|_| self.counts.is_some()))
-            .map(|site| self.callee_witness(program, site, &callees[site.callee.index()]));
+            .map(|site| self.callee_witness(program, site, &callees[site.callee.index()]))
+            .map(|(witness, trust)| (witness, trust, MOST_WORTH));
+        let visits = self.visits.iter().map(|&(block, samples)| {
+            let time = reach;
+            (
+                Witness {
+                    block,
+                    time,
+                    samples,
+                },
+                1.0,
+                MOST_WORTH_OF_VISITS,
+            )
+        });
         let mut sums = vec![(0.0, 0.0); block_count];
-        for (witness, trust) in own.chain(of_callees) {
+        for (witness, trust, worth) in own.chain(of_callees).chain(visits) {
             let expected = match self.counts {
                 Some(_) => self.runs(witness.block) * witness.time / INSTRUCTIONS_PER_SAMPLE,
                 None => witness.samples / 2.0,
             };
-            let scale = trust / (1.0 + expected / MOST_WORTH);
+            let scale = trust / (1.0 + expected / worth);
             let (samples, time) = &mut sums[witness.block.index()];
             *samples += scale * witness.samples.min(STALL_RATIO * (expected + 0.5));
             *time += scale * witness.time;
@@ -212,6 +274,7 @@ pub fn add_samples(
             let graph = FlowGraph::new(program, cfg, |_| false);
             Model {
                 instructions: instructions(program, cfg, profile),
+                visits: visits(cfg, sightings),
                 sites: sites(program, cfg, sightings),
                 sightings: graph.sightings(program, cfg, sightings),
                 graph,
@@ -227,9 +290,10 @@ pub fn add_samples(
             .map(|witness| witness.samples)
             .sum();
     }
+    let reach = reach(&models);
     for _ in 0..ROUNDS {
         (models.par_iter_mut().zip(&*sampled))
-            .for_each(|(model, (cfg, _))| model.fit(program, cfg.blocks.len(), &callees));
+            .for_each(|(model, (cfg, _))| model.fit(program, cfg.blocks.len(), &callees, reach));
         callees.iter_mut().for_each(|callee| callee.calls = 0.0);
         for (model, (cfg, _)) in models.iter().zip(&*sampled) {
             callees[cfg.function.index()].entries = model

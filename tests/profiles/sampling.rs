@@ -195,6 +195,51 @@ fn registers_and_stack_show_the_target_of_an_indirect_call() {
 }
 
 #[test]
+fn forecasts_follow_the_heap_through_calls_and_returns() {
+    use rbolt_profile::cpu::perf;
+
+    let folder = Folder::new();
+    folder.compile("gcc", "tests/profiles/settings.c", "-O2", "app");
+    let probe = folder.try_shell("rbolt record -F 2000 -o usual -- ./app");
+    if !stderr(&probe).contains("timer samples") || !has_tools(&["perf"]) {
+        return eprintln!("skipped: {}", stderr(&probe));
+    }
+    folder.shell(
+        "rbolt record -F 2000 -o unseen -- ./app 2; perf report -i unseen --stdio | grep -w run",
+    );
+    let symbols = folder.shell("nm app");
+    for (taken, other) in [("usual", "unseen"), ("unseen", "usual")] {
+        let recording = perf::read(&folder.path(taken)).unwrap();
+        let object = recording
+            .objects
+            .iter()
+            .find(|object| object.path.ends_with("app"));
+        let counts = &object.unwrap().counts;
+        // The linker gives this program's code the same offsets as addresses.
+        let calls_to = |name: &str| {
+            let line = symbols.lines().find(|line| &line[19..] == name).unwrap();
+            let address = u64::from_str_radix(&line[..16], 16).ok();
+            let calls = counts.forecasts.iter().filter(|call| call.to == address);
+            calls.map(|call| call.count).sum::<u64>()
+        };
+        // Each forecast has about twenty rounds of the loop.
+        assert!(
+            calls_to(taken) > counts.snapshots.len() as u64,
+            "{counts:?}"
+        );
+        assert_eq!(calls_to(other), 0);
+        let script = format!(
+            "rbolt app -o out --data {taken}; ./out; ./out 2; objdump -d --disassemble=run out"
+        );
+        let run = folder.shell(&script);
+        assert!(
+            run.contains(&format!("<{taken}>")) && !run.contains(&format!("<{other}>")),
+            "{run}"
+        );
+    }
+}
+
+#[test]
 fn the_pre_aggregated_form_gives_branches_and_fall_throughs() {
     let folder = Folder::new();
     exact(&folder, "-static -Wl,-Ttext=0x401000");

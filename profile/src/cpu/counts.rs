@@ -65,6 +65,8 @@ pub struct Counts {
     pub samples: Vec<Sample>,
     /// Of some or all of the samples, if the recording has their registers.
     pub snapshots: Vec<Snapshot>,
+    /// The calls, indirect jumps and conditional branches, taken or not, that were about to run after the samples.
+    pub forecasts: Vec<Branch>,
 }
 
 /// An object's number, and a position in it.
@@ -89,14 +91,16 @@ impl Counts {
 
     pub(super) fn normalize(&mut self) {
         self.snapshots.sort_unstable();
-        merge(
-            &mut self.branches,
-            |branch| (branch.from, branch.to),
-            |sum, part| {
-                sum.count = sum.count.saturating_add(part.count);
-                sum.mispredictions = sum.mispredictions.saturating_add(part.mispredictions);
-            },
-        );
+        for branches in [&mut self.branches, &mut self.forecasts] {
+            merge(
+                branches,
+                |branch| (branch.from, branch.to),
+                |sum, part| {
+                    sum.count = sum.count.saturating_add(part.count);
+                    sum.mispredictions = sum.mispredictions.saturating_add(part.mispredictions);
+                },
+            );
+        }
         merge(
             &mut self.runs,
             |run| (run.start, run.end, run.arrival),

@@ -62,7 +62,7 @@ fn piped(records: &[Vec<u8>]) -> Vec<u8> {
 fn file_form(records: &[Vec<u8>], is_finished: bool) -> Vec<u8> {
     let mut file = Cursor::new(Vec::new());
     let mut writer = Writer::new(&mut file, attributes()).unwrap();
-    writer.append(&records.concat()).unwrap();
+    writer.append(&records.concat(), |_, _| Vec::new()).unwrap();
     let object = Object {
         path: "/app".into(),
         build_id: Some(vec![0xab; 8]),
@@ -135,6 +135,53 @@ fn registers_come_in_the_order_of_their_encodings_with_the_stack_that_was_filled
     );
     assert_eq!(first.stack[..], bytes(&[7]));
     assert!(overfilled.stack.is_empty());
+}
+
+/// As the recorder stores three samples, of which the last is of a 32-bit process.
+fn with_forecasts() -> Vec<u8> {
+    let event = Attributes::for_children(Trigger::Timer, 1000, true).with_state();
+    let records = [
+        map(0, 10, 0x1000, "/app"),
+        map(0, 10, 0x7f00_0000_0000, "/library"),
+        sample_with_state(1, 0x1040, 16),
+        sample_with_state(2, 0x1080, 8),
+        record(9, 2, &bytes(&[0x1090, 10, 3, 1, 1])),
+    ];
+    let mut file = Cursor::new(Vec::new());
+    let mut writer = Writer::new(&mut file, event).unwrap();
+    let branches = [
+        (0x1050, 0x1010),
+        (0x1020, 0x7f00_0000_0008),
+        (0x7f00_0000_0010, 0x7f00_0000_0012),
+    ];
+    let appended = writer.append(&records.concat(), |process, state| {
+        assert_eq!(process, 10);
+        branches[..if state.address == 0x1040 { 3 } else { 1 }].to_vec()
+    });
+    appended.and_then(|()| writer.finish(&[])).unwrap();
+    drop(writer);
+    file.into_inner()
+}
+
+#[test]
+fn forecasts_are_stored_beside_the_registers_and_add_up() {
+    let file = with_forecasts();
+    let stored = b"rbf1\x03\0\x10\x40\x10";
+    assert!(file.windows(stored.len()).any(|bytes| bytes == stored));
+    let recording = perf::parse(&file).unwrap();
+    assert_eq!((recording.sample_count, recording.warnings.len()), (3, 0));
+    let forecasts = |object: usize| -> Vec<_> {
+        let all = recording.objects[object].counts.forecasts.iter();
+        all.map(|branch| (branch.from.unwrap(), branch.to, branch.count))
+            .collect()
+    };
+    assert_eq!(forecasts(0), [(0x5020, None, 1), (0x5050, Some(0x5010), 2)]);
+    assert_eq!(forecasts(1), [(0x5010, Some(0x5012), 1)]);
+    let snapshots = recording.objects[0].counts.snapshots.iter();
+    let states: Vec<_> = snapshots
+        .map(|kept| (kept.at, kept.flags, kept.stack.len()))
+        .collect();
+    assert_eq!(states, [(0x5040, 0x246, 16), (0x5080, 0x246, 8)]);
 }
 
 #[test]
@@ -317,7 +364,12 @@ fn payloads_are_skipped_and_losses_are_told() {
 #[test]
 fn damaged_recordings_never_panic() {
     let packed = piped(&compressed(&family()));
-    for recording in [file_form(&family(), true), piped(&family()), packed] {
+    for recording in [
+        file_form(&family(), true),
+        piped(&family()),
+        packed,
+        with_forecasts(),
+    ] {
         crate::mutate(&recording, 3000, |bytes| perf::parse(bytes).is_ok());
     }
 }

@@ -1,5 +1,7 @@
 //! Samples a command, with its threads and children, into a perf.data file.
 
+mod forecast;
+mod memory;
 mod ring;
 mod sampler;
 mod signals;
@@ -17,6 +19,8 @@ use object::{LittleEndian, ReadCache, elf};
 use rbolt_profile::cpu::perf::{self, Recording, Trigger, Writer};
 
 use crate::output_file::OutputFile;
+use crate::profile::FEW_SAMPLES;
+use forecast::Forecaster;
 use sampler::Sampler;
 
 /// Samples a second, for each thread that runs.
@@ -30,8 +34,8 @@ pub struct Outcome {
     pub recording: Recording,
 }
 
-/// Runs `program` until it ends, whether well or not, and writes `output`. Timer samples `with_state` have registers
-/// and stack.
+/// Runs `program` until it ends, whether well or not, and writes `output`. Timer samples `with_state` have registers,
+/// stack and a forecast.
 pub fn record(
     program: &OsString,
     arguments: &[OsString],
@@ -44,7 +48,8 @@ pub fn record(
     let limit = sampler::highest_frequency().unwrap_or(u64::MAX);
     let actual_frequency = frequency.unwrap_or(DEFAULT_FREQUENCY).min(limit);
     let mut sampler = Sampler::open(actual_frequency, with_state)?;
-    if with_state && sampler.trigger == Trigger::Timer {
+    let has_state = with_state && sampler.trigger == Trigger::Timer;
+    if has_state {
         // They hold the program's data.
         let private = Permissions::from_mode(0o600);
         (file.file().set_permissions(private)).with_context(cannot_write)?;
@@ -54,7 +59,8 @@ pub fn record(
     signals::catch();
     let mut child = (Command::new(program).args(arguments).spawn())
         .with_context(|| format!("cannot run {}", program.display()))?;
-    let status = follow(&mut child, &mut sampler, &mut writer).inspect_err(|_| {
+    let mut forecaster = Forecaster::new();
+    let status = follow(&mut child, &mut sampler, &mut forecaster, &mut writer).inspect_err(|_| {
         // The first error is the one to report.
         let _ = child.kill().and_then(|()| child.wait());
     });
@@ -75,6 +81,13 @@ pub fn record(
             "the setting kernel.perf_event_max_sample_rate lowered the frequency to {limit}"
         ));
     }
+    if has_state && !forecaster.has_read && recording.sample_count >= FEW_SAMPLES {
+        recording.warnings.push(
+            "the command's memory could not be read, so the samples say less; \
+             see the setting kernel.yama.ptrace_scope, or a container's seccomp filter"
+                .to_owned(),
+        );
+    }
     Ok(Outcome {
         status,
         trigger: sampler.trigger,
@@ -86,6 +99,7 @@ pub fn record(
 fn follow(
     child: &mut Child,
     sampler: &mut Sampler,
+    forecaster: &mut Forecaster,
     writer: &mut Writer<impl Write + Seek>,
 ) -> io::Result<ExitStatus> {
     loop {
@@ -93,7 +107,9 @@ fn follow(
         signals::forward(child);
         let status = child.try_wait()?;
         // An empty round still tells the reader that nothing earlier is to come.
-        sampler.drain(|records| writer.append(records))?;
+        writer.append(&sampler.drain(), |process, state| {
+            forecaster.branches(process, state)
+        })?;
         writer.end_round()?;
         if let Some(status) = status {
             return Ok(status);

@@ -43,8 +43,8 @@ impl Ring {
         unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
     }
 
-    /// Hands over the waiting records, in two pieces if they wrap round, and frees their space.
-    pub fn drain(&mut self, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    /// Moves the waiting records to the end of `records`.
+    pub fn drain(&mut self, records: &mut Vec<u8>) {
         let head = self.position(HEAD_OFFSET).load(Ordering::Acquire);
         let mut tail = self.position(TAIL_OFFSET).load(Ordering::Relaxed);
         while tail < head {
@@ -53,10 +53,11 @@ impl Ring {
             let offset = self.memory.len() - self.size + start;
             // SAFETY: the piece is within the mapping, and the kernel leaves the bytes between the
             // tail and the head alone until the tail is stored.
-            take(unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(offset), length) })?;
+            records.extend(unsafe {
+                std::slice::from_raw_parts(self.memory.as_ptr().add(offset), length)
+            });
             tail += length as u64;
         }
         self.position(TAIL_OFFSET).store(tail, Ordering::Release);
-        Ok(())
     }
 }

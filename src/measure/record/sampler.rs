@@ -114,7 +114,7 @@ impl Sampler {
         })
     }
 
-    /// Returns when a buffer is half full, on a signal, or after a short time.
+    /// Returns when a buffer is half full or has a few samples with registers, on a signal, or after a short time.
     pub fn wait(&self) {
         let mut watched: Vec<libc::pollfd> = (self.rings.iter())
             .map(|ring| libc::pollfd {
@@ -127,8 +127,13 @@ impl Sampler {
         unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, WAIT_MILLISECONDS) };
     }
 
-    pub fn drain(&mut self, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
-        (self.rings.iter_mut()).try_for_each(|ring| ring.drain(&mut take))
+    /// The waiting records.
+    pub fn drain(&mut self) -> Vec<u8> {
+        let mut records = Vec::new();
+        (self.rings.iter_mut()).for_each(|ring| ring.drain(&mut records));
+        // The first samples are the likeliest to get a forecast, so the processors take turns.
+        self.rings.rotate_left(1);
+        records
     }
 }
 

@@ -59,6 +59,10 @@ const MMAP_BUILD_ID: u64 = 1 << 34;
 
 /// `PERF_ATTR_SIZE_VER5`, which every kernel since 4.1 takes.
 const SIZE: usize = 112;
+/// The top of the stack changes too soon for the recorder to read it from the process.
+const FORECAST_STACK_SIZE: u64 = 1024;
+/// How often a busy processor wakes the recorder, so that the rest of memory is still much as it was.
+const WAKE_UPS_A_SECOND: u64 = 500;
 /// A source, a target and flags.
 pub const BRANCH_SIZE: usize = 24;
 
@@ -81,6 +85,7 @@ pub struct Attributes {
     flags: u64,
     branch_filter: u64,
     register_mask: u64,
+    stack_size: u64,
 }
 
 pub struct Sample<'a> {
@@ -91,6 +96,7 @@ pub struct Sample<'a> {
     pub branches: &'a [[u8; BRANCH_SIZE]],
     /// `None` also where there is a branch stack, which says more.
     pub state: Option<State<'a>>,
+    pub raw: &'a [u8],
 }
 
 impl Attributes {
@@ -116,6 +122,7 @@ impl Attributes {
             flags: when | excluded | tracking | if with_build_ids { MMAP_BUILD_ID } else { 0 },
             branch_filter,
             register_mask: 0,
+            stack_size: 0,
         }
     }
 
@@ -124,7 +131,20 @@ impl Attributes {
         Self {
             fields: self.fields | REGISTERS | STACK,
             register_mask: REGISTER_MASK,
+            stack_size: FORECAST_STACK_SIZE,
             ..self
+        }
+    }
+
+    /// Those of the file, in which a forecast takes the place of most of the stack.
+    pub(super) fn as_stored(self) -> Self {
+        match self.has(STACK) {
+            true => Self {
+                fields: self.fields | RAW,
+                stack_size: STACK_SIZE as u64,
+                ..self
+            },
+            false => self,
         }
     }
 
@@ -139,13 +159,12 @@ impl Attributes {
             self.read_format,
             self.flags,
         ]);
+        if self.has(STACK) {
+            words[6] = self.rate.div_ceil(WAKE_UPS_A_SECOND);
+        }
         words[9] = self.branch_filter;
         words[10] = self.register_mask;
-        words[11] = if self.has(STACK) {
-            STACK_SIZE as u64
-        } else {
-            0
-        };
+        words[11] = self.stack_size;
         words
     }
 
@@ -162,6 +181,7 @@ impl Attributes {
             flags: own.word(5)?,
             branch_filter: own.word(9).unwrap_or(0),
             register_mask: own.word(10).unwrap_or(0),
+            stack_size: own.word(11).unwrap_or(0),
         })
     }
 
@@ -186,6 +206,10 @@ impl Attributes {
         )
     }
 
+    pub(super) fn has_stack(&self) -> bool {
+        self.has(STACK)
+    }
+
     pub(super) fn has_branch_stacks(&self) -> bool {
         self.has(BRANCH_STACK)
     }
@@ -196,7 +220,7 @@ impl Attributes {
         self.has(BRANCH_STACK) && kinds != BRANCH_ANY
     }
 
-    fn sample<'a>(&self, mut body: Bytes<'a>) -> Option<Sample<'a>> {
+    pub(super) fn sample<'a>(&self, mut body: Bytes<'a>) -> Option<Sample<'a>> {
         let mut optional = |field| match self.has(field) {
             true => body.u64().map(Some),
             false => Some(None),
@@ -208,6 +232,7 @@ impl Attributes {
             time: optional(TIME)?,
             branches: &[],
             state: None,
+            raw: &[],
         };
         let has_state = self.has(REGISTERS) && self.register_mask & REGISTER_MASK == REGISTER_MASK;
         if !(self.has(BRANCH_STACK) || has_state) || self.filters_branches() {
@@ -229,7 +254,7 @@ impl Attributes {
         }
         if self.has(RAW) {
             let size = body.u32()?;
-            body.take(size.into())?;
+            sample.raw = body.take(size.into())?;
         }
         if !self.has(BRANCH_STACK) {
             sample.state = self.state(body);

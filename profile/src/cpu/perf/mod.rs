@@ -9,6 +9,7 @@
 mod batches;
 mod bytes;
 mod event;
+mod forecast;
 mod header;
 mod mappings;
 mod records;

@@ -9,7 +9,7 @@ use crate::cpu::counts::{Place, Snapshot};
 
 /// Bounds the memory. With more samples than this, their addresses alone say enough.
 const MOST_KEPT: usize = 1 << 16;
-/// How many bytes from the stack pointer on are asked for and kept: a few frames.
+/// How many bytes from the stack pointer on are kept: a few frames.
 pub const STACK_SIZE: usize = 128;
 
 /// perf's numbers for the general registers in the processor's order, then for the instruction pointer and the flags.
@@ -25,6 +25,23 @@ pub struct State<'a> {
     pub stack: &'a [u8],
 }
 
+impl State<'_> {
+    /// With at most `stack_size` bytes of the stack.
+    pub fn snapshot(&self, at: u64, stack_size: usize) -> Snapshot {
+        let [registers @ .., address, flags] = NUMBERS.map(|number| {
+            let index = (self.mask & ((1 << number) - 1)).count_ones();
+            self.registers.word(index.into()).unwrap_or(0)
+        });
+        Snapshot {
+            at,
+            address,
+            registers,
+            flags,
+            stack: self.stack[..self.stack.len().min(stack_size)].into(),
+        }
+    }
+}
+
 /// Those with the lowest hashes, so the selection doesn't depend on which worker saw which sample.
 #[derive(Default)]
 pub struct Selection(Vec<(u64, u32, Snapshot)>);
@@ -32,21 +49,11 @@ pub struct Selection(Vec<(u64, u32, Snapshot)>);
 impl Selection {
     /// `address` is the sample's, and lies at `place`. `key` tells it from other samples.
     pub fn add(&mut self, key: u64, address: u64, place: Place, state: State) {
-        let [registers @ .., pointer, flags] = NUMBERS.map(|number| {
-            let index = (state.mask & ((1 << number) - 1)).count_ones();
-            state.registers.word(index.into()).unwrap_or(0)
-        });
+        let snapshot = state.snapshot(place.1, STACK_SIZE);
         // A precise event reports an earlier address than the one at which the registers were read.
-        if pointer != address {
+        if snapshot.address != address {
             return;
         }
-        let snapshot = Snapshot {
-            at: place.1,
-            address,
-            registers,
-            flags,
-            stack: state.stack[..state.stack.len().min(STACK_SIZE)].into(),
-        };
         self.0
             .push((FxBuildHasher.hash_one(key), place.0, snapshot));
         if self.0.len() > MOST_KEPT + MOST_KEPT / 4 {

@@ -9,9 +9,10 @@ use rustc_hash::FxHashMap;
 use super::Problem;
 use super::batches::{Batch, Batches};
 use super::event::BRANCH_SIZE;
+use super::forecast;
 use super::mappings::{History, KERNEL_START, Moment, Region};
 use super::snapshots::Selection;
-use crate::cpu::counts::{self, Arrival, Counts, Place, Run, Sample};
+use crate::cpu::counts::{self, Arrival, Branch, Counts, Place, Run, Sample};
 
 /// Each keeps tables of its own, and more would only wait for the reader.
 const MOST_WORKERS: usize = 6;
@@ -32,6 +33,7 @@ pub struct Tally {
     traces: FxHashMap<Trace, [u64; 2]>,
     samples: FxHashMap<Place, u64>,
     snapshots: Selection,
+    forecasts: FxHashMap<[Option<Place>; 2], u64>,
     pub sample_count: u64,
     pub damaged: u64,
 }
@@ -112,6 +114,10 @@ impl Tally {
                         self.snapshots.add(time, address, place, state);
                     }
                 }
+                for (from, to) in forecast::decode(sample.address.unwrap_or(0), sample.raw) {
+                    let ends = [from, to].map(|end| resolver.place(end));
+                    *self.forecasts.entry(ends).or_default() += 1;
+                }
                 self.add_stack(sample.branches, &mut resolver);
             }
         }
@@ -157,6 +163,15 @@ pub fn merge(tallies: Vec<Tally>, object_count: usize) -> Vec<Counts> {
                     count,
                 });
             }
+        }
+        for ([from, to], count) in tally.forecasts {
+            let Some((object, from)) = from else { continue };
+            objects[object as usize].forecasts.push(Branch {
+                from: Some(from),
+                to: to.filter(|to| to.0 == object).map(|to| to.1),
+                count,
+                mispredictions: 0,
+            });
         }
         for ((object, at), count) in tally.samples {
             objects[object as usize].samples.push(Sample { at, count });

@@ -3,16 +3,21 @@
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use super::event::Attributes;
+use super::bytes::Bytes;
+use super::event::{Attributes, Sample};
 use super::header::{FEATURE_BUILD_IDS, FILE_HEADER_SIZE, MISC_BUILD_ID_SIZE, SECTION_SIZE};
-use super::records::{BUILD_ID, FINISHED_ROUND, HEADER_SIZE};
-use super::{BUILD_ID_SIZE, MAGIC, Object};
+use super::records::{BUILD_ID, FINISHED_ROUND, HEADER_SIZE, Record, SAMPLE};
+use super::snapshots::STACK_SIZE;
+use super::{BUILD_ID_SIZE, MAGIC, Object, forecast};
+use crate::cpu::counts::Snapshot;
 
 /// Without it, perf does not show the stacks by default. Its section is empty.
 const FEATURE_BRANCH_STACK: u64 = 1 << 15;
 const MISC_USER: u16 = 2;
 /// In place of a process id: the machine itself, not a guest.
 const HOST: i32 = -1;
+/// The address, the thread, the time and the period, which come before a sample's raw field.
+const LEADING_SIZE: usize = 32;
 
 /// Until [`Writer::finish`], the file reads as one that was cut short.
 pub struct Writer<W: Write + Seek> {
@@ -55,21 +60,42 @@ impl<W: Write + Seek> Writer<W> {
         write_words(out, &[FILE_HEADER_SIZE, entry_size])?;
         write_words(out, &[data_start, self.data_size, 0, 0])?;
         write_words(out, &[features, 0, 0, 0])?;
-        write_words(out, &self.attributes.to_words())?;
+        write_words(out, &self.attributes.as_stored().to_words())?;
         // The only event needs no ids.
         write_words(out, &[0, 0])?;
         out.flush()
     }
 
-    /// Appends whole records, or a part of one that the next call completes.
-    pub fn append(&mut self, records: &[u8]) -> io::Result<()> {
-        self.data_size += records.len() as u64;
-        self.out.write_all(records)
+    /// Appends whole records. For a sample with registers, `forecast` gets the process and its state, and gives
+    /// the source and target of each branch and call that is about to run.
+    pub fn append(
+        &mut self,
+        records: &[u8],
+        mut forecast: impl FnMut(u32, &Snapshot) -> Vec<(u64, u64)>,
+    ) -> io::Result<()> {
+        let mut rest = Bytes(records);
+        while let Some(record) = Record::take(&mut rest) {
+            let sample = (self.attributes.sample(record.body))
+                .filter(|_| record.kind == SAMPLE && self.attributes.has_stack());
+            let body = match sample {
+                Some(sample) => &stored_sample(record.body.0, &sample, &mut forecast),
+                None => record.body.0,
+            };
+            self.append_record(record.kind, record.misc, body)?;
+        }
+        Ok(())
+    }
+
+    fn append_record(&mut self, kind: u32, misc: u16, body: &[u8]) -> io::Result<()> {
+        let size = HEADER_SIZE + body.len();
+        self.data_size += size as u64;
+        write_words(&mut self.out, &[record_header(kind, misc, size as u16)])?;
+        self.out.write_all(body)
     }
 
     /// Marks that every processor's buffer has been emptied once.
     pub fn end_round(&mut self) -> io::Result<()> {
-        self.append(&record_header(FINISHED_ROUND, 0, HEADER_SIZE as u16).to_le_bytes())?;
+        self.append_record(FINISHED_ROUND, 0, &[])?;
         self.out.flush()
     }
 
@@ -91,6 +117,33 @@ impl<W: Write + Seek> Writer<W> {
         self.out.write_all(&records)?;
         self.write_header(FEATURE_BUILD_IDS | if has_stacks { FEATURE_BRANCH_STACK } else { 0 })
     }
+}
+
+/// The kernel's sample with a forecast, and less of the stack.
+fn stored_sample(
+    body: &[u8],
+    sample: &Sample,
+    forecast: impl FnOnce(u32, &Snapshot) -> Vec<(u64, u64)>,
+) -> Vec<u8> {
+    let (leading, rest) = body.split_at(body.len().min(LEADING_SIZE));
+    let branches = (sample.state)
+        .map(|state| forecast(sample.process, &state.snapshot(0, usize::MAX)))
+        .unwrap_or_default();
+    let mut stored = [
+        leading,
+        &forecast::encode(sample.address.unwrap_or(0), &branches),
+    ]
+    .concat();
+    let Some(state) = sample.state else {
+        // A 32-bit process: no registers, and no room for the stack.
+        return [&stored[..], &[0; 16]].concat();
+    };
+    let stack = &state.stack[..state.stack.len().min(STACK_SIZE)];
+    stored.extend(rest.iter().take(8 + state.registers.0.len()));
+    stored.extend((STACK_SIZE as u64).to_le_bytes());
+    stored.extend(stack.iter().chain(&[0; STACK_SIZE]).take(STACK_SIZE));
+    stored.extend((stack.len() as u64).to_le_bytes());
+    stored
 }
 
 fn build_id_record(object: &Object) -> Option<Vec<u8>> {
