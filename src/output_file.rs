@@ -31,7 +31,12 @@ impl OutputFile {
             .prefix(".rbolt-")
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder)
-            .map_err(|error| io::Error::from(error.kind()))?;
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => {
+                    io::Error::new(error.kind(), "its folder does not exist")
+                }
+                kind => kind.into(),
+            })?;
         Ok(Self {
             _watch: Watch::path(temporary.path()),
             temporary,

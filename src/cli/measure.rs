@@ -13,10 +13,9 @@ use rbolt_profile::cpu::perf::{Object, Trigger};
 use super::messages::warn;
 use crate::measure::compare::{Agreement, Estimate, FEWEST_PAIRS, Race, median};
 use crate::measure::record::record;
+use crate::profile::FEW_SAMPLES;
 use crate::text::printable;
 
-/// With fewer samples than this, much of the hot code goes unseen.
-const FEW_SAMPLES: u64 = 5000;
 /// The interval takes memory in the square of the number of pairs.
 const MOST_PAIRS: i64 = 5000;
 
@@ -104,7 +103,9 @@ impl Record {
         ));
         outcome.recording.warnings.iter().for_each(|w| warn(w));
         if count < FEW_SAMPLES {
-            warn("that is few for a profile: run a longer workload, or raise -F");
+            warn(&format!(
+                "{count} samples are few for a profile: run a longer workload"
+            ));
         }
         if !outcome.status.success() {
             warn(&format!("the command ended with {}", outcome.status));

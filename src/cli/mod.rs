@@ -98,7 +98,7 @@ fn run(mut words: Vec<OsString>) -> anyhow::Result<ExitCode> {
             words.retain(|word| !is_quiet(word));
             return Tool::LlvmBolt.run(words);
         }
-        words = pasted::translate(words, &own)?;
+        words = pasted::translate(report::join_file(words), &own)?;
     }
     let arguments = Arguments::parse_from(["rbolt".into()].into_iter().chain(words));
     arguments.verbosity.set();

@@ -1,5 +1,6 @@
 //! `--report` and the options that go with it.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -144,4 +145,17 @@ fn write_file(report: &Report, format: Format, file: &File) -> io::Result<()> {
         Format::Dot => report.write_dot(&mut out)?,
     }
     out.flush()
+}
+
+/// Takes `--report FILE` as `--report=FILE` where the name shows that it is no program.
+pub fn join_file(mut words: Vec<OsString>) -> Vec<OsString> {
+    let is_split = |pair: &[OsString]| {
+        let ending = Path::new(&pair[1]).extension();
+        pair[0] == "--report" && ending.is_some_and(|ending| ending == "json" || ending == "html")
+    };
+    while let Some(index) = words.windows(2).position(is_split) {
+        let file = words.remove(index + 1);
+        words[index].extend([OsString::from("="), file]);
+    }
+    words
 }

@@ -50,6 +50,7 @@ impl Report {
                 .chain(nothing_done)
                 .chain(warnings)
                 .collect(),
+            is_inferred: selection.sample_count != 0,
             advice: Vec::new(),
             heat_map: HeatMap::default(),
             functions: Vec::new(),

@@ -48,6 +48,9 @@ pub struct Report {
     /// Not in the JSON, which is the same for the same inputs.
     #[serde(skip)]
     phases: Vec<(&'static str, std::time::Duration)>,
+    /// Whether counts are inferred from timer samples, and so have no unit.
+    #[serde(skip)]
+    is_inferred: bool,
 }
 
 #[derive(Debug, Serialize)]

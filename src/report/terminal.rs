@@ -30,11 +30,17 @@ impl fmt::Display for Report {
         let taken = summary.taken_branches;
         if taken.before != 0 {
             let change = 100.0 * (taken.after as f64 / taken.before as f64 - 1.0);
-            writeln!(
-                out,
-                "taken branches: {} before, {} after ({change:+.1}%)",
-                taken.before, taken.after
-            )?;
+            match self.is_inferred {
+                true => writeln!(
+                    out,
+                    "taken branches: {change:+.1}%, as estimated from samples"
+                )?,
+                false => writeln!(
+                    out,
+                    "taken branches: {} before, {} after ({change:+.1}%)",
+                    taken.before, taken.after
+                )?,
+            }
         }
         let seconds = self.total_time().as_secs_f64();
         match &self.output {

@@ -65,7 +65,10 @@ fn a_command_that_cannot_start_leaves_no_file() {
     }
     for (arguments, expected) in [
         (["record", "-o", "out", "./absent"], "cannot run ./absent"),
-        (["record", "-o", "no/out", "true"], "cannot write no/out"),
+        (
+            ["record", "-o", "no/out", "true"],
+            "cannot write no/out: its folder does not exist",
+        ),
     ] {
         let output = folder.rbolt(&arguments);
         assert_eq!(output.status.code(), Some(1));

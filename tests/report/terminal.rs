@@ -71,6 +71,15 @@ fn a_function_and_its_graph_agree_with_the_json() {
 }
 
 #[test]
+fn a_report_file_may_follow_its_option_after_a_space() {
+    if has_tools(&["g++"]) {
+        let folder = profiled();
+        dry_run(&folder, "--report spaced.json --report=joined.json");
+        assert_eq!(folder.json("spaced.json"), folder.json("joined.json"));
+    }
+}
+
+#[test]
 fn patterns_name_functions() {
     if !has_tools(&["g++"]) {
         return;

@@ -19,7 +19,6 @@ use object::{LittleEndian, ReadCache, elf};
 use rbolt_profile::cpu::perf::{self, Recording, Trigger, Writer};
 
 use crate::output_file::OutputFile;
-use crate::profile::FEW_SAMPLES;
 use forecast::Forecaster;
 use sampler::Sampler;
 
@@ -48,8 +47,7 @@ pub fn record(
     let limit = sampler::highest_frequency().unwrap_or(u64::MAX);
     let actual_frequency = frequency.unwrap_or(DEFAULT_FREQUENCY).min(limit);
     let mut sampler = Sampler::open(actual_frequency, with_state)?;
-    let has_state = with_state && sampler.trigger == Trigger::Timer;
-    if has_state {
+    if with_state && sampler.trigger == Trigger::Timer {
         // They hold the program's data.
         let private = Permissions::from_mode(0o600);
         (file.file().set_permissions(private)).with_context(cannot_write)?;
@@ -81,13 +79,7 @@ pub fn record(
             "the setting kernel.perf_event_max_sample_rate lowered the frequency to {limit}"
         ));
     }
-    if has_state && !forecaster.has_read && recording.sample_count >= FEW_SAMPLES {
-        recording.warnings.push(
-            "the command's memory could not be read, so the samples say less; \
-             see the setting kernel.yama.ptrace_scope, or a container's seccomp filter"
-                .to_owned(),
-        );
-    }
+    recording.warnings.extend(forecaster.warning());
     Ok(Outcome {
         status,
         trigger: sampler.trigger,
@@ -106,9 +98,10 @@ fn follow(
         sampler.wait();
         signals::forward(child);
         let status = child.try_wait()?;
+        let is_behind = sampler.is_behind();
         // An empty round still tells the reader that nothing earlier is to come.
         writer.append(&sampler.drain(), |process, state| {
-            forecaster.branches(process, state)
+            forecaster.branches(process, state, is_behind)
         })?;
         writer.end_round()?;
         if let Some(status) = status {

@@ -43,6 +43,13 @@ impl Ring {
         unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
     }
 
+    /// From 0 to 1.
+    pub fn fullness(&self) -> f64 {
+        let [head, tail] =
+            [HEAD_OFFSET, TAIL_OFFSET].map(|offset| self.position(offset).load(Ordering::Relaxed));
+        head.saturating_sub(tail) as f64 / self.size as f64
+    }
+
     /// Moves the waiting records to the end of `records`.
     pub fn drain(&mut self, records: &mut Vec<u8>) {
         let head = self.position(HEAD_OFFSET).load(Ordering::Acquire);

@@ -127,6 +127,11 @@ impl Sampler {
         unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, WAIT_MILLISECONDS) };
     }
 
+    /// Whether any work but draining would risk losing records.
+    pub fn is_behind(&self) -> bool {
+        self.rings.iter().any(|ring| ring.fullness() > 0.25)
+    }
+
     /// The waiting records.
     pub fn drain(&mut self) -> Vec<u8> {
         let mut records = Vec::new();

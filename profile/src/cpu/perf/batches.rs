@@ -186,7 +186,9 @@ impl<R: Read> Batches<R> {
             .collect();
         if self.lost_samples > 0 {
             let lost = self.lost_samples;
-            warnings.push(format!("the recorder fell behind and lost {lost} records"));
+            warnings.push(format!(
+                "the recorder fell behind and lost {lost} records; a lower frequency avoids that"
+            ));
         }
         if self.events.all.iter().any(Attributes::filters_branches) {
             warnings.push(
