@@ -19,7 +19,7 @@ from .workloads import RECIPES, THREADED, build
 PROJECT = Path(__file__).resolve().parents[2]
 OPTIMIZED = ("output", "tool", "size", *MODELS, "time")
 INSTRUMENTED = ("instrument", "slowdown")
-PACKAGES = "gcc libc6-dev time zstd llvm-22 bolt-22 libbolt-22-dev linux-perf valgrind"
+PACKAGES = "gcc libc6-dev time zstd llvm-22 bolt-22 libbolt-22-dev linux-perf pkgconf valgrind"
 
 
 def known(choices: Collection[str], word: str) -> str:

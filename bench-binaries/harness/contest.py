@@ -16,7 +16,7 @@ from .workloads import THREADED, Workload
 Before = TypeVar("Before")
 After = TypeVar("After")
 CONTROL = "identical copy"
-EXACT = {"rbolt-stripped": "rbolt-own", "rbolt-samples": "rbolt-own", "bolt-samples": "bolt"}
+EXACT = dict.fromkeys(["rbolt-stripped", "rbolt-samples", "rbolt-addresses"], "rbolt-own") | {"bolt-samples": "bolt"}
 
 
 @dataclass

@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .cache import Cache, fingerprint
-from .process import Failure
+from .process import Command, Failure, run
 from .workloads import Workload
 
 SIMULATION_LIMIT_SECONDS = 3600
 CACHEGRIND = "--tool=cachegrind --cache-sim=yes --cachegrind-out-file=/dev/null --D1=32768,8,64 --LL=8388608,16,64"
+TOOL_FLAGS = (
+    "-O2 -DVGA_amd64 -DVGO_linux -DVGP_amd64_linux -fno-stack-protector -static -nodefaultlibs -nostartfiles -u _start"
+)
 MISSES = r"I1 +misses: +([\d,]+)"
 
 
@@ -29,7 +32,7 @@ MODELS = {
     "l1i": Model("Simulated L1i misses", f"{CACHEGRIND} --I1=32768,8,64", MISSES),
     "itlb": Model("Modelled iTLB misses", f"{CACHEGRIND} --I1=262144,64,4096", MISSES),
     # When Valgrind chases branches it merges some pairs of them into one.
-    "branches": Model("Taken conditional branches", "--tool=lackey --vex-guest-chase=no", r"taken: +([\d,]+)"),
+    "branches": Model("Taken conditional branches", "--tool=taken-branches --vex-guest-chase=no", r"taken: (\d+)"),
 }
 
 
@@ -50,12 +53,28 @@ def check(cache: Cache, workload: Workload, output: bytes) -> None:
         raise Failure("the program's output differs from the original's")
 
 
+def branch_counter(cache: Cache) -> Command:
+    """Builds our Valgrind tool, and gives the command that stands for `valgrind`."""
+    source = Path(__file__).resolve().parent.parent / "taken-branches.c"
+
+    def make(folder: Path) -> dict[str, float]:
+        libraries = run(["pkg-config", "--cflags", "--libs", "valgrind"]).decode()
+        address = run(["pkg-config", "--variable=valt_load_address", "valgrind"]).decode().strip()
+        flags = f"{TOOL_FLAGS} -Wl,-Ttext-segment={address} {libraries}"
+        run(["gcc", source, *flags.split(), "-o", folder / "tool"])
+        return {}
+
+    tool = cache.step("build", "taken-branches", fingerprint(source, TOOL_FLAGS), make).folder / "tool"
+    return ["env", "VALGRIND_LAUNCHER=/usr/bin/valgrind", tool]
+
+
 def simulate(cache: Cache, workload: Workload, binary: Path, measure: str) -> float:
     model = MODELS[measure]
 
     def make(folder: Path) -> dict[str, float]:
         log = folder / "log"
-        wrapper = ["valgrind", *model.flags.split(), f"--log-file={log}"]
+        valgrind = branch_counter(cache) if measure == "branches" else ["valgrind"]
+        wrapper = [*valgrind, *model.flags.split(), f"--log-file={log}"]
         check(cache, workload, workload.run(binary, "test", wrapper, SIMULATION_LIMIT_SECONDS))
         found = re.search(model.pattern, log.read_text())
         if not found:

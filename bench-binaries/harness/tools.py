@@ -23,6 +23,7 @@ BASES = {
     "rbolt-own": "rbolt, from its own instrumentation",
     "rbolt-stripped": "rbolt, from its own instrumentation, on the input without symbols or relocations",
     "rbolt-samples": "rbolt, from timer samples",
+    "rbolt-addresses": "rbolt, from timer samples that have only addresses",
 }
 
 
@@ -92,8 +93,8 @@ class Tools:
     def profile(self, workload: Workload, variant: Variant) -> Path:
         if variant.base in ("rbolt-own", "rbolt-stripped"):
             return self.counted_profile(workload, by_peer=False)
-        if variant.base.endswith("-samples"):
-            return self.sampled_profile(workload, variant.is_peer)
+        if variant.base.endswith(("-samples", "-addresses")):
+            return self.sampled_profile(workload, variant.is_peer, variant.base == "rbolt-addresses")
         if (given := given_profile(self.cache.work, workload.name)).exists():
             return given
         if not workload.recipe.has_relocations:
@@ -136,11 +137,12 @@ class Tools:
 
         return self.keep_profile(workload, "bolt-profile", "converted", make)
 
-    def sampled_profile(self, workload: Workload, by_peer: bool) -> Path:
+    def sampled_profile(self, workload: Workload, by_peer: bool, addresses_only: bool = False) -> Path:
         def make(folder: Path) -> dict[str, float]:
             recording = folder / "perf.data"
             recorder: Command = ["perf", "record", "-N", "-e", "cpu-clock:u"] if by_peer else [self.rbolt, "record"]
-            samples = record(workload, [*recorder, "-o", recording], folder / "recorder.log")
+            plain = ["--addresses-only"] * addresses_only
+            samples = record(workload, [*recorder, *plain, "-o", recording], folder / "recorder.log")
             if by_peer:
                 flags: Command = ["-nl", "-p", recording, "-o", folder / "profile", *allow_stripped(workload)]
                 run([LLVM / "perf2bolt", workload.original, *flags], log=folder / "log")
@@ -148,7 +150,8 @@ class Tools:
                 recording.rename(folder / "profile")
             return {"samples": samples}
 
-        return self.keep_profile(workload, "bolt-profile" if by_peer else "samples", "sampled", make)
+        how = "addresses" if addresses_only else "sampled"
+        return self.keep_profile(workload, "bolt-profile" if by_peer else "samples", how, make)
 
     def keep_profile(self, workload: Workload, kind: str, how: str, make: Maker) -> Path:
         by_peer = kind == "bolt-profile"
