@@ -161,3 +161,36 @@ fn results_and_flags_agree_with_the_processor() {
         }
     }
 }
+
+#[test]
+fn no_instruction_or_state_causes_a_panic() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let prefixes: [&[u8]; 7] = [
+        &[],
+        &[0x48],
+        &[0x66],
+        &[0x0f],
+        &[0x66, 0x0f],
+        &[0xf3, 0x0f],
+        &[0x48, 0x0f],
+    ];
+    let mut stepped = 0;
+    for _ in 0..20_000 {
+        let (registers, word) = (
+            std::array::from_fn(|_| edgy_value(&mut random)),
+            edgy_value(&mut random),
+        );
+        let mut machine = Machine::new(0, registers, random.random(), |_, size| {
+            Some(cut(word, size))
+        });
+        for _ in 0..5 {
+            let code = [
+                prefixes[random.random_range(0..prefixes.len())],
+                &random.random::<[u8; 12]>(),
+            ]
+            .concat();
+            stepped += usize::from(machine.step(&code) == Step::Next);
+        }
+    }
+    assert!(stepped > 50_000, "{stepped}");
+}
