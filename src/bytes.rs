@@ -3,6 +3,11 @@
 /// No user address is higher, so sums of addresses and sizes can't overflow.
 pub const ADDRESS_LIMIT: u64 = 1 << 47;
 
+/// The value of up to eight bytes.
+pub fn number(bytes: &[u8]) -> u64 {
+    (bytes.iter().rev()).fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
 /// Reads forward through bytes that are loaded at a known address. `None` means that they ran out.
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {

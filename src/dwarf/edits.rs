@@ -4,6 +4,8 @@
 use std::borrow::Cow;
 use std::ops::{Index, IndexMut, Range};
 
+use crate::bytes::number;
+
 /// The sections that hold something of a unit.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -136,12 +138,6 @@ impl Edits {
     pub fn end_of(&self, section: Kind) -> u64 {
         self.added[section].len() as u64
     }
-}
-
-/// Up to 8 little-endian bytes.
-pub fn number(bytes: &[u8]) -> u64 {
-    let bytes = bytes.iter().rev();
-    bytes.fold(0, |value, &byte| value << 8 | u64::from(byte))
 }
 
 /// Why something can't be updated. It completes "because of ...".

@@ -328,7 +328,7 @@ impl<'a> Updater<'_, 'a> {
     fn index_slot(&mut self, field: Field, index: u64) -> Slot<'a> {
         self.buffer.clear();
         self.buffer.put_uleb(index);
-        let value = super::edits::number(&self.buffer);
+        let value = crate::bytes::number(&self.buffer);
         Slot::number(field, self.buffer.len() as u8, Base::Nothing, value)
     }
 

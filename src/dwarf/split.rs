@@ -11,7 +11,7 @@ use gimli::constants::*;
 use rayon::prelude::*;
 
 use super::context::{Context, Lists};
-use super::edits::{Base, ByKind, Edits, Kind, Outcome, Problem, number};
+use super::edits::{Base, ByKind, Edits, Kind, Outcome, Problem};
 use super::entries::{self, RootOffset};
 use super::moves::Moves;
 use super::sections::DebugSection;
@@ -19,6 +19,7 @@ use super::split_file::{DAMAGED, INFO, SplitFile, section_of};
 use super::unit::{Attribute, Field, Root, Unit, cursor_at, take_number};
 use super::update::Paths;
 use super::with_suffix;
+use crate::bytes::number;
 use crate::elf::{Binary, MappedFile};
 use crate::error::{Error, Result};
 use crate::input::{create_output, finish_output};

@@ -95,7 +95,7 @@ impl<'a> SplitFile<'a> {
     }
 
     pub fn share(&self, Cell(fields): Cell) -> Range<usize> {
-        let word = |field: usize| super::edits::number(&self.section(INDEX)[field..][..4]) as usize;
+        let word = |field: usize| crate::bytes::number(&self.section(INDEX)[field..][..4]) as usize;
         let [offset, size] = fields.map(word);
         offset..offset + size
     }

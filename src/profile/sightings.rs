@@ -8,10 +8,11 @@ use rbolt_profile::cpu::counts::Snapshot;
 use rustc_hash::FxHashMap;
 
 use super::records::Transfer;
+use crate::bytes::number;
 use crate::elf::Binary;
 use crate::lift::Program;
 use crate::unwind::Frame;
-use crate::x86::machine::{Machine, Step, number};
+use crate::x86::machine::{Machine, Step};
 
 /// How many instructions are followed from one sample.
 const STEP_LIMIT: usize = 200;

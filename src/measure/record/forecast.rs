@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use rbolt_profile::cpu::counts::Snapshot;
 
 use super::memory::Memory;
+use crate::bytes::number;
 use crate::profile::FEW_SAMPLES;
-use crate::x86::machine::{Machine, Step, number};
+use crate::x86::machine::{Machine, Step};
 
 /// How many instructions are followed from one sample.
 const STEP_LIMIT: usize = 300;

@@ -64,11 +64,6 @@ pub struct Machine<M> {
     info: InstructionInfoFactory,
 }
 
-/// The value of up to eight bytes of memory.
-pub fn number(bytes: &[u8]) -> u64 {
-    (bytes.iter().rev()).fold(0, |number, &byte| number << 8 | u64::from(byte))
-}
-
 fn cut(value: u64, size: usize) -> u64 {
     value & u64::MAX >> (64 - 8 * size)
 }
