@@ -75,9 +75,11 @@ impl<W: Write + Seek> Writer<W> {
     ) -> io::Result<()> {
         let mut rest = Bytes(records);
         while let Some(record) = Record::take(&mut rest) {
-            let sample = (self.attributes.sample(record.body))
-                .filter(|_| record.kind == SAMPLE && self.attributes.has_stack());
-            let body = match sample {
+            let has_stack = record.kind == SAMPLE && self.attributes.has_stack();
+            let body = match has_stack
+                .then(|| self.attributes.sample(record.body))
+                .flatten()
+            {
                 Some(sample) => &stored_sample(record.body.0, &sample, &mut forecast),
                 None => record.body.0,
             };
