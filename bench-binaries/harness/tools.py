@@ -182,8 +182,8 @@ def record(workload: Workload, recorder: Command, log: Path) -> int:
     repeats = math.ceil(SAMPLES / HIGHEST_FREQUENCY / seconds)
     frequency = round(SAMPLES / (repeats * seconds))
     loop = f'for run in $(seq {repeats}); do "$@" <train || exit; done'
-    # Sampling slows the program, which gives more samples than the plain run foretells.
-    for _ in range(4):
+    # Sampling slows the program, and by more than in proportion, so a full correction would overshoot.
+    for _ in range(8):
         wrapper = [*recorder, "-F", str(frequency), "--", "sh", "-c", loop, "sh"]
         workload.run(workload.original, "train", wrapper, log=log)
         found = re.findall(rb"(\d+) (?:timer )?samples", log.read_bytes())
@@ -192,7 +192,7 @@ def record(workload: Workload, recorder: Command, log: Path) -> int:
         count = max(int(found[-1]), 1)
         if abs(count - SAMPLES) <= SAMPLES / 10:
             return count
-        frequency = round(frequency * SAMPLES / count)
+        frequency = round(frequency * math.sqrt(SAMPLES / count))
     raise Failure(f"no recording had about {SAMPLES:,} samples; the last had {count:,}")
 
 
