@@ -150,6 +150,23 @@ fn sightings_decide_a_branch_that_samples_leave_open_in_this_round_and_the_next(
 }
 
 #[test]
+fn a_guess_decides_a_branch_only_where_samples_leave_it_open() {
+    let evidence = Evidence {
+        chances: &[None, Some(0.9), Some(0.1), None, None],
+        ..Evidence::default()
+    };
+    let ways = |first, second| {
+        let blocks = [sampled(20), first, second, sampled(20)];
+        let counts = infer_with(&blocks, &edges(&DIAMOND), evidence);
+        (counts.blocks[1], counts.blocks[2])
+    };
+    let (likely, unlikely) = ways(every(500_000, 0), every(500_000, 0));
+    assert!(likely > 4 * unlikely, "{likely} {unlikely}");
+    let (likely, unlikely) = ways(sampled(0), sampled(20));
+    assert!(4 * likely < unlikely, "{likely} {unlikely}");
+}
+
+#[test]
 fn a_hot_loop_is_entered_even_if_it_never_ends() {
     let graph = edges(&[(OUT, 0), (0, 1), (1, 2), (2, 1)]);
     let counts = infer(&counted(&[0, 500, 500]), &graph, &[]);

@@ -81,6 +81,8 @@ pub struct Evidence<'a> {
     pub edge_hints: &'a [Option<Weight>],
     /// How often it was seen to be the one that its source took. Only the ratios at one source tell anything.
     pub sightings: &'a [f64],
+    /// How likely it is once its source has run, where the caller can guess better than its odds and the loops do.
+    pub chances: &'a [Option<f64>],
     /// The counts for weights that differed little, which halve the work.
     pub earlier: Option<&'a Counts>,
 }
@@ -90,9 +92,11 @@ pub fn infer_with(blocks: &[Option<Weight>], edges: &[Edge], evidence: Evidence)
     let Evidence {
         edge_hints,
         sightings,
+        chances,
         earlier,
     } = evidence;
     assert!(sightings.is_empty() || sightings.len() == edges.len());
+    assert!(chances.is_empty() || chances.len() == edges.len());
     assert!(edge_hints.is_empty() || edge_hints.len() == edges.len());
     let weights = blocks.iter().chain(edge_hints).flatten();
     let largest = weights.map(|weight| weight.count()).max().unwrap_or(0);
@@ -108,6 +112,7 @@ pub fn infer_with(blocks: &[Option<Weight>], edges: &[Edge], evidence: Evidence)
             node_costs: [None].iter().chain(blocks).map(cost).collect(),
             edge_costs,
             sightings,
+            guesses: chances,
         };
         let earlier = earlier.map(|counts| counts.edges.iter().map(|flow| flow >> shift));
         flows = problem.solve(earlier.map(|flows| {
@@ -161,6 +166,7 @@ struct Problem<'a> {
     node_costs: Vec<Option<Cost>>,
     edge_costs: Vec<Option<Cost>>,
     sightings: &'a [f64],
+    guesses: &'a [Option<f64>],
 }
 
 impl Problem<'_> {
@@ -184,6 +190,9 @@ impl Problem<'_> {
     /// The chance of each edge once its source has run, and how many samples those of each node are worth.
     fn chances(&self) -> (Vec<f64>, Vec<f64>) {
         let mut odds = self.shape.static_chances();
+        for (odds, guess) in odds.iter_mut().zip(self.guesses) {
+            *odds = guess.unwrap_or(*odds);
+        }
         let mut seen = vec![0.0; self.shape.node_count()];
         for ((edge, odds), count) in self.shape.edges.iter().zip(&mut odds).zip(self.sightings) {
             *odds += count / ODDS_IN_SIGHTINGS;
