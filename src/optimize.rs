@@ -105,12 +105,13 @@ fn lay_out(input: &Input, selection: &Selection, options: &Options) -> Layout {
     let (program, cfgs) = (input.program, &selection.cfgs);
     let described = dwarf::Coverage::find(program.binary, &options.debug);
     // Where counts are guessed, a block without one may well run.
-    let are_guessed = selection.sample_count != 0 || selection.fit.is_from_other_build;
+    let is_sampled = selection.sample_count != 0;
+    let are_guessed = is_sampled || selection.fit.is_from_other_build;
     let is_wanted_whole =
         |cfg: &Cfg| are_guessed || described.contains(program.entry(cfg.function));
     let may_be_partial = layout::may_be_partial(cfgs, is_wanted_whole);
     match options.shuffle {
         Some(seed) => layout::shuffled(cfgs, may_be_partial, seed),
-        None => layout::plan(program, cfgs, may_be_partial, options),
+        None => layout::plan(program, cfgs, may_be_partial, is_sampled, options),
     }
 }

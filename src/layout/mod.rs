@@ -7,7 +7,7 @@ mod split;
 
 use rayon::prelude::*;
 use rbolt_passes::layout::cdsplit::Split;
-use rbolt_passes::layout::{Jump, Node, order_blocks};
+use rbolt_passes::layout::{Jump, Node, order_blocks, pack_lines};
 
 pub use cold::may_be_partial;
 pub use shuffle::shuffled;
@@ -20,6 +20,8 @@ use crate::x86::encode::BRANCH_SIZES;
 
 /// The share of an average byte's runs that a byte of padding must save in line fetches.
 const PADDING_PRICE: f64 = 0.002;
+/// A program with a large working set runs about four times the cache's size before it has replaced what was there.
+const BYTES_RUN_PER_TURNOVER: f64 = 131_072.0;
 
 /// Blocks that are emitted one after another.
 #[derive(Clone)]
@@ -157,17 +159,31 @@ fn padding_price(cfgs: &[Cfg], orders: &[BlockOrder]) -> f32 {
     (PADDING_PRICE * runs / bytes) as f32
 }
 
-/// `cfgs` are in the order of their functions.
+/// About how often the cache's contents are replaced. No function misses it more often.
+fn cache_turnovers(cfgs: &[Cfg]) -> f64 {
+    let bytes_run = |cfg: &Cfg| -> f64 {
+        let of_block =
+            |block: &Block| block.count as f64 * (block.origin.end - block.origin.start) as f64;
+        cfg.blocks.iter().map(of_block).sum()
+    };
+    let sums: Vec<_> = cfgs.par_iter().map(bytes_run).collect();
+    sums.into_iter().sum::<f64>() / BYTES_RUN_PER_TURNOVER
+}
+
+/// `cfgs` are in the order of their functions. `is_sampled` says that their counts come from timer samples.
 pub fn plan(
     program: &Program,
     cfgs: &[Cfg],
     may_be_partial: Vec<bool>,
+    is_sampled: bool,
     options: &Options,
 ) -> Layout {
     let strategy = options.split_strategy;
+    // With exact counts most branches go one way, and Ext-TSP leaves little to gain.
+    let turnovers = is_sampled.then(|| cache_turnovers(cfgs));
     let mut orders: Vec<_> = cfgs
         .par_iter()
-        .map(|cfg| block_order(program, cfg))
+        .map(|cfg| block_order(program, cfg, turnovers))
         .collect();
     let ways_back = match strategy {
         SplitStrategy::None => vec![Vec::new(); cfgs.len()],
@@ -211,7 +227,8 @@ pub fn plan(
     )
 }
 
-fn block_order(program: &Program, cfg: &Cfg) -> BlockOrder {
+/// Given the cache's `turnovers`, it also packs the lines.
+fn block_order(program: &Program, cfg: &Cfg, turnovers: Option<f64>) -> BlockOrder {
     let mut order = BlockOrder {
         blocks: Vec::new(),
         executed: 0,
@@ -252,7 +269,11 @@ fn block_order(program: &Program, cfg: &Cfg) -> BlockOrder {
             })
         }));
     }
-    let ordered = order_blocks(&nodes, &jumps)
+    let mut ordered = order_blocks(&nodes, &jumps);
+    if let Some(turnovers) = turnovers {
+        ordered = pack_lines(&nodes, &jumps, ordered, turnovers);
+    }
+    let ordered = ordered
         .into_iter()
         .map(|position| executed[position as usize]);
     (order.executed, order.blocks) = (executed.len(), ordered.chain(cold).collect());

@@ -7,9 +7,11 @@ mod cdsort;
 pub mod cdsplit;
 mod ext_tsp;
 mod greedy;
+mod lines;
 
 pub use cdsort::order_functions;
 pub use ext_tsp::order_blocks;
+pub use lines::pack_lines;
 
 /// A block or a function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

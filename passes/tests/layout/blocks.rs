@@ -1,6 +1,6 @@
 use rand::Rng;
 use rand::seq::SliceRandom;
-use rbolt_passes::layout::{Jump, Node, order_blocks};
+use rbolt_passes::layout::{Jump, Node, order_blocks, pack_lines};
 
 use crate::{Random, assert_permutation, nodes, seeded};
 
@@ -178,4 +178,56 @@ fn a_loop_is_rotated_for_the_fall_through_into_it() {
     let through = [(0, 1, 388), (1, 4, 388), (4, 5, 388)];
     let edges = jumps(&[&around[..], &through].concat());
     assert_eq!(order_blocks(&blocks, &edges), [0, 1, 4, 2, 3, 5]);
+}
+
+#[test]
+fn a_short_side_block_is_packed_beside_hot_code_unless_it_is_always_in_the_cache() {
+    // The rare block 3 parts the side block 1 from the others, for the sake of a fall-through.
+    let blocks = nodes(&[(100, 1000), (8, 250), (100, 1000), (100, 20)]);
+    let jumps = jumps(&[(0, 1, 250), (0, 2, 750), (1, 2, 250), (2, 3, 20)]);
+    let order = order_blocks(&blocks, &jumps);
+    assert_eq!(order, [0, 2, 3, 1]);
+    assert_eq!(pack_lines(&blocks, &jumps, order.clone(), 1e4)[3], 3);
+    assert_eq!(pack_lines(&blocks, &jumps, order.clone(), 0.1), order);
+}
+
+/// How many lines a call touches, at a random address and with no jumps added.
+fn lines_touched(order: &[u32], blocks: &[Node], jumps: &[Jump], random: &mut Random) -> usize {
+    let (mut starts, mut end) = (vec![0; blocks.len()], random.random_range(0..64));
+    for &block in order {
+        starts[block as usize] = end;
+        end += blocks[block as usize].size;
+    }
+    let (mut lines, mut at) = (std::collections::BTreeSet::new(), 0);
+    loop {
+        lines.extend(starts[at] / 64..=(starts[at] + blocks[at].size - 1) / 64);
+        let mut draw = random.random_range(0..blocks[at].count.max(1));
+        let is_drawn = |jump: &&Jump| {
+            let is_drawn = draw < jump.count;
+            draw = draw.saturating_sub(jump.count);
+            is_drawn
+        };
+        match (jumps.iter().filter(|jump| jump.from as usize == at)).find(is_drawn) {
+            Some(jump) => at = jump.to as usize,
+            None => return lines.len(),
+        }
+    }
+}
+
+#[test]
+fn packing_keeps_every_block_and_saves_lines() {
+    let (mut random, mut lines) = (seeded(5), [0; 2]);
+    for count in 3..60 {
+        let (blocks, jumps) = walked_graph(&mut random, count);
+        let plain = order_blocks(&blocks, &jumps);
+        let packed = pack_lines(&blocks, &jumps, plain.clone(), 1e4);
+        assert_permutation(&packed, blocks.len());
+        assert_eq!(packed[0], 0);
+        for (order, lines) in [plain, packed].iter().zip(&mut lines) {
+            *lines += (0..20)
+                .map(|_| lines_touched(order, &blocks, &jumps, &mut random))
+                .sum::<usize>();
+        }
+    }
+    assert!(lines[1] < lines[0] * 98 / 100, "{lines:?}");
 }
