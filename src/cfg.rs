@@ -39,7 +39,7 @@ pub struct Cfg<'a> {
     pub shares_copy_of: Option<u32>,
     /// How often the function was called.
     pub entry_count: u64,
-    /// Whether its blocks' counts are guesses, which are no better than the compiler's.
+    /// Whether an exact profile left it out, so that the compiler's order is kept.
     pub keeps_order: bool,
     /// How many branches it took in the input, noted before any pass changes it. Guesses count for nothing.
     pub taken_before: u64,

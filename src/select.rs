@@ -10,10 +10,12 @@ use crate::cfg::{Block, Cfg};
 use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::lift::{FunctionId, Program, Reason, lift_function};
-use crate::profile::{self, FEW_SAMPLES, Fit, Loaded, Transfer};
+use crate::profile::{self, FEW_SAMPLES, Fit, Loaded, Pool, Transfer};
 
 /// How many calls deep the functions that no sample saw are followed.
 const UNSEEN_DEPTH: usize = 4;
+/// And how often they must seem to be called. It takes some thousand calls of a small function to earn a sample.
+const FEWEST_UNSEEN_CALLS: u64 = 30;
 
 #[derive(Default)]
 pub struct Selection<'a> {
@@ -119,7 +121,7 @@ pub fn executed<'a>(
         .filter(|(_, records)| records.profile.is_sampled())
         .filter_map(|(result, records)| Some((&mut result.as_mut().ok()?.0, &records.profile)))
         .collect();
-    profile::add_samples(program, &mut sampled, &loaded.profile.sightings);
+    let pool = profile::add_samples(program, &mut sampled, &loaded.profile.sightings);
 
     let mut selection = Selection {
         fit: loaded.fit,
@@ -154,7 +156,7 @@ pub fn executed<'a>(
         .extend(selection.fit.check(profiles, input.path)?);
     if (1..FEW_SAMPLES).contains(&selection.sample_count) {
         selection.warnings.push(format!(
-            "{} samples are few; record for longer or at a higher frequency, or use --train",
+            "{} samples are few; record for longer, or use --train",
             selection.sample_count
         ));
     }
@@ -162,14 +164,19 @@ pub fn executed<'a>(
         || selection.cfgs.iter().any(|cfg| cfg.keeps_order)
         || selection.fit.is_from_other_build
     {
-        selection.add_unseen_callees(program, &loaded.profile.sightings);
+        selection.add_unseen_callees(program, &loaded.profile.sightings, &pool);
     }
     Ok(selection)
 }
 
 impl<'a> Selection<'a> {
     /// No sample is not the same as never run: what running code calls runs too.
-    fn add_unseen_callees(&mut self, program: &'a Program<'a>, sightings: &[Transfer]) {
+    fn add_unseen_callees(
+        &mut self,
+        program: &'a Program<'a>,
+        sightings: &[Transfer],
+        pool: &Pool,
+    ) {
         let mut is_known = vec![false; program.function_count()];
         self.cfgs
             .iter()
@@ -202,6 +209,7 @@ impl<'a> Selection<'a> {
                     *total = total.saturating_add(count);
                 }
             }
+            calls.retain(|_, &mut count| self.sample_count == 0 || count >= FEWEST_UNSEEN_CALLS);
             calls
                 .keys()
                 .for_each(|function| is_known[function.index()] = true);
@@ -209,7 +217,8 @@ impl<'a> Selection<'a> {
             self.cfgs
                 .par_extend(calls.into_par_iter().filter_map(|(function, count)| {
                     let mut cfg = lift_function(program, function).ok()?;
-                    profile::infer_from_calls(program, &mut cfg, count, sightings);
+                    profile::infer_from_calls(program, &mut cfg, count, sightings, pool);
+                    cfg.keeps_order = !is_partial;
                     Some(cfg)
                 }));
             callers = start..self.cfgs.len();

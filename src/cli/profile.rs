@@ -168,7 +168,7 @@ fn show(overview: &Overview, top: usize, out: &mut impl Write) -> io::Result<()>
     }
     if overview.samples != 0 {
         let advice = if overview.samples < FEW_SAMPLES {
-            ", which is few: record for longer or at a higher frequency"
+            ", which is few: record for longer"
         } else {
             ""
         };

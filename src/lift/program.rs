@@ -1,6 +1,7 @@
 //! The program's functions, and what refers to them.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use object::elf;
 use rayon::prelude::*;
@@ -38,6 +39,8 @@ pub struct Program<'a> {
     /// Each function's parts, its entry's first.
     functions: Vec<SmallVec<[u32; 2]>>,
     calls: Vec<DirectCall>,
+    /// By function. Only guesses need them.
+    site_counts: OnceLock<Vec<u32>>,
     dynamic: Vec<Relocation>,
     // These are sorted, mentions by their targets.
     mentions: Vec<Mention>,
@@ -88,6 +91,7 @@ impl<'a> Program<'a> {
             parts,
             functions,
             calls: scan.calls,
+            site_counts: OnceLock::new(),
             dynamic,
             mentions: scan.mentions,
             landings,
@@ -203,16 +207,27 @@ impl<'a> Program<'a> {
     /// Every direct call or jump to a function's entry, ascending: the caller, its displacement's address, the callee.
     pub fn direct_calls(&self) -> impl ParallelIterator<Item = (FunctionId, u64, FunctionId)> {
         self.calls.par_iter().filter_map(|call| {
-            let (from, to) = (
-                &self.parts[call.from as usize],
-                &self.parts[call.to as usize],
-            );
-            (self.functions[to.function.index()][0] == call.to).then_some((
-                from.function,
-                from.start + u64::from(call.offset),
-                to.function,
-            ))
+            let from = &self.parts[call.from as usize];
+            let place = from.start + u64::from(call.offset);
+            Some((from.function, place, self.callee(call)?))
         })
+    }
+
+    fn callee(&self, call: &DirectCall) -> Option<FunctionId> {
+        let function = self.parts[call.to as usize].function;
+        (self.functions[function.index()][0] == call.to).then_some(function)
+    }
+
+    /// How many direct calls and jumps lead to a function's entry.
+    pub fn site_count(&self, function: FunctionId) -> u32 {
+        // Not in parallel, as the other threads may be waiting for it.
+        let count = || {
+            let mut counts = vec![0; self.function_count()];
+            let callees = self.calls.iter().filter_map(|call| self.callee(call));
+            callees.for_each(|callee| counts[callee.index()] += 1);
+            counts
+        };
+        self.site_counts.get_or_init(count)[function.index()]
     }
 
     /// The function of this file that a GOT slot holds for as long as the program runs.

@@ -3,15 +3,10 @@
 use rbolt_passes::flow::infer::{Counts, Evidence, Weight, infer_with};
 use rbolt_passes::flow::{self, UNLIKELY};
 
+use super::odds::{Guess, Pool, Vote, guesses};
 use super::records::{Transfer, transfers_from};
-use crate::cfg::{BlockId, Cfg, Edge, Exit, Piece, Role, Target};
+use crate::cfg::{BlockId, Cfg, Edge, Exit, Target};
 use crate::lift::Program;
-
-/// The odds that a branch is taken, against its falling through. They are lower than what programs show, as a wrong
-/// guess that keeps the compiler's order costs less than one that changes it.
-const BACKWARD_BRANCH: f64 = 0.7;
-const FORWARD_BRANCH: f64 = 0.2;
-const FORWARD_BRANCH_TO_CALL: f64 = 0.1;
 
 /// A function's graph as the flow passes take it: its blocks, then a node for each set of indirect targets.
 pub struct FlowGraph {
@@ -21,6 +16,10 @@ pub struct FlowGraph {
     first_edges: Vec<usize>,
     /// For each target set, where its edges start.
     first_set_edges: Vec<usize>,
+    /// For the branches of which neither way is plainly rare.
+    guesses: Vec<Guess>,
+    /// By edge, from the guesses.
+    chances: Vec<Option<f64>>,
 }
 
 impl FlowGraph {
@@ -42,14 +41,15 @@ impl FlowGraph {
         };
         let odds = |from: BlockId, to: Option<BlockId>| match to {
             Some(to) if is_rare(to) && !is_rare(from) => UNLIKELY,
-            Some(to) => branch_odds(cfg, from, to),
-            None => 1.0,
+            _ => 1.0,
         };
         let mut graph = Self {
             node_count: cfg.blocks.len() + cfg.target_sets.len(),
             edges: vec![edge(None, Some(0), 1.0)],
             first_edges: Vec::new(),
             first_set_edges: Vec::new(),
+            guesses: guesses(program, cfg),
+            chances: Vec::new(),
         };
         let mut is_entered: Vec<_> = cfg.ids().map(is_side_entry).collect();
         for id in cfg.ids() {
@@ -87,13 +87,48 @@ impl FlowGraph {
                 .filter(|id| is_entered[id.index()])
                 .map(|id| edge(None, Some(id.0), UNLIKELY)),
         );
+        graph.guesses.retain(|guess| {
+            let ways = &graph.edges[graph.first_edges[guess.block.index()]..][..2];
+            ways.iter().all(|way| way.odds != UNLIKELY)
+        });
+        graph.guess(&Pool::default(), &[]);
         graph
+    }
+
+    /// Corrects the guesses by `pool`, which has this graph's `votes`, if it has any.
+    pub fn guess(&mut self, pool: &Pool, votes: &[Vote]) {
+        self.chances.resize(self.edges.len(), None);
+        for (index, guess) in self.guesses.iter().enumerate() {
+            let chance = pool.chance(guess, votes.get(index).copied().unwrap_or_default());
+            let ways = &mut self.chances[self.first_edges[guess.block.index()]..][..2];
+            ways.copy_from_slice(&[Some(chance), Some(1.0 - chance)]);
+        }
+    }
+
+    /// Adds to `pool` what `counts` say of the guesses. The code around a branch gets a sample in `period` runs.
+    pub fn vote(&self, counts: &Counts, period: f64, pool: &mut Pool) -> Vec<Vote> {
+        let cast = |guess: &Guess| {
+            let runs = counts.blocks[guess.block.index()] as f64;
+            let taken = counts.edges[self.first_edges[guess.block.index()]] as f64;
+            let vote = Vote::new(guess, taken / runs.max(1.0), runs / period);
+            pool.add(guess, vote);
+            vote
+        };
+        self.guesses.iter().map(cast).collect()
     }
 
     /// `weights` are the blocks'.
     pub fn infer(&self, mut weights: Vec<Option<Weight>>, evidence: Evidence) -> Counts {
         weights.resize(self.node_count, None);
-        infer_with(&weights, &self.edges, evidence)
+        let chances = &self.chances;
+        infer_with(
+            &weights,
+            &self.edges,
+            Evidence {
+                chances,
+                ..evidence
+            },
+        )
     }
 
     /// Hints for the edges, which say only that the function was called `count` times, unless that is 0.
@@ -204,25 +239,4 @@ pub fn infer_from_counts(
         ..Evidence::default()
     };
     graph.add_counts(cfg, &graph.infer(weights, evidence));
-}
-
-/// The odds of an edge beside the other of its branch.
-fn branch_odds(cfg: &Cfg, from: BlockId, to: BlockId) -> f64 {
-    let Exit::Branch { not_taken, .. } = &cfg[from].exit else {
-        return 1.0;
-    };
-    let Some(next) = not_taken.block().filter(|&next| next != to) else {
-        return 1.0;
-    };
-    let is_call = |piece: &Piece| matches!(piece.role, Role::Call | Role::IndirectCall);
-    if cfg[to].origin.start <= cfg[from].origin.start {
-        BACKWARD_BRANCH
-    } else if matches!(cfg[next].exit, Exit::Goto(edge) if edge.block() == Some(to)) {
-        // Compilers leave a lone conditional block in line however seldom it runs.
-        1.0
-    } else if cfg[to].pieces.iter().any(is_call) {
-        FORWARD_BRANCH_TO_CALL
-    } else {
-        FORWARD_BRANCH
-    }
 }

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use rbolt_passes::flow::infer::{Counts, Evidence, Weight};
 
 use super::infer::FlowGraph;
+use super::odds::Pool;
 use super::records::{Profile, Transfer, transfers_from};
 use super::sites::{Site, add_indirect_calls, sites};
 use crate::cfg::{BlockId, Cfg, Exit, Piece, Role};
@@ -18,6 +19,8 @@ use crate::x86::stalls::reported_times;
 /// How many instructions one sample is taken to stand for. Only the ratios between counts matter.
 const INSTRUCTIONS_PER_SAMPLE: f64 = 65_536.0;
 const ROUNDS: usize = 3;
+/// The time of the code around a branch, whose samples tell its way.
+const BRANCH_TIME: f64 = 8.0;
 /// The time that is reported at a block's start: after a direct branch, and after a call or an indirect jump.
 const NEAR_ARRIVAL_TIME: f64 = 0.3;
 const FAR_ARRIVAL_TIME: f64 = 1.2;
@@ -28,7 +31,7 @@ const MOST_WORTH_OF_VISITS: f64 = 10.0;
 /// Samples beyond this multiple of what a witness should have are taken to be a stall.
 const STALL_RATIO: f64 = 5.0;
 /// The time that a callee without samples is taken to need.
-const UNSAMPLED_CALLEE_TIME: f64 = 25.0;
+const UNSAMPLED_CALLEE_TIME: f64 = 60.0;
 /// What the sighting of a call stands for, where its callee's samples can't speak for it.
 const SIGHTED_CALL_SAMPLES: f64 = 0.2;
 const SIGHTED_CALL_TIME: f64 = 0.6;
@@ -61,8 +64,7 @@ struct Model {
 #[derive(Clone, Copy, Default)]
 struct Callee {
     samples: f64,
-    /// The direct calls to it in the whole program, and how often any call to it was sighted.
-    site_count: f64,
+    /// How often any call to it was sighted.
     sightings: f64,
     /// By its own samples, in the last round.
     entries: f64,
@@ -173,7 +175,8 @@ impl Model {
     /// The share of its callee's samples that is due to a direct call. The counts weigh as one sighting.
     fn share(&self, program: &Program, site: &Site, callee: &Callee) -> f64 {
         let entry = program.entry(site.callee);
-        let mut calls = callee.calls + UNSEEN_RUNS * callee.site_count.max(1.0);
+        let site_count = f64::from(program.site_count(site.callee).max(1));
+        let mut calls = callee.calls + UNSEEN_RUNS * site_count;
         if !program.mentions(entry..entry + 1).is_empty() {
             calls = calls.max(callee.entries);
         }
@@ -248,13 +251,6 @@ impl Model {
 /// By function, before anything is known of samples.
 fn callees(program: &Program, sightings: &[Transfer]) -> Vec<Callee> {
     let mut callees = vec![Callee::default(); program.function_count()];
-    for callee in program
-        .direct_calls()
-        .map(|call| call.2)
-        .collect::<Vec<_>>()
-    {
-        callees[callee.index()].site_count += 1.0;
-    }
     for sighting in sightings {
         if let Some(callee) = program.function_entered_at(sighting.to) {
             callees[callee.index()].sightings += sighting.count as f64;
@@ -263,12 +259,24 @@ fn callees(program: &Program, sightings: &[Transfer]) -> Vec<Callee> {
     callees
 }
 
+/// Lets the counts so far correct the guesses for similar branches.
+fn share_evidence(models: &mut [Model]) -> Pool {
+    let (mut pool, period) = (Pool::default(), INSTRUCTIONS_PER_SAMPLE / BRANCH_TIME);
+    // In order, so that rounding doesn't depend on the threads.
+    let vote = |model: &Model| Some(model.graph.vote(model.counts.as_ref()?, period, &mut pool));
+    let votes: Vec<_> = models.iter().map(vote).collect();
+    (models.par_iter_mut().zip(votes))
+        .for_each(|(model, votes)| model.graph.guess(&pool, &votes.unwrap_or_default()));
+    pool
+}
+
 /// Adds to each graph the counts that would explain the samples in its profile. `sightings` are the whole program's.
+/// Gives what they showed of the program's kinds of branches.
 pub fn add_samples(
     program: &Program,
     sampled: &mut [(&mut Cfg, &Profile)],
     sightings: &[Transfer],
-) {
+) -> Pool {
     let mut models: Vec<_> = (sampled.par_iter())
         .map(|(cfg, profile)| {
             let graph = FlowGraph::new(program, cfg, |_| false);
@@ -291,7 +299,11 @@ pub fn add_samples(
             .sum();
     }
     let reach = reach(&models);
-    for _ in 0..ROUNDS {
+    let mut pool = Pool::default();
+    for round in 1..=ROUNDS {
+        if round == ROUNDS {
+            pool = share_evidence(&mut models);
+        }
         (models.par_iter_mut().zip(&*sampled))
             .for_each(|(model, (cfg, _))| model.fit(program, cfg.blocks.len(), &callees, reach));
         callees.iter_mut().for_each(|callee| callee.calls = 0.0);
@@ -317,21 +329,28 @@ pub fn add_samples(
             .iter()
             .for_each(|counts| model.graph.add_counts(cfg, counts));
     });
+    pool
 }
 
 /// Gives counts to a function that was never sampled, but that sampled code calls `count` times.
-pub fn infer_from_calls(program: &Program, cfg: &mut Cfg, count: u64, sightings: &[Transfer]) {
+pub fn infer_from_calls(
+    program: &Program,
+    cfg: &mut Cfg,
+    count: u64,
+    sightings: &[Transfer],
+    pool: &Pool,
+) {
     let mut times = vec![0.0; cfg.blocks.len()];
     for witness in instructions(program, cfg, &Profile::default()) {
         times[witness.block.index()] += witness.time;
     }
-    let graph = FlowGraph::new(program, cfg, |_| false);
+    let mut graph = FlowGraph::new(program, cfg, |_| false);
+    graph.guess(pool, &[]);
     let evidence = Evidence {
         edge_hints: &graph.entered(count),
         sightings: &graph.sightings(program, cfg, sightings),
         ..Evidence::default()
     };
-    cfg.keeps_order = evidence.sightings.iter().all(|&count| count == 0.0);
     let counts = graph.infer(
         times.into_iter().map(|time| weight(0.0, time)).collect(),
         evidence,

@@ -36,7 +36,7 @@ fn few_samples(outcome: &Outcome) -> Option<Advice> {
         ),
         text: format!(
             "With fewer than {}, much of what runs is never seen, and is taken for cold. \
-             Record for longer or at a higher frequency, or count exactly with --train.",
+             Record for longer, or count exactly with --train.",
             count(FEW_SAMPLES)
         ),
     })

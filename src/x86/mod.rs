@@ -11,6 +11,7 @@ mod plain;
 pub mod probe;
 pub mod promotion;
 pub mod runtime;
+pub mod sketch;
 pub mod stalls;
 pub mod text;
 
