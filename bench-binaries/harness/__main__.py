@@ -17,7 +17,8 @@ from .tools import BASES, Tools, Variant, adopt_profile
 from .workloads import RECIPES, THREADED, build
 
 PROJECT = Path(__file__).resolve().parents[2]
-OPTIMIZED = ("output", "tool", "size", *MODELS, "time")
+USUAL = ("output", "tool", "size", *MODELS, "time")
+OPTIMIZED = (*USUAL, "turns")
 INSTRUMENTED = ("instrument", "slowdown")
 PACKAGES = "gcc libc6-dev time zstd llvm-22 bolt-22 libbolt-22-dev linux-perf pkgconf valgrind"
 
@@ -77,8 +78,8 @@ def parse_arguments() -> argparse.Namespace:
         "--measure",
         metavar="LIST",
         type=list_of(OPTIMIZED + INSTRUMENTED),
-        default=OPTIMIZED,
-        help=f"of {','.join(OPTIMIZED)} (the default) and {','.join(INSTRUMENTED)}",
+        default=USUAL,
+        help=f"of {','.join(USUAL)} (the default) and turns,{','.join(INSTRUMENTED)}",
     )
     add(
         "--variants",

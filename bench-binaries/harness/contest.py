@@ -1,8 +1,9 @@
 """Takes each measure of every workload and variant, and hands the figures to the report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,8 +12,10 @@ from .measure import MODELS, check, output_of, simulate, time_rounds
 from .process import Failure, attempt, say
 from .report import ORIGINAL, Grid, Report
 from .tools import Tools, Variant
+from .turns import time_in_turns
 from .workloads import THREADED, Workload
 
+Timer = Callable[[Workload, Mapping[str, Path], int], dict[str, list[float] | Failure]]
 Before = TypeVar("Before")
 After = TypeVar("After")
 CONTROL = "identical copy"
@@ -62,12 +65,12 @@ class Contest:
     def stripped(self, programs: Grid[Path]) -> Grid[Path]:
         return self.each(programs, lambda workload, label, binary: self.tools.stripped(workload, binary, label))
 
-    def time(self, programs: Grid[Path], rounds: int, processes: int = 1, cores: int = 1) -> Grid[list[float]]:
+    def time(self, programs: Grid[Path], rounds: int, timer: Timer) -> Grid[list[float]]:
         times = {}
         for name, row in programs.items():
             binaries = {label: cell for label, cell in row.items() if isinstance(cell, Path)}
             say(f"timing {name}: {len(binaries)} programs, {rounds} rounds")
-            taken = time_rounds(self.tools.cache, self.workloads[name], binaries, rounds, processes, cores)
+            taken = timer(self.workloads[name], binaries, rounds)
             times[name] = {
                 label: cell if isinstance(cell, Failure) else self.attribute(name, label, taken[label])
                 for label, cell in row.items()
@@ -87,9 +90,14 @@ class Contest:
         for measure in MODELS:
             if measure in measures:
                 self.simulation(programs, measure, [variant.label for variant in variants])
-        if "time" in measures:
-            times = self.time(self.stripped(self.with_originals(programs, ORIGINAL, CONTROL)), self.rounds)
-            self.report.times(f"Speed-up in run time, with 95% intervals, from {self.rounds} rounds", times)
+        timers: dict[str, tuple[str, Timer]] = {
+            "time": ("run time", partial(time_rounds, self.tools.cache)),
+            "turns": ("processor time, taking turns", time_in_turns),
+        }
+        for measure, (what, timer) in timers.items():
+            if measure in measures:
+                times = self.time(self.stripped(self.with_originals(programs, ORIGINAL, CONTROL)), self.rounds, timer)
+                self.report.times(f"Speed-up in {what}, with 95% intervals, from {self.rounds} rounds", times)
 
     def simulation(self, programs: Grid[Path], measure: str, labels: Sequence[str]) -> None:
         copies = self.stripped(self.with_originals(programs, ORIGINAL))
@@ -116,5 +124,6 @@ class Contest:
             ("two threads", threaded, 1, 2),
         ]:
             if grid:
-                times = self.time(grid, rounds, processes, cores)
+                timer = partial(time_rounds, self.tools.cache, processes=processes, cores=cores)
+                times = self.time(grid, rounds, timer)
                 self.report.times(f"Slowdown when instrumented: {how}", times, as_slowdown=True)

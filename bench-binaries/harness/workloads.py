@@ -66,6 +66,16 @@ class Workload:
         inputs = [path for path in sorted(self.folder.iterdir()) if path.name not in (self.recipe.file, "step.json")]
         return fingerprint(binary, self.recipe.arguments, str(self.recipe.environment), *inputs)
 
+    def invocation(self, binary: Path) -> tuple[Command, dict[str, str]]:
+        """The command and the environment that run `binary` in place of the original."""
+        # The caller's environment stays out, so that counts repeat.
+        environment = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8", **self.recipe.environment}
+        program = binary
+        if self.recipe.driver:
+            program = self.folder / self.recipe.driver
+            environment["LD_LIBRARY_PATH"] = str(binary.parent)
+        return [program, *self.recipe.arguments.split()], environment
+
     def run(
         self,
         binary: Path,
@@ -75,14 +85,9 @@ class Workload:
         log: Path | None = None,
     ) -> bytes:
         """Runs `binary` in place of the original on the input `given`, and gives its output."""
-        # The caller's environment stays out, so that counts repeat.
-        environment = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8", **self.recipe.environment}
-        program = binary
-        if self.recipe.driver:
-            program = self.folder / self.recipe.driver
-            environment["LD_LIBRARY_PATH"] = str(binary.parent)
+        command, environment = self.invocation(binary)
         return run(
-            [*wrapper, program, *self.recipe.arguments.split()],
+            [*wrapper, *command],
             who=Path(wrapper[0]).name if wrapper else "the program",
             stdin=self.folder / given,
             folder=self.folder,
