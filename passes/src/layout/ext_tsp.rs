@@ -19,6 +19,8 @@ const LONGEST_CHAIN: usize = 512;
 const LONGEST_CHAIN_CUT_ANYWHERE: usize = 32;
 /// Keeps lukewarm code out of the cache lines of hot code.
 const LARGEST_DENSITY_RATIO: f64 = 100.0;
+/// The given order is kept if it scores this many times better. Sorting by density is worth a smaller loss.
+const GIVEN_ORDER_LEAD: f64 = 1.02;
 const WORK_PER_JUMP: u64 = 4096;
 
 /// The new order of `blocks`, which are given in their original order. Block 0 stays first, and
@@ -41,7 +43,13 @@ pub fn order_blocks(blocks: &[Node], jumps: &[Jump]) -> Vec<u32> {
         between_chains.into_iter(),
         budget,
     );
-    layout.concatenate(jumps)
+    let merged = layout.concatenate(jumps);
+    // Greedy merges and the limits on them can lose to the compiler.
+    let given = layout.given_order(blocks);
+    match layout.score(&given) > GIVEN_ORDER_LEAD * layout.score(&merged) {
+        true => given,
+        false => merged,
+    }
 }
 
 fn without_duplicates(jumps: &[Jump]) -> Vec<Jump> {
@@ -186,6 +194,29 @@ impl Layout {
         };
         layout.start_chains(&counts, &tied_successors);
         layout
+    }
+
+    /// With the blocks that never ran last.
+    fn given_order(&self, nodes: &[Node]) -> Vec<u32> {
+        let mut ran: Vec<_> = nodes.iter().map(|node| node.count > 0).collect();
+        let ends = self.edges.iter().flat_map(|edge| [edge.from, edge.to]);
+        ends.chain([0]).for_each(|block| ran[block as usize] = true);
+        let mut order: Vec<_> = (0..nodes.len() as u32).collect();
+        order.sort_by_key(|&block| !ran[block as usize]);
+        order
+    }
+
+    fn score(&self, order: &[u32]) -> f64 {
+        let (mut starts, mut end) = (vec![0; order.len()], 0);
+        for &block in order {
+            starts[block as usize] = end;
+            end += self.block(block).size;
+        }
+        let score = |edge: &Edge| {
+            let source_end = starts[edge.from as usize] + self.block(edge.from).size;
+            edge.score(starts[edge.to as usize] - source_end)
+        };
+        self.edges.iter().map(score).sum()
     }
 
     /// Makes a chain of each run of tied blocks.

@@ -181,6 +181,22 @@ fn a_loop_is_rotated_for_the_fall_through_into_it() {
 }
 
 #[test]
+fn a_long_chain_of_even_skips_is_no_worse_than_it_was() {
+    let (mut random, mut blocks, mut edges) = (seeded(9), Vec::new(), Vec::new());
+    for test in (0..1500).map(|number| 2 * number) {
+        let side = random.random_range(40..60);
+        blocks.extend(nodes(&[(16, 100), (6, side)]));
+        edges.extend([(test, test + 1, side), (test + 1, test + 2, side)]);
+        edges.push((test, test + 2, 100 - side));
+    }
+    blocks.extend(nodes(&[(1, 100)]));
+    let (edges, given): (_, Vec<_>) = (jumps(&edges), (0..blocks.len() as u32).collect());
+    let [before, after] =
+        [given, order_blocks(&blocks, &edges)].map(|order| score(&order, &blocks, &edges));
+    assert!(after > 0.98 * before, "{before} {after}");
+}
+
+#[test]
 fn a_short_side_block_is_packed_beside_hot_code_unless_it_is_always_in_the_cache() {
     // The rare block 3 parts the side block 1 from the others, for the sake of a fall-through.
     let blocks = nodes(&[(100, 1000), (8, 250), (100, 1000), (100, 20)]);
