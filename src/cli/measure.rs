@@ -13,6 +13,7 @@ use rbolt_profile::cpu::perf::{Object, Trigger};
 use super::messages::warn;
 use crate::measure::compare::{Agreement, Estimate, FEWEST_PAIRS, Race, median};
 use crate::measure::record::record;
+use crate::page::number::counted;
 use crate::profile::FEW_SAMPLES;
 use crate::text::printable;
 
@@ -104,7 +105,8 @@ impl Record {
         outcome.recording.warnings.iter().for_each(|w| warn(w));
         if count < FEW_SAMPLES {
             warn(&format!(
-                "{count} samples are few for a profile: run a longer workload"
+                "the recording has only {}; run a longer workload",
+                counted(count, "sample", "samples")
             ));
         }
         if !outcome.status.success() {

@@ -174,8 +174,9 @@ fn show(overview: &Overview, top: usize, out: &mut impl Write) -> io::Result<()>
         };
         writeln!(
             out,
-            "  {} timer samples{advice}; branch counts are inferred from them",
-            overview.samples
+            "  {} timer sample{}{advice}; branch counts are inferred",
+            overview.samples,
+            if overview.samples == 1 { "" } else { "s" }
         )?;
     }
     match overview.fit {

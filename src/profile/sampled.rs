@@ -355,7 +355,7 @@ fn mismatch(recording: &perf::Recording, input: &Input) -> Error {
         .as_deref()
         .map_or_else(|| "unknown".to_owned(), hex);
     Error::profile(format!(
-        "the recording has no samples of {name} (build id {identity}), but of {} (build id {other_id}); record this build at work for longer, or if rbolt made that file from this one, name it with --sampled-binary",
+        "the recording has no samples of {name} (build id {identity}), but of {} (build id {other_id}); record this build at work for longer, or if it ran as an output of rbolt, name that file with --sampled-binary",
         other.path.display()
     ))
 }

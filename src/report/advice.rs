@@ -35,7 +35,7 @@ fn few_samples(outcome: &Outcome) -> Option<Advice> {
             counted(samples, "sample", "samples")
         ),
         text: format!(
-            "With fewer than {}, much of what runs is never seen, and is taken for cold. \
+            "With fewer than {}, much of what runs is never seen, and is laid out by guesses. \
              Record for longer, or count exactly with --train.",
             count(FEW_SAMPLES)
         ),

@@ -18,6 +18,12 @@ impl Report {
     pub(crate) fn write_requested(&self, out: &mut impl Write) -> io::Result<()> {
         for (function, code) in self.requested() {
             write_figures(out, function)?;
+            if self.is_inferred {
+                writeln!(
+                    out,
+                    "  counts are inferred from samples: only their ratios mean anything"
+                )?;
+            }
             writeln!(out)?;
             write_wrapped(out, "", self.explain_split(function).split(' '))?;
             write_candidates(out, function)?;

@@ -33,7 +33,7 @@ impl fmt::Display for Report {
             match self.is_inferred {
                 true => writeln!(
                     out,
-                    "taken branches: {change:+.1}%, as estimated from samples"
+                    "taken branches: {change:+.1}% by the counts inferred from samples, which overstate the gain"
                 )?,
                 false => writeln!(
                     out,
