@@ -43,7 +43,7 @@ pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Res
                 .warnings
                 .push("--hugify is ignored, as it works only for executables".to_owned());
         }
-        watch.lap("build graphs");
+        watch.lap("graphs and counts");
         let lay_out = || lay_out(input, &selection, options);
         let layout = match &file {
             Some(file) => file.reserving(input.loaded_size(), lay_out),
@@ -104,11 +104,9 @@ fn select_functions<'a>(
 fn lay_out(input: &Input, selection: &Selection, options: &Options) -> Layout {
     let (program, cfgs) = (input.program, &selection.cfgs);
     let described = dwarf::Coverage::find(program.binary, &options.debug);
-    // Where counts are guessed, a block without one may well run.
     let is_sampled = selection.sample_count != 0;
-    let are_guessed = is_sampled || selection.fit.is_from_other_build;
     let is_wanted_whole =
-        |cfg: &Cfg| are_guessed || described.contains(program.entry(cfg.function));
+        |cfg: &Cfg| selection.is_partial || described.contains(program.entry(cfg.function));
     let may_be_partial = layout::may_be_partial(cfgs, is_wanted_whole);
     match options.shuffle {
         Some(seed) => layout::shuffled(cfgs, may_be_partial, seed),

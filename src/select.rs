@@ -10,6 +10,7 @@ use crate::cfg::{Block, Cfg};
 use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::lift::{FunctionId, Program, Reason, lift_function};
+use crate::page::number::counted;
 use crate::profile::{self, FEW_SAMPLES, Fit, Loaded, Pool, Transfer};
 
 /// How many calls deep the functions that no sample saw are followed.
@@ -28,6 +29,8 @@ pub struct Selection<'a> {
     pub fit: Fit,
     /// How many timer samples the profile has of this program.
     pub sample_count: u64,
+    /// Whether code that has no counts may well run, as the profile is sampled or from another build.
+    pub is_partial: bool,
     /// The samples of this program in recordings, and of each other module in them.
     pub own_samples: Option<u64>,
     pub elsewhere: Vec<(PathBuf, u64)>,
@@ -123,14 +126,12 @@ pub fn executed<'a>(
         .collect();
     let pool = profile::add_samples(program, &mut sampled, &loaded.profile.sightings);
 
+    let counts = loaded.profile.samples.iter().map(|&(_, count)| count);
+    let sample_count = counts.fold(0, u64::saturating_add);
     let mut selection = Selection {
         fit: loaded.fit,
-        sample_count: loaded
-            .profile
-            .samples
-            .iter()
-            .map(|&(_, count)| count)
-            .fold(0, u64::saturating_add),
+        sample_count,
+        is_partial: sample_count != 0 || loaded.profile.is_carried_over,
         own_samples: loaded.own_samples,
         elsewhere: loaded.elsewhere,
         warnings: loaded.warnings,
@@ -156,14 +157,11 @@ pub fn executed<'a>(
         .extend(selection.fit.check(profiles, input.path)?);
     if (1..FEW_SAMPLES).contains(&selection.sample_count) {
         selection.warnings.push(format!(
-            "{} samples are few; record for longer, or use --train",
-            selection.sample_count
+            "the profile has only {}; record for longer, or count exactly with `rbolt instrument`",
+            counted(selection.sample_count, "sample", "samples")
         ));
     }
-    if selection.sample_count != 0
-        || selection.cfgs.iter().any(|cfg| cfg.keeps_order)
-        || selection.fit.is_from_other_build
-    {
+    if selection.is_partial || selection.cfgs.iter().any(|cfg| cfg.keeps_order) {
         selection.add_unseen_callees(program, &loaded.profile.sightings, &pool);
     }
     Ok(selection)
@@ -183,7 +181,7 @@ impl<'a> Selection<'a> {
             .map(|cfg| cfg.function)
             .chain(self.frozen())
             .for_each(|function| is_known[function.index()] = true);
-        let is_partial = self.sample_count != 0 || self.fit.is_from_other_build;
+        let is_partial = self.is_partial;
         let mut callers = 0..self.cfgs.len();
         for _ in 0..UNSEEN_DEPTH {
             let mut calls: BTreeMap<FunctionId, u64> = BTreeMap::new();

@@ -7,7 +7,7 @@ use crate::chunks;
 use crate::error::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"RBOLTPRF";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 /// A profile that stands alone: it needs no symbols to apply to its own build, and can be matched to another.
 #[derive(Debug, PartialEq)]
@@ -52,6 +52,7 @@ impl Native {
             out.put_uleb(address)
         }));
         out.extend(pack_transfers(&self.profile.sightings));
+        out.push(self.profile.is_carried_over.into());
         out.put_u64(xxhash_rust::xxh3::xxh3_64(&out));
         out
     }
@@ -94,6 +95,7 @@ impl Native {
                 1 => Vec::new(),
                 _ => chunks::unpack(cursor, transfer)?,
             },
+            is_carried_over: version >= 3 && cursor.u8()? != 0,
         };
         Some(Self {
             identity,

@@ -33,6 +33,8 @@ pub struct Profile {
     /// `from` is the instruction's address, or the last byte of a call under way, whose `to` may be what its callee
     /// jumped on to.
     pub sightings: Vec<Transfer>,
+    /// Whether any of it came from another build, so that code without counts may well run.
+    pub is_carried_over: bool,
 }
 
 /// The part of a profile that concerns one function.
@@ -107,6 +109,7 @@ impl Profile {
         self.samples.append(&mut other.samples);
         self.doubts.append(&mut other.doubts);
         self.sightings.append(&mut other.sightings);
+        self.is_carried_over |= other.is_carried_over;
     }
 
     /// Sorts the records, and adds up equal ones.

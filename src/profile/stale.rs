@@ -216,6 +216,7 @@ pub fn translate(native: &Native, input: &Input) -> (Profile, f64) {
     for transfer in profile.jumps.iter_mut().chain(&mut profile.calls) {
         transfer.find_stub(input.program);
     }
+    profile.is_carried_over = true;
     (profile, stale)
 }
 

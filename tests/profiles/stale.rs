@@ -45,6 +45,11 @@ fn an_edited_function_stays_hot_and_so_does_the_new_one_that_it_calls() {
             "{name}"
         );
     }
+
+    folder.shell(
+        "rbolt profile convert profile --binary app -o carried
+         rbolt app -o again --data carried; cmp out again",
+    );
 }
 
 #[test]

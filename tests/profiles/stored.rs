@@ -46,11 +46,16 @@ fn version_2_of_the_address_map_is_read() {
 }
 
 #[test]
-fn version_2_of_the_profile_is_read() {
+fn versions_2_and_3_of_the_profile_are_read() {
     let folder = Folder::new();
-    folder.write("profile", include_bytes!("stored/2.profile"));
     let expected = exact(&folder, FLAGS);
-    assert_eq!(explicit(converted(&folder, "profile", "app")), expected);
+    for profile in [
+        &include_bytes!("stored/2.profile")[..],
+        include_bytes!("stored/3.profile"),
+    ] {
+        folder.write("profile", profile);
+        assert_eq!(explicit(converted(&folder, "profile", "app")), expected);
+    }
 }
 
 #[test]
