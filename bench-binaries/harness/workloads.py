@@ -46,6 +46,17 @@ RECIPES = {
     ),
     "libz3": Recipe("libz3.so.4", "libz3-dev", driver="z3_main", has_relocations=False),
     "cbindgen": Recipe("cbindgen", "", "--quiet --lang c++ /dev/stdin"),
+    "verilator": Recipe(
+        "verilator",
+        "verilator",
+        "--xml-only --flatten -Wno-fatal -Wno-lint -Wno-style --top-module top --Mdir ."
+        " --xml-output /dev/stdout /dev/stdin",
+        {"VERILATOR_ROOT": "/usr/share/verilator"},
+        has_relocations=False,
+    ),
+    "libr": Recipe(
+        "libR.so", "r-base-core", "--vanilla --no-echo", {"R_HOME": "/usr/lib/R"}, driver="R", has_relocations=False
+    ),
     "threads": Recipe("threads", ""),
 }
 THREADED = "threads"
