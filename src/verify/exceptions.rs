@@ -66,24 +66,60 @@ impl Table<'_> {
     }
 }
 
-/// `room` runs from this table to the next.
+/// What the tables of one function have in common, where Clang split it.
+#[derive(PartialEq)]
+struct Header {
+    pad_base: Option<u64>,
+    type_encoding: u8,
+    types: Option<u64>,
+    encoding: u8,
+    records: u64,
+}
+
+impl Table<'_> {
+    fn header(&mut self) -> Option<Header> {
+        let pad_base = match self.byte()? {
+            OMITTED => None,
+            encoding => Some(self.encoded(encoding)?),
+        };
+        let type_encoding = self.byte()?;
+        let types = match type_encoding {
+            OMITTED => None,
+            _ => Some(self.unsigned()?.checked_add(self.address)?),
+        };
+        Some(Header {
+            pad_base,
+            type_encoding,
+            types,
+            encoding: self.byte()?,
+            records: self.unsigned()?.checked_add(self.address)?,
+        })
+    }
+
+    /// Whether another table of the same function comes next. The linker drops the unwind entry of an empty part,
+    /// so nothing else may point to it.
+    fn is_before_sibling(&self, own: &Header) -> bool {
+        let starts = [self.address, self.address.next_multiple_of(4)];
+        let is_sibling = |address| Table { address, ..*self }.header().as_ref() == Some(own);
+        own.pad_base.is_some() && starts.into_iter().any(is_sibling)
+    }
+}
+
+/// `room` runs from this table to the next that an unwind entry names.
 pub fn read_call_sites(image: &Image, room: Range<u64>, code: Range<u64>) -> Option<Vec<CallSite>> {
     let mut table = Table {
         image,
         address: room.start,
     };
-    let pad_base = match table.byte()? {
-        OMITTED => code.start,
-        encoding => table.encoded(encoding)?,
-    };
-    let type_encoding = table.byte()?;
-    let types = if type_encoding == OMITTED {
-        None
-    } else {
-        Some(table.unsigned()?.checked_add(table.address)?)
-    };
-    let encoding = table.byte()?;
-    let records = table.unsigned()?.checked_add(table.address)?;
+    let header = table.header()?;
+    let Header {
+        type_encoding,
+        types,
+        encoding,
+        records,
+        ..
+    } = header;
+    let pad_base = header.pad_base.unwrap_or(code.start);
 
     let type_at = |index: u64| {
         let size = [8, 0, 2, 4, 8, 0, 0, 0][usize::from(type_encoding & 0x7)];
@@ -130,7 +166,10 @@ pub fn read_call_sites(image: &Image, room: Range<u64>, code: Range<u64>) -> Opt
     } else {
         records
     };
-    while table.address < sites_end && sites.last().is_none_or(|last| last.code.end < code.end) {
+    while table.address < sites_end
+        && sites.last().is_none_or(|last| last.code.end < code.end)
+        && !table.is_before_sibling(&header)
+    {
         let start = code.start.checked_add(table.encoded(encoding)?)?;
         let end = start.checked_add(table.encoded(encoding)?)?;
         let pad = table.encoded(encoding)?;
