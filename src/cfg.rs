@@ -163,6 +163,8 @@ pub struct Table {
 #[derive(Clone)]
 pub struct Exceptions<'a> {
     pub handlers: Vec<Handler>,
+    /// The old addresses that each handler covers, ascending. Branches get theirs from this.
+    pub covered: Vec<(Range<u64>, u32)>,
     pub actions: Actions<'a>,
 }
 
@@ -348,14 +350,25 @@ impl Cfg<'_> {
         }
     }
 
+    /// The handler of the old instruction at `address`. A signal may unwind the stack from any, even a branch.
+    pub fn handler_at(&self, address: u64) -> Option<u32> {
+        let covered = &self.exceptions.as_ref()?.covered;
+        let (code, handler) =
+            covered.get(covered.partition_point(|(code, _)| code.end <= address))?;
+        code.contains(&address).then_some(*handler)
+    }
+
     /// The blocks where exceptions from `block` land, with repeats.
     pub fn landing_pads(&self, block: &Block) -> impl Iterator<Item = BlockId> {
-        block.pieces.iter().filter_map(|piece| {
-            match self.exceptions.as_ref()?.handlers[piece.handler? as usize].landing_pad? {
-                Target::Block(pad) => Some(pad),
-                _ => None,
-            }
-        })
+        let handlers = block.pieces.iter().map(|piece| piece.handler);
+        handlers
+            .chain([self.handler_at(block.exit_origin)])
+            .filter_map(|handler| {
+                match self.exceptions.as_ref()?.handlers[handler? as usize].landing_pad? {
+                    Target::Block(pad) => Some(pad),
+                    _ => None,
+                }
+            })
     }
 }
 

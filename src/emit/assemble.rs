@@ -163,6 +163,7 @@ fn assemble_fragment(
         for (branch, origin, row) in exits.chain(relays) {
             set_row(fragment.size(), row);
             let end = fragment.size() + branch.size();
+            fragment.add_call_site(cfg, fragment.size()..end, cfg.handler_at(origin));
             let displacement =
                 match relaxed.near_offset(&branch, relaxed.places[id.index()].fragment) {
                     Some(offset) => offset.wrapping_sub(end) as i32,
@@ -227,18 +228,15 @@ impl Fragment {
                 target: fixup.target,
             });
         }
-        if let Some(exceptions) = &cfg.exceptions {
-            self.add_call_site(
-                start..end,
-                piece
-                    .handler
-                    .map(|handler| exceptions.handlers[handler as usize]),
-            );
-        }
+        self.add_call_site(cfg, start..end, piece.handler);
     }
 
-    /// Branches can't throw, so one call site may run on over them.
-    fn add_call_site(&mut self, code: Range<u32>, handler: Option<Handler>) {
+    /// Padding never runs, so one call site may run on over it.
+    fn add_call_site(&mut self, cfg: &Cfg, code: Range<u32>, handler: Option<u32>) {
+        let Some(exceptions) = &cfg.exceptions else {
+            return;
+        };
+        let handler = handler.map(|handler| exceptions.handlers[handler as usize]);
         match (self.call_sites.last_mut(), handler) {
             (Some((last, known)), Some(handler))
                 if *known == handler && last.end >= self.uncovered_end =>

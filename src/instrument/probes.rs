@@ -69,24 +69,24 @@ impl<'w, 'a> Writer<'w, 'a> {
 }
 
 /// A piece of no size at a block's exit, to take an origin and a row from.
-fn at_exit(block: &Block) -> Piece {
+fn at_exit(cfg: &Cfg, block: &Block) -> Piece {
     Piece {
         origin: block.exit_origin,
         size: 0,
         source: Source::Input,
         role: Role::Plain,
         row: block.exit_row,
-        handler: None,
+        handler: cfg.handler_at(block.exit_origin),
         fixup: None,
     }
 }
 
-fn at_start(block: &Block) -> Piece {
+fn at_start(cfg: &Cfg, block: &Block) -> Piece {
     block
         .pieces
         .first()
         .copied()
-        .unwrap_or_else(|| at_exit(block))
+        .unwrap_or_else(|| at_exit(cfg, block))
 }
 
 /// Adds a block of `pieces` that goes on to `to`.
@@ -132,7 +132,7 @@ impl<'a> Probing<'a> {
             .flat_map(|(index, follower)| [Some(BlockId::new(index)), follower])
             .flatten();
         let check = cfg.entry_patch.is_some().then(|| {
-            let like = at_start(&cfg[BlockId::ENTRY]);
+            let like = at_start(&cfg, &cfg[BlockId::ENTRY]);
             let mut writer = Writer::new(&mut cfg, like);
             writer.call(self.runtime + runtime::CHECK, 0);
             let pieces = writer.pieces;
@@ -176,7 +176,7 @@ impl<'a> Probing<'a> {
     fn add_probe(&self, cfg: &mut Cfg, probe: Probe, counter: u32) -> Option<BlockId> {
         let (id, like) = match probe.spot {
             Spot::Start(id) => (id, self.after_branch_mark(cfg, id)),
-            Spot::End(id) | Spot::Detour(id, _) => (id, at_exit(&cfg[id])),
+            Spot::End(id) | Spot::Detour(id, _) => (id, at_exit(cfg, &cfg[id])),
         };
         let mut writer = Writer::new(cfg, like);
         for step in probe::increment(self.sharing, probe.keeps_flags) {
@@ -214,7 +214,7 @@ impl<'a> Probing<'a> {
 
     /// Indirect branches must land on the `endbr64`, so it becomes a piece of its own that probes follow.
     fn after_branch_mark(&self, cfg: &mut Cfg, id: BlockId) -> Piece {
-        let first = at_start(&cfg[id]);
+        let first = at_start(cfg, &cfg[id]);
         if !cfg
             .bytes_of(self.program.binary, &first)
             .starts_with(probe::BRANCH_MARK)

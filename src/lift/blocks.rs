@@ -98,6 +98,7 @@ pub fn build_cfg<'a>(
                     action,
                 })
                 .collect(),
+            covered: listing.covered(),
             actions,
         }
     });

@@ -67,6 +67,24 @@ impl<'a> Listing<'a> {
         *self.handler_of.get(index)?
     }
 
+    /// The runs of instructions that have one handler, ascending.
+    pub fn covered(&self) -> Vec<(Range<u64>, u32)> {
+        let mut runs: Vec<(Range<u64>, u32)> = Vec::new();
+        for (instruction, handler) in self.instructions().iter().zip(&self.handler_of) {
+            match (runs.last_mut(), *handler) {
+                (Some((run, known)), Some(handler))
+                    if (run.end, *known) == (instruction.address, handler) =>
+                {
+                    run.end = instruction.end()
+                }
+                (_, Some(handler)) => runs.push((instruction.address..instruction.end(), handler)),
+                (_, None) => {}
+            }
+        }
+        runs.sort_unstable_by_key(|(run, _)| run.start);
+        runs
+    }
+
     pub fn holds(&self, address: u64) -> bool {
         self.parts
             .iter()

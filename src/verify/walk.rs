@@ -11,9 +11,10 @@ use super::Checked;
 use super::counterparts::{Counterparts, Findings, PATCH_SIZE};
 use super::frames::FrameIndex;
 use super::image::Image;
-use super::instruction::{Handling, Side, Unwinding};
-use crate::address_map::MappedFunction;
+use super::instruction::{Side, Unwinding};
+use crate::address_map::{MappedFunction, Span};
 
+mod added;
 mod calls;
 mod changes;
 mod remainder;
@@ -59,6 +60,8 @@ struct Walker<'a> {
     /// Ranges, old and new, whose unwind states are known to agree.
     agreed: Option<(Unwinding, Unwinding)>,
     tables: Tables<'a>,
+    /// The current function's spans after their new addresses, ascending. It is filled when first needed.
+    spans: Vec<(u64, Span)>,
     findings: Findings,
 }
 
@@ -73,6 +76,7 @@ pub fn functions<'a>(files: &'a Files<'a>, functions: &'a [MappedFunction]) -> C
         pending: Vec::new(),
         agreed: None,
         tables: Tables::default(),
+        spans: Vec::new(),
         findings: Findings::default(),
     };
     for function in functions {
@@ -114,6 +118,7 @@ impl<'a> Walker<'a> {
         self.agreed = None;
         self.fragments.clear();
         self.origins.clear();
+        self.spans.clear();
         self.tables = Tables::new(&function.tables);
         self.pending.push(Pair {
             new: function.new_entry(),
@@ -192,6 +197,7 @@ impl<'a> Walker<'a> {
             };
             if is_jump(&new) {
                 self.check_jump_row(&pair)?;
+                self.check_jump_handler(&pair, &new)?;
             }
             pair.new = next;
             hops += 1;
@@ -380,27 +386,8 @@ impl<'a> Walker<'a> {
         if before.row != row {
             return Err(differs(old, new, "unwind row"));
         }
-        match (before.handling, after.handling) {
-            // A branch can't throw.
-            _ if old.is_jcc_short_or_near() => return Ok(row),
-            _ if before.personality.is_some() && before.personality != after.personality => {
-                return Err(differs(old, new, "personality routine"));
-            }
-            (
-                Handling::Unwind {
-                    landing_pad: Some(old),
-                    actions,
-                },
-                Handling::Unwind {
-                    landing_pad: Some(new),
-                    actions: new_actions,
-                },
-            ) if actions == new_actions => {
-                self.enter(new, old);
-            }
-            (before, after) if before == after => {}
-            _ => return Err(differs(old, new, "exception handler")),
-        }
+        self.check_handling(&before, &after)
+            .map_err(|what| differs(old, new, what))?;
         self.agreed = Some((before, after));
         Ok(row)
     }
