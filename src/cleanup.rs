@@ -84,7 +84,8 @@ pub fn on_signals() -> io::Result<()> {
     Ok(())
 }
 
-fn stop(leader: i32, signal: i32) {
+/// Ends a process group that we started, by force if `signal` is not enough.
+pub fn stop(leader: i32, signal: i32) {
     let deadline = std::time::Instant::now() + GRACE;
     signal_group(leader, signal);
     while signal_group(leader, 0) && std::time::Instant::now() < deadline {

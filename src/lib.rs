@@ -36,6 +36,7 @@
 mod address_map;
 mod bytes;
 mod cfg;
+mod check;
 mod chunks;
 mod cleanup;
 #[doc(hidden)]

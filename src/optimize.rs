@@ -7,7 +7,9 @@ use crate::error::Result;
 use crate::improve::improve;
 use crate::input::{Input, create_output, finish_output, with_input};
 use crate::layout::{self, Layout};
+use crate::lift::FunctionId;
 use crate::options::{Options, matching_functions};
+use crate::output_file::OutputFile;
 use crate::report::{Outcome, Report, Stopwatch};
 use crate::select::{self, Selection};
 use crate::verify::verify_as;
@@ -27,12 +29,48 @@ pub fn optimize(input: &Path, output: &Path, options: &Options) -> Result<Report
 
 /// Without an `output`, it only reports.
 pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Result<Report> {
+    rewrite(input, output, options, &[])?.finish()
+}
+
+/// A verified output that has not yet taken its name. Dropped, it leaves nothing.
+pub(crate) struct Rewritten<'a> {
+    /// Those that have new code, ascending.
+    pub functions: Vec<FunctionId>,
+    /// How many the input has.
+    pub function_count: usize,
+    file: Option<(OutputFile, &'a Path)>,
+    debug: dwarf::DebugChanges,
+    report: Report,
+}
+
+impl Rewritten<'_> {
+    /// Where it lies for now, unless this is a dry run.
+    pub fn path(&self) -> Option<&Path> {
+        self.file.as_ref().map(|(file, _)| file.temporary_path())
+    }
+
+    pub fn finish(self) -> Result<Report> {
+        if let Some((file, output)) = self.file {
+            self.debug.finish(file.temporary_path())?;
+            finish_output(file, output)?;
+        }
+        Ok(self.report)
+    }
+}
+
+/// `skipped` adds to the functions that the options name.
+pub(crate) fn rewrite<'a>(
+    input: &Path,
+    output: Option<&'a Path>,
+    options: &Options,
+    skipped: &[FunctionId],
+) -> Result<Rewritten<'a>> {
     let mut watch = Stopwatch::start();
     let file = output.map(create_output).transpose()?;
-    let (mut report, debug) = with_input(input, |input| {
+    let (mut report, debug, functions, function_count) = with_input(input, |input| {
         input.release_pages();
         watch.lap("find functions");
-        let mut selection = select_functions(input, options, &mut watch)?;
+        let mut selection = select_functions(input, options, skipped, &mut watch)?;
         improve(
             input.program,
             &mut selection.cfgs,
@@ -72,27 +110,38 @@ pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Res
         Ok((
             Report::new(&outcome, std::mem::take(&mut debug.warnings)),
             debug,
+            selection.cfgs.iter().map(|cfg| cfg.function).collect(),
+            input.program.function_count(),
         ))
     })?;
     watch.lap("report");
-    if let (Some(file), Some(output)) = (file, output) {
-        if !options.skip_verification {
-            verify_as(input, file.temporary_path(), output)?;
-            watch.lap("verify");
-        }
-        debug.finish(file.temporary_path())?;
-        finish_output(file, output)?;
+    let file = file.zip(output);
+    if let Some((file, output)) = &file
+        && !options.skip_verification
+    {
+        verify_as(input, file.temporary_path(), output)?;
+        watch.lap("verify");
     }
     report.set_phases(watch);
-    Ok(report)
+    Ok(Rewritten {
+        functions,
+        function_count,
+        file,
+        debug,
+        report,
+    })
 }
 
 fn select_functions<'a>(
     input: &Input<'a>,
     options: &Options,
+    also_skipped: &[FunctionId],
     watch: &mut Stopwatch,
 ) -> Result<Selection<'a>> {
-    let skipped = matching_functions(&options.skip_functions, input.program, &input.names)?;
+    let mut skipped = matching_functions(&options.skip_functions, input.program, &input.names)?;
+    skipped.extend(also_skipped);
+    skipped.sort_unstable();
+    skipped.dedup();
     if options.shuffle.is_some() {
         return select::everything(input.program, &skipped);
     }

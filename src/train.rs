@@ -78,19 +78,24 @@ impl Training {
     }
 }
 
-fn run_workload(command: &OsStr, program: &Path) -> anyhow::Result<()> {
+/// A shell that runs `command`, in which `{}` and `$RBOLT_APP` name `program`.
+pub fn shell_command(command: &OsStr, program: &Path) -> Command {
     let mut shell = Command::new("sh");
     shell
         .arg("-c")
         .arg(name_program(command.as_bytes()))
-        .env("RBOLT_APP", program)
-        .env_remove(FOLDER_VARIABLE);
+        .env("RBOLT_APP", program);
     // In a group of its own, all of it can be stopped; but then a read from the terminal would suspend it.
     shell.process_group(0);
     if io::stdin().is_terminal() {
         shell.stdin(Stdio::null());
     }
-    let mut child = shell
+    shell
+}
+
+fn run_workload(command: &OsStr, program: &Path) -> anyhow::Result<()> {
+    let mut child = shell_command(command, program)
+        .env_remove(FOLDER_VARIABLE)
         .spawn()
         .context("can't start sh to run the workload")?;
     let _watch = Watch::process_group(child.id());

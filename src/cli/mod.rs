@@ -1,6 +1,7 @@
 //! The command line: arguments in, one library call, printing out.
 
 mod bolt;
+mod check;
 mod gpu_code;
 mod gpu_profile;
 mod manual;

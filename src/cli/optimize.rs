@@ -32,6 +32,8 @@ pub struct Arguments {
     /// Where --train puts the instrumented file while COMMAND runs [default: beside APP]
     #[arg(long, value_name = "FILE", conflicts_with_all = ["data", "shuffle"])]
     train_as: Option<PathBuf>,
+    #[command(flatten)]
+    check: super::check::Arguments,
     /// An optimized file that a recording was made on, if it is no longer where it ran
     #[arg(long, value_name = "FILE", conflicts_with_all = ["train", "shuffle"])]
     sampled_binary: Vec<PathBuf>,
@@ -68,7 +70,7 @@ pub struct Arguments {
 }
 
 pub fn pattern(text: &str) -> Result<String, String> {
-    regex::Regex::new(text)
+    regex::bytes::Regex::new(text)
         .map(|_| text.to_owned())
         .map_err(|error| regex_problem(&error))
 }
@@ -113,7 +115,7 @@ impl Arguments {
         options
             .profiles
             .extend(training.as_ref().map(Training::profile));
-        let report = pool.install(|| crate::optimize::run(&input, output.as_deref(), &options))?;
+        let report = pool.install(|| self.check.optimize(&input, output.as_deref(), &options))?;
         report.warnings().iter().for_each(|warning| warn(warning));
         destinations.write(&report)?;
         super::summarize(|out| write!(out, "{report}"))?;

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod case;
+mod check;
 #[path = "../common/mod.rs"]
 mod common;
 mod inspect;
@@ -56,6 +57,7 @@ fn main() -> std::process::ExitCode {
     let mut trials = Vec::new();
     for &(name, test) in [
         bad_input::TESTS,
+        check::TESTS,
         manual::TESTS,
         mutations::TESTS,
         output::TESTS,
