@@ -11,7 +11,7 @@ use crate::elf::Binary;
 use crate::lift::FunctionId;
 use crate::unwind::{Actions, Personality, RowId, Rows};
 use crate::x86::encode::JUMP;
-use crate::x86::{Condition, Field, FlagUse};
+use crate::x86::{Condition, Field};
 
 pub struct Cfg<'a> {
     pub function: FunctionId,
@@ -64,7 +64,6 @@ pub struct Block {
     /// The old address that the exit's branches stand for, and their unwind row.
     pub exit_origin: u64,
     pub exit_row: RowId,
-    pub flags: FlagUse,
     /// Whether a jump can overwrite its start in the old body.
     pub has_room_for_jump: bool,
     pub count: u64,

@@ -60,6 +60,7 @@ mod output_file;
 mod page;
 mod profile;
 mod report;
+mod rules;
 mod select;
 mod text;
 mod train;

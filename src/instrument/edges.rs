@@ -6,9 +6,9 @@
 
 use rbolt_passes::flow::{self, counters::choose_probes};
 
-use crate::cfg::{BlockId, Cfg, Edge, Exit, Role, Target};
+use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Role, Target};
+use crate::lift::Program;
 use crate::profile::plan::{Link, PlannedEdge};
-use crate::x86::FlagUse;
 
 const PROBE_COST: u32 = 2;
 const DETOUR_COST: u32 = 2;
@@ -37,45 +37,18 @@ pub struct Counting {
     pub flags_live_out: Vec<bool>,
 }
 
-/// The flags that are live at each block's start and at its last branch or jump.
-fn live_flags(cfg: &Cfg) -> (Vec<u8>, Vec<u8>) {
-    let (mut live_in, mut live_out) = (vec![0; cfg.blocks.len()], vec![0; cfg.blocks.len()]);
-    // Flags seldom outlive a block, so this settles in a round or two. If it doesn't, all count as live.
-    for _ in 0..16 {
-        let of_sets: Vec<u8> = cfg
-            .target_sets
-            .iter()
-            .map(|set| set.iter().fold(0, |live, to| live | live_in[to.index()]))
-            .collect();
-        let mut has_changed = false;
-        for id in cfg.ids().rev() {
-            live_out[id.index()] = match &cfg[id].exit {
-                Exit::Indirect {
-                    targets: Some(set), ..
-                } => of_sets[*set as usize],
-                // It may stay within the function, in its old body.
-                Exit::Indirect { .. } if cfg.needs_old_address => FlagUse::ALL,
-                exit => exit
-                    .edges()
-                    .filter_map(Edge::block)
-                    .fold(0, |live, to| live | live_in[to.index()]),
-            };
-            let live = cfg[id].flags.live_before(live_out[id.index()]);
-            has_changed |= std::mem::replace(&mut live_in[id.index()], live) != live;
-        }
-        if !has_changed {
-            return (live_in, live_out);
-        }
-    }
+/// Whether any flag is live at each block's start, and at the indirect jump that may end it.
+fn live_flags(program: &Program, cfg: &Cfg) -> (Vec<bool>, Vec<bool>) {
+    let is_live = |block: &Block| !program.are_flags_dead(block.start());
+    let ends_in_jump = |block: &Block| matches!(block.exit, Exit::Indirect { .. });
     (
-        vec![FlagUse::ALL; live_in.len()],
-        vec![FlagUse::ALL; live_in.len()],
+        cfg.blocks.iter().map(is_live).collect(),
+        cfg.blocks.iter().map(ends_in_jump).collect(),
     )
 }
 
-/// `is_function` tells a tail call from a jump into the middle of other code, which may read the flags.
-pub fn choose(cfg: &Cfg, is_function: impl Fn(u64) -> bool) -> Counting {
-    let (live_in, live_out) = live_flags(cfg);
+pub fn choose(program: &Program, cfg: &Cfg) -> Counting {
+    let (live_in, flags_live_out) = live_flags(program, cfg);
     let is_dead_end = |edge: &Edge| matches!(edge.to, Target::Old(_));
     let is_open: Vec<_> = cfg
         .blocks
@@ -105,7 +78,7 @@ pub fn choose(cfg: &Cfg, is_function: impl Fn(u64) -> bool) -> Counting {
 
     let start = |block: BlockId| Probe {
         spot: Spot::Start(block),
-        keeps_flags: live_in[block.index()] != 0,
+        keeps_flags: live_in[block.index()],
     };
     let cost = |probe: &Probe| {
         PROBE_COST
@@ -136,8 +109,8 @@ pub fn choose(cfg: &Cfg, is_function: impl Fn(u64) -> bool) -> Counting {
             .filter(|(_, edge)| !is_dead_end(edge))
         {
             let (link, keeps_flags) = match edge.to {
-                Target::Block(to) => (Link::To(to.0), live_in[to.index()] != 0),
-                Target::Code(address) => (Link::Leaves(address), !is_function(address)),
+                Target::Block(to) => (Link::To(to.0), live_in[to.index()]),
+                Target::Code(address) => (Link::Leaves(address), !program.are_flags_dead(address)),
                 _ => continue,
             };
             let is_only_exit = matches!(block.exit, Exit::Goto(_));
@@ -174,6 +147,6 @@ pub fn choose(cfg: &Cfg, is_function: impl Fn(u64) -> bool) -> Counting {
         edges,
         is_open,
         probes,
-        flags_live_out: live_out.into_iter().map(|live| live != 0).collect(),
+        flags_live_out,
     }
 }

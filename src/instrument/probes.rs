@@ -97,7 +97,6 @@ fn add_block(cfg: &mut Cfg, pieces: Vec<Piece>, like: Piece, to: Target) -> Bloc
         exit: Exit::Goto(Edge::new(to)),
         exit_origin: like.origin,
         exit_row: like.row,
-        flags: Default::default(),
         has_room_for_jump: false,
         count: 0,
     };
@@ -108,9 +107,7 @@ fn add_block(cfg: &mut Cfg, pieces: Vec<Piece>, like: Piece, to: Target) -> Bloc
 impl<'a> Probing<'a> {
     pub fn instrument(&self, mut cfg: Cfg<'a>, names: &Names) -> (Object<'a>, FunctionPlan) {
         let program = self.program;
-        let counting = edges::choose(&cfg, |address| {
-            program.function_at(address).is_none() || program.function_entered_at(address).is_some()
-        });
+        let counting = edges::choose(program, &cfg);
         let (shape, calls) = (Shape::of(program, &cfg, names), known_calls(program, &cfg));
         let mut expected_transfers = 0;
         for id in cfg.ids() {

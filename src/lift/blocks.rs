@@ -209,7 +209,6 @@ impl Builder<'_, '_> {
             exit,
             exit_origin,
             exit_row,
-            flags: listing.body.flag_use(node.instructions.clone()),
             has_room_for_jump: false,
             count: 0,
         })

@@ -15,7 +15,9 @@ use super::reason::Reason;
 use super::scan::{self, DirectCall};
 use crate::elf::{Binary, Relocation};
 use crate::error::Result;
+use crate::rules::Rule;
 use crate::unwind::{Frame, Frames};
+use crate::x86::liveness::{Subject, is_dead};
 use crate::x86::{Flow, Instruction};
 
 /// Functions are numbered in the order of their entries.
@@ -41,6 +43,8 @@ pub struct Program<'a> {
     calls: Vec<DirectCall>,
     /// By function. Only guesses need them.
     site_counts: OnceLock<Vec<u32>>,
+    /// Whether no code that a pointer can call reads the flags that it is called with.
+    entries_ignore_flags: OnceLock<bool>,
     dynamic: Vec<Relocation>,
     // These are sorted, mentions by their targets.
     mentions: Vec<Mention>,
@@ -92,6 +96,7 @@ impl<'a> Program<'a> {
             functions,
             calls: scan.calls,
             site_counts: OnceLock::new(),
+            entries_ignore_flags: OnceLock::new(),
             dynamic,
             mentions: scan.mentions,
             landings,
@@ -252,6 +257,22 @@ impl<'a> Program<'a> {
         symbol
             .filter(|symbol| symbol.is_defined)
             .map_or(address, |symbol| symbol.address)
+    }
+
+    /// Whether the flags may be changed just before the instruction at `address`.
+    pub fn are_flags_dead(&self, address: u64) -> bool {
+        // Not in parallel, as the other threads may be waiting for it.
+        let all_ignore_flags = || {
+            let exported = self.binary.dynamic_symbols().iter();
+            let targets = self.mentions.chunk_by(|a, b| a.target == b.target);
+            (targets.map(|mentions| mentions[0].target))
+                .chain(exported.map(|symbol| symbol.address))
+                .filter(|&address| self.parts.starting_at(address).is_some())
+                .all(|entry| is_dead(self.binary, Subject::FlagsAtEntry, entry))
+        };
+        let pass_calls = *self.entries_ignore_flags.get_or_init(all_ignore_flags)
+            || Rule::FlagsAtEntries.is_off();
+        is_dead(self.binary, Subject::Flags { pass_calls }, address) || Rule::LiveFlags.is_off()
     }
 
     /// Whether `call` is believed not to return.

@@ -143,6 +143,12 @@ impl<'a> FrameIndex<'a> {
             .map_err(unreadable)
     }
 
+    /// The code of each entry, ascending.
+    pub fn extents(&self) -> Checked<Vec<Range<u64>>> {
+        let extent = |&(start, offset): &(u64, usize)| Ok(start..self.fde(offset)?.end_address());
+        self.entries.par_iter().map(extent).collect()
+    }
+
     pub fn next_start(&self, address: u64) -> Option<u64> {
         self.entries
             .get(self.entries.partition_point(|&(start, _)| start <= address))

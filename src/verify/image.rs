@@ -6,6 +6,7 @@ use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::program_header::{PF_W, PF_X, PT_LOAD, PT_NOTE};
 use goblin::elf::section_header::SHT_NOBITS;
 use goblin::elf::{Elf, Header, ProgramHeader, SectionHeader, header};
+use iced_x86::{Decoder, DecoderOptions, Instruction};
 
 use super::Checked;
 
@@ -17,6 +18,8 @@ pub struct Image<'a> {
     pub segments: Vec<ProgramHeader>,
     pub sections: Vec<SectionHeader>,
     pub loads: Vec<ProgramHeader>,
+    /// The sections of code, ascending, each with whether it is part of the PLT.
+    code: Vec<(Range<u64>, bool)>,
 }
 
 /// A note's type, owner and content.
@@ -72,13 +75,29 @@ impl<'a> Image<'a> {
             .filter(|segment| segment.p_type == PT_LOAD)
             .cloned()
             .collect();
-        Ok(Self {
+        let mut image = Self {
             bytes,
             header,
             segments,
             sections,
             loads,
-        })
+            code: Vec::new(),
+        };
+        let is_code = |section: &&SectionHeader| section.is_alloc() && section.is_executable();
+        let describe = |section: &SectionHeader| {
+            let name = image.name_of(section);
+            let is_plt = name.starts_with(b".plt") || name == b".iplt";
+            (section.sh_addr..section.sh_addr + section.sh_size, is_plt)
+        };
+        image.code = image
+            .sections
+            .iter()
+            .filter(is_code)
+            .map(describe)
+            .collect();
+        image.code.retain(|(code, _)| !code.is_empty());
+        image.code.sort_by_key(|(code, _)| code.start);
+        Ok(image)
     }
 
     pub fn is_fixed(&self) -> bool {
@@ -101,6 +120,16 @@ impl<'a> Image<'a> {
             &self.bytes[(load.p_offset + (address - load.p_vaddr)) as usize
                 ..(load.p_offset + load.p_filesz) as usize]
         })
+    }
+
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let load = self.load_at(address)?;
+        Some(load.p_offset + (address - load.p_vaddr))
+    }
+
+    /// An invalid instruction where nothing is loaded.
+    pub fn decode(&self, address: u64) -> Instruction {
+        Decoder::with_ip(64, self.from(address), address, DecoderOptions::NONE).decode()
     }
 
     pub fn range(&self, range: Range<u64>) -> Option<&'a [u8]> {
@@ -137,15 +166,27 @@ impl<'a> Image<'a> {
             .unwrap_or_default()
     }
 
+    pub fn name_of(&self, section: &SectionHeader) -> &'a [u8] {
+        let names = self.sections.get(usize::from(self.header.e_shstrndx));
+        let rest = names.and_then(|names| self.content(names).get(section.sh_name..));
+        let name = rest.and_then(|rest| std::ffi::CStr::from_bytes_until_nul(rest).ok());
+        name.map_or(&[], |name| name.to_bytes())
+    }
+
     pub fn section(&self, name: &str) -> Option<&SectionHeader> {
-        let names = self.content(self.sections.get(usize::from(self.header.e_shstrndx))?);
-        let is_named = |section: &&SectionHeader| {
-            names
-                .get(section.sh_name..)
-                .and_then(|rest| rest.strip_prefix(name.as_bytes()))
-                .is_some_and(|rest| rest.first() == Some(&0))
-        };
-        self.sections.iter().find(is_named)
+        let mut sections = self.sections.iter();
+        sections.find(|section| self.name_of(section) == name.as_bytes())
+    }
+
+    pub fn is_in_code_section(&self, address: u64) -> bool {
+        let index = self.code.partition_point(|(code, _)| code.end <= address);
+        (self.code.get(index)).is_some_and(|(code, _)| code.start <= address)
+    }
+
+    /// The sections of code but for the PLT's, ascending.
+    pub fn own_code(&self) -> impl Iterator<Item = Range<u64>> {
+        let own = self.code.iter().filter(|&&(_, is_plt)| !is_plt);
+        own.map(|(code, _)| code.clone())
     }
 
     pub fn section_bytes(&self, name: &str) -> Option<&'a [u8]> {

@@ -3,13 +3,16 @@
 //! It reads both files afresh, with goblin and gimli, and uses nothing of the lifter or the emitter. The address map
 //! only suggests which code to compare.
 
+mod census;
 mod counterparts;
 mod exceptions;
 mod form;
 mod frames;
 mod image;
 mod instruction;
+mod liveness;
 mod old_bytes;
+mod relocations;
 mod walk;
 
 use std::fmt;
@@ -17,9 +20,11 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
+use self::census::Census;
 use self::counterparts::{Counterparts, Findings};
 use self::frames::FrameIndex;
 use self::image::Image;
+use self::liveness::Liveness;
 use crate::address_map::AddressMap;
 use crate::elf::{MappedFile, RBOLT_NOTE};
 use crate::error::{Error, ErrorKind, Result};
@@ -113,13 +118,17 @@ fn compare(
     );
     let ((old_frames, new_frames), mut findings) = (frames?, patched?);
     findings.labels.sort_unstable();
+    let census = Census::take(old, old_frames.extents()?);
+    let constant_slots = walk::constant_slots(old);
     let files = walk::Files {
         old,
         new,
         old_frames: &old_frames,
         new_frames: &new_frames,
         counterparts: &counterparts,
-        constant_slots: &walk::constant_slots(old),
+        constant_slots: &constant_slots,
+        census: &census,
+        liveness: &Liveness::new(old, &constant_slots, &census.pointed_at),
         labels: &findings.labels,
     };
     let walked: Vec<Checked<Findings>> = map

@@ -8,10 +8,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Checked;
+use super::census::Census;
 use super::counterparts::{Counterparts, Findings, PATCH_SIZE};
 use super::frames::FrameIndex;
 use super::image::Image;
 use super::instruction::{Side, Unwinding};
+use super::liveness::Liveness;
 use crate::address_map::{MappedFunction, Span};
 
 mod added;
@@ -34,6 +36,8 @@ pub struct Files<'a> {
     pub new_frames: &'a FrameIndex<'a>,
     pub counterparts: &'a Counterparts,
     pub constant_slots: &'a FxHashMap<u64, u64>,
+    pub census: &'a Census<'a>,
+    pub liveness: &'a Liveness<'a>,
     /// Labels that moved in data: their new and old values, ascending.
     pub labels: &'a [(u64, u64)],
 }

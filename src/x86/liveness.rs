@@ -1,177 +1,183 @@
-//! Whether the flags, or a register, still hold something that later code reads.
+//! Whether the flags, or a register, hold something that later code may read.
+//!
+//! No calling convention is believed. A value is dead only if every path overwrites it before reading it, in the
+//! callees too. A path that we lose sight of, at a return or an indirect jump, counts as a read.
 
-use std::ops::Range;
-
-use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, RflagsBits};
+use iced_x86::{
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
+    OpAccess, Register, RflagsBits,
+};
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
-use super::decode::{Body, Flow};
-use super::dispatch::{Node, TableLoad};
+use crate::elf::Binary;
 
-/// A search that looks at this many instructions gives up, and answers "live".
-const WORK_LIMIT: usize = 20_000;
+/// A search gives up after this many instructions. The verifier's goes further.
+const WORK_LIMIT: usize = 96;
+/// The same from a function's entry, where giving up costs the whole file its promoted calls.
+const ENTRY_WORK_LIMIT: usize = 1 << 16;
+const CALL_DEPTH: usize = 2;
 
-const STATUS_FLAGS: u8 = (RflagsBits::OF
+const STATUS_FLAGS: u32 = RflagsBits::OF
     | RflagsBits::SF
     | RflagsBits::ZF
     | RflagsBits::AF
     | RflagsBits::CF
-    | RflagsBits::PF) as u8;
+    | RflagsBits::PF;
 
-/// What a run of instructions does with the status flags, as sets of them.
-#[derive(Clone, Copy, Default)]
-pub struct FlagUse {
-    /// Read before they are written.
-    reads: u8,
-    overwrites: u8,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    /// With whether no code that a pointer can call reads them. If so they only pass through an unknown callee.
+    Flags {
+        pass_calls: bool,
+    },
+    /// The flags, as far as a function that starts here reads them itself.
+    FlagsAtEntry,
+    Register(Register),
 }
 
-impl FlagUse {
-    pub const ALL: u8 = STATUS_FLAGS;
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Path {
+    address: u64,
+    /// The flags that are not yet overwritten; any of them stands for a register.
+    pending: u32,
+    /// Of the calls since which nothing has touched the stack, the innermost last.
+    returns: SmallVec<[u64; CALL_DEPTH]>,
+}
 
-    /// The flags that are live before the run, given those that are live after it.
-    pub fn live_before(self, live_after: u8) -> u8 {
-        self.reads | (live_after & !self.overwrites)
+/// The instruction at `address`, which is invalid where there is no code.
+pub(super) fn instruction_at(binary: &Binary, address: u64) -> Instruction {
+    let code = binary.cursor(address).map_or(&[][..], |code| code.rest());
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode()
+}
+
+/// The status flags that `raw` always replaces.
+pub(super) fn overwritten_flags(raw: &Instruction) -> u32 {
+    use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
+    let is_shift = matches!(
+        raw.mnemonic(),
+        Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd
+    );
+    // A shift by zero, or a string instruction repeated no times, leaves the flags alone. The kernel restores them.
+    let may_keep = (is_shift && raw.op_register(raw.op_count() - 1) == Register::CL)
+        || raw.is_string_instruction()
+        || raw.flow_control() != FlowControl::Next;
+    if may_keep {
+        0
+    } else {
+        raw.rflags_modified() & STATUS_FLAGS
     }
 }
 
-impl Body {
-    pub fn flag_use(&self, instructions: Range<usize>) -> FlagUse {
-        let mut usage = FlagUse::default();
-        for index in instructions {
-            let raw = &self.raw[index];
-            usage.reads |= raw.rflags_read() as u8 & STATUS_FLAGS & !usage.overwrites;
-            // A shift by zero, or a string instruction repeated no times, leaves the flags alone.
-            let may_keep = raw.is_string_instruction()
-                || (1..raw.op_count()).any(|operand| {
-                    raw.op_register(operand) == Register::CL && is_shift(raw.mnemonic())
-                });
-            usage.overwrites |= match self.instructions[index].flow {
-                // The ABI passes no flags into or out of a function.
-                Flow::Call(_) | Flow::IndirectCall | Flow::Return => STATUS_FLAGS,
-                Flow::SystemCall => 0,
-                _ if may_keep => 0,
-                _ => raw.rflags_modified() as u8 & STATUS_FLAGS,
-            };
-            if usage.overwrites == STATUS_FLAGS {
-                break;
-            }
-        }
-        usage
-    }
+/// Whether `code` ends with flags that were set on purpose, and that nothing has read yet.
+pub fn ends_with_unread_flags(code: &[u8]) -> bool {
+    use Mnemonic::{Bt, Clc, Cmc, Cmp, Popfq, Sahf, Stc, Test};
+    let instructions = Decoder::new(64, code, DecoderOptions::NONE).into_iter();
+    instructions.fold(false, |is_unread, raw| {
+        matches!(
+            raw.mnemonic(),
+            Bt | Clc | Cmc | Cmp | Popfq | Sahf | Stc | Test
+        ) || (is_unread && raw.rflags_read() | raw.rflags_modified() == 0)
+    })
+}
 
-    /// Whether a comparison can go before `load`, which is in `node`.
-    pub fn are_flags_dead(&self, load: &TableLoad, nodes: &[Node], node: u32) -> bool {
-        self.is_dead(
-            nodes,
-            node,
-            load.instruction,
-            STATUS_FLAGS,
-            |index, pending| {
-                let usage = self.flag_use(index..index + 1);
-                (usage.reads & pending == 0).then_some(pending & !usage.overwrites)
-            },
-        )
-    }
-
-    /// Whether nothing but the jump that ends `node` sees what `load` yields.
-    pub fn only_jumps(&self, load: &TableLoad, nodes: &[Node], node: u32) -> bool {
-        let instructions = &nodes[node as usize].instructions;
-        let jump = instructions.end - 1;
-        if load.instruction == jump {
-            return true;
-        }
-        let register = self.raw[jump].op0_register();
-        if !instructions.contains(&load.instruction)
-            || self.raw[load.instruction].op0_register().full_register() != register
-        {
-            return false;
-        }
-        let mut factory = InstructionInfoFactory::new();
-        self.is_dead(nodes, node, load.instruction + 1, 1, |index, _| {
-            let raw = &self.raw[index];
-            let is_first_pass = (load.instruction..=jump).contains(&index);
-            let extends_entry = raw.op0_kind() == OpKind::Register
-                && raw.op0_register() == register
-                && matches!(raw.mnemonic(), Mnemonic::Add | Mnemonic::Lea);
-            if index == jump || (is_first_pass && index != load.instruction && extends_entry) {
-                return Some(1);
-            }
-            match self.instructions[index].flow {
-                Flow::Call(_) | Flow::IndirectCall if is_argument(register) => return None,
-                Flow::Return if matches!(register, Register::RAX | Register::RDX) => return None,
-                _ => {}
-            }
-            let mut pending = !matches!(
-                (self.instructions[index].flow, register),
-                (Flow::Call(_) | Flow::IndirectCall, Register::RAX)
-            );
-            for used in factory
-                .info(raw)
-                .used_registers()
-                .iter()
-                .filter(|used| used.register().full_register() == register)
-            {
-                match used.access() {
-                    OpAccess::Write if used.register().size() >= 4 => pending = false,
-                    OpAccess::Write | OpAccess::CondWrite => {}
-                    _ => return None,
-                }
-            }
-            Some(pending.into())
-        })
-    }
-
-    /// Walks every path from `start`. `step` gives the bits still unwritten after an instruction, or `None` if it
-    /// reads one of them.
-    fn is_dead(
-        &self,
-        nodes: &[Node],
-        node: u32,
-        start: usize,
-        bits: u8,
-        mut step: impl FnMut(usize, u8) -> Option<u8>,
-    ) -> bool {
-        let mut paths = vec![(node, start, bits)];
-        let mut seen = FxHashSet::default();
-        let mut work = 0;
-        'paths: while let Some((node, start, mut pending)) = paths.pop() {
-            let node = &nodes[node as usize];
-            for index in start..node.instructions.end {
-                work += 1;
-                match step(index, pending) {
-                    Some(0) => continue 'paths,
-                    Some(left) if work < WORK_LIMIT => pending = left,
-                    _ => return false,
-                }
-            }
-            if node.is_open {
+pub fn is_dead(binary: &Binary, subject: Subject, address: u64) -> bool {
+    let is_lenient = subject == Subject::FlagsAtEntry;
+    let passes_calls = is_lenient || subject == Subject::Flags { pass_calls: true };
+    let mut work = if is_lenient {
+        ENTRY_WORK_LIMIT
+    } else {
+        WORK_LIMIT
+    };
+    let mut factory = None;
+    let mut seen = FxHashSet::default();
+    let mut paths: SmallVec<[Path; 4]> = smallvec::smallvec![Path {
+        address,
+        pending: STATUS_FLAGS,
+        returns: SmallVec::new(),
+    }];
+    'paths: while let Some(mut path) = paths.pop() {
+        loop {
+            let raw = instruction_at(binary, path.address);
+            work -= 1;
+            if work == 0 || (raw.is_invalid() && !is_lenient) {
                 return false;
             }
-            let next = node
-                .successors
-                .iter()
-                .chain(node.landing_pads.iter().map(|(_, pad)| pad));
-            paths.extend(
-                next.filter(|&&next| seen.insert((next, pending)))
-                    .map(|&next| (next, nodes[next as usize].instructions.start, pending)),
-            );
+            let flow = raw.flow_control();
+            if let Subject::Register(register) = subject {
+                let factory = factory.get_or_insert_with(InstructionInfoFactory::new);
+                let used = factory.info(&raw).used_registers().iter();
+                for used in used.filter(|used| used.register().full_register() == register) {
+                    match used.access() {
+                        OpAccess::Write if used.register().size() >= 4 => path.pending = 0,
+                        OpAccess::Write | OpAccess::CondWrite => {}
+                        _ => return false,
+                    }
+                }
+            } else if raw.rflags_read() & path.pending != 0 {
+                return false;
+            } else {
+                path.pending &= !overwritten_flags(&raw);
+            }
+            let is_system_call = flow == FlowControl::Interrupt
+                || (flow == FlowControl::Call && !raw.is_call_near());
+            if is_system_call && matches!(subject, Subject::Register(_)) {
+                return false;
+            }
+            if path.pending == 0 || flow == FlowControl::Exception {
+                continue 'paths;
+            }
+            path.address = raw.next_ip();
+            match flow {
+                _ if is_system_call => continue,
+                FlowControl::Next => {
+                    if touches_stack(&raw) {
+                        path.returns.clear();
+                    }
+                    continue;
+                }
+                FlowControl::IndirectCall if passes_calls => continue,
+                FlowControl::Call => {
+                    if path.returns.len() == CALL_DEPTH {
+                        path.returns.remove(0);
+                    }
+                    path.returns.push(raw.next_ip());
+                    path.address = raw.near_branch_target();
+                }
+                FlowControl::UnconditionalBranch => path.address = raw.near_branch_target(),
+                FlowControl::ConditionalBranch => {
+                    let taken = Path {
+                        address: raw.near_branch_target(),
+                        ..path.clone()
+                    };
+                    paths.extend(seen.insert(taken.clone()).then_some(taken));
+                    continue;
+                }
+                _ => {
+                    // A PLT entry's jump comes back as a return does.
+                    let comes_back = raw.code() == Code::Retnq
+                        || (passes_calls
+                            && raw.code() == Code::Jmp_rm64
+                            && raw.is_ip_rel_memory_operand());
+                    match path.returns.pop().filter(|_| comes_back) {
+                        Some(address) => path.address = address,
+                        None if is_lenient => continue 'paths,
+                        None => return false,
+                    }
+                }
+            }
+            if !seen.insert(path.clone()) {
+                continue 'paths;
+            }
         }
-        true
     }
+    true
 }
 
-fn is_shift(mnemonic: Mnemonic) -> bool {
-    use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
-    matches!(
-        mnemonic,
-        Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd
-    )
-}
-
-fn is_argument(register: Register) -> bool {
-    matches!(
-        register,
-        Register::RDI | Register::RSI | Register::RDX | Register::RCX | Register::R8 | Register::R9
-    )
+/// After such an instruction, a return might lead anywhere.
+fn touches_stack(raw: &Instruction) -> bool {
+    let is_named = |operand| raw.op_register(operand).full_register() == Register::RSP;
+    raw.is_stack_instruction()
+        || raw.memory_base() == Register::RSP
+        || (0..raw.op_count()).any(is_named)
 }

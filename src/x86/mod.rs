@@ -5,7 +5,7 @@ mod decode;
 mod dispatch;
 pub mod encode;
 pub mod fingerprint;
-mod liveness;
+pub mod liveness;
 pub mod machine;
 mod plain;
 pub mod probe;
@@ -13,6 +13,7 @@ pub mod promotion;
 pub mod runtime;
 pub mod sketch;
 pub mod stalls;
+mod table_uses;
 pub mod text;
 
 pub use bounds::Bound;
@@ -21,4 +22,3 @@ pub use decode::{
     is_padding, is_signal_return, skim, starts_with_padding,
 };
 pub use dispatch::{Dispatch, Node, TableLoad};
-pub use liveness::FlagUse;
