@@ -18,6 +18,16 @@ SECONDS_FOR_THE_ORIGINAL = 2
 SECONDS_FOR_A_COPY = 120
 
 
+def has_dead_test(driver: int) -> bool:
+    """A test that a signal ends leaves its watchdog, for which t/TEST would wait many minutes."""
+    try:
+        children = Path(f"/proc/{driver}/task/{driver}/children").read_text().split()
+        states = [Path(f"/proc/{child}/stat").read_text().rpartition(")")[2].split() for child in children]
+    except OSError:
+        return False
+    return any(state == "Z" and status != "0" for state, *_, status in states)
+
+
 class Perl(Suite):
     programs = ("source/perl",)
 
@@ -56,7 +66,7 @@ class Perl(Suite):
         for test in tests:
             name = test.removeprefix("t/") if test.startswith("t/") else f"../{test}"
             limits = ["prlimit", f"--cpu={self.seconds}", "--core=0"]
-            log = box.run(*limits, "./perl", "TEST", name, cwd=box.folder / "source/t")
+            log = box.run(*limits, "./perl", "TEST", name, cwd=box.folder / "source/t", is_stuck=has_dead_test)
             # It calls a skipped test successful too.
             has_passed = re.search(r"(?m)(^|\. )ok\n(.*\n)*All tests successful", log)
             results[test] = None if has_passed else log.partition("\nFailed 1 test")[0]

@@ -44,8 +44,12 @@ class Php(Suite):
         php, source = box.folder / "php", box.folder / "source"
         # Its own -j talks to the workers over TCP.
         flags: list[str | Path] = ["-n", "-q", "-p", php, "--offline", "--no-color", "--set-timeout", "300"]
+        outcomes = (source / tests[0]).with_name("outcomes")
+        outcomes.unlink(missing_ok=True)
+        flags += ["-W", outcomes, "-d", f"session.save_path={box.temporary}"]
         log = box.run(php, "-n", "run-tests.php", *flags, *tests, cwd=source, NO_INTERACTION="1", SKIP_SLOW_TESTS="1")
-        passed = set(re.findall(r"[\r\n]PASS .*\[(\S+\.phpt)\]", log))
+        listed = outcomes.read_text() if outcomes.exists() else ""
+        passed = set(re.findall(rf"(?m)^PASSED\t{re.escape(str(source.resolve()))}/(.*)", listed))
 
         def explanation(test: str) -> str:
             difference = (source / test).with_suffix(".diff")

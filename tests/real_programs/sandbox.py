@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +34,14 @@ class Sandbox:
             self.folder.parent.chmod(0o711)
             run("chown", "-hR", f"{NOBODY}:{NOBODY}", self.folder)
 
-    def run(self, *command: str | Path, cwd: Path, **variables: str | Path) -> str:
-        """All that the command prints, whatever its status."""
+    def run(
+        self,
+        *command: str | Path,
+        cwd: Path,
+        is_stuck: Callable[[int], bool] = lambda _: False,
+        **variables: str | Path,
+    ) -> str:
+        """All that the command prints, whatever its status. `is_stuck` gets its process id each second."""
         if self.is_stopped:
             raise Failure("stopped")
         environment = {"PATH": "/usr/bin:/bin", "HOME": self.temporary, "TMPDIR": self.temporary, **variables}
@@ -45,8 +52,11 @@ class Sandbox:
             child = subprocess.Popen(command, cwd=cwd, env=environment, process_group=0, **files, **user)
             self.groups.add(child.pid)
             try:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(SECONDS_FOR_A_COMMAND)
+                for _ in range(SECONDS_FOR_A_COMMAND):
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        child.wait(1)
+                    if child.returncode is not None or is_stuck(child.pid):
+                        break
             finally:
                 self.end(child.pid)
                 child.wait()
