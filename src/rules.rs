@@ -11,6 +11,18 @@ pub enum Rule {
     LiveFlags,
     /// Code that a pointer reaches may read the flags.
     FlagsAtEntries,
+    /// A branch has the exception handler of its origin.
+    BranchHandlers,
+    /// So has a probe at a block's exit.
+    ProbeHandlers,
+    /// A probe's unwind rows follow its stack pointer.
+    ProbeRows,
+    /// They take the stack pointer back on the way to a landing pad.
+    StackAtLandingPads,
+    /// A probe borrows no register that its unwind row reads.
+    UnwindersRegisters,
+    /// Counters are not reached through `gs` in a program that uses it.
+    SpareSegment,
 }
 
 impl Rule {

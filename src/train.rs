@@ -12,6 +12,7 @@ use tempfile::{TempDir, TempPath};
 
 use crate::cleanup::Watch;
 use crate::instrument::instrument;
+use crate::options::Options;
 use crate::profile::plan::FOLDER_VARIABLE;
 
 /// The counts of a training run. They are removed when it is dropped.
@@ -26,7 +27,7 @@ impl Training {
         input: &Path,
         command: &OsStr,
         place: Option<&Path>,
-        skip_functions: &[String],
+        options: &Options,
         progress: impl Fn(&str),
     ) -> anyhow::Result<Self> {
         let folder =
@@ -38,7 +39,13 @@ impl Training {
         let program = training.reserve_name(input, place)?;
         let _watch = Watch::path(&program);
         progress(&format!("instrumenting {}", input.display()));
-        instrument(input, &program, &training.profile(), skip_functions)?;
+        instrument(
+            input,
+            &program,
+            &training.profile(),
+            &options.skip_functions,
+            !options.skip_verification,
+        )?;
         progress("running the workload");
         run_workload(command, &program)?;
         if !training.profile().exists() {

@@ -106,7 +106,7 @@ impl Arguments {
                     &input,
                     &command,
                     self.train_as.as_deref(),
-                    &options.skip_functions,
+                    &options,
                     progress,
                 )
             })

@@ -22,6 +22,9 @@ pub struct Instrument {
     /// Leave alone the functions whose whole symbol matches; repeatable
     #[arg(long, value_name = "REGEX", value_parser = pattern)]
     skip_funcs: Vec<String>,
+    /// Don't check the output against the input
+    #[arg(long)]
+    no_verify: bool,
 }
 
 #[derive(clap::Args)]
@@ -69,8 +72,13 @@ impl Instrument {
         let folder = self
             .profile_dir
             .unwrap_or_else(|| self.output.with_added_extension("profile"));
-        let done =
-            crate::instrument::instrument(&self.input, &self.output, &folder, &self.skip_funcs)?;
+        let done = crate::instrument::instrument(
+            &self.input,
+            &self.output,
+            &folder,
+            &self.skip_funcs,
+            !self.no_verify,
+        )?;
         super::summarize(|out| {
             writeln!(
                 out,

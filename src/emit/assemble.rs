@@ -9,6 +9,7 @@ use crate::cfg::{BlockId, Cfg, Handler, Piece, Source, Table, Target};
 use crate::elf::Binary;
 use crate::layout::FragmentPlan;
 use crate::lift::FunctionId;
+use crate::rules::Rule;
 use crate::unwind::{Actions, Personality, RowWriter};
 use crate::x86::{Field, encode};
 
@@ -163,7 +164,10 @@ fn assemble_fragment(
         for (branch, origin, row) in exits.chain(relays) {
             set_row(fragment.size(), row);
             let end = fragment.size() + branch.size();
-            fragment.add_call_site(cfg, fragment.size()..end, cfg.handler_at(origin));
+            let handler = cfg
+                .handler_at(origin)
+                .filter(|_| !Rule::BranchHandlers.is_off());
+            fragment.add_call_site(cfg, fragment.size()..end, handler);
             let displacement =
                 match relaxed.near_offset(&branch, relaxed.places[id.index()].fragment) {
                     Some(offset) => offset.wrapping_sub(end) as i32,

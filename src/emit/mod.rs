@@ -20,3 +20,7 @@ use relax::Place;
 
 /// The code that an instrumented program runs to keep its counts.
 pub const RUNTIME_SECTION: &str = ".text.rbolt";
+/// Its stand-in for the old `DT_INIT`.
+pub const INITIALIZER_SECTION: &str = ".text.rbolt.init";
+/// Its zero-filled data.
+pub const COUNTER_SECTION: &str = ".bss.rbolt";

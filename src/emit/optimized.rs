@@ -59,6 +59,7 @@ pub fn optimized<'a>(
         frozen: &selection.frozen(),
         padding_price: price,
         counters: None,
+        runtime_frame: None,
     };
     let mut linked = link(program, &objects, &setting)?;
     if hugify {

@@ -13,6 +13,7 @@ use crate::cfg::{BlockId, Target};
 use crate::elf::PAGE_SIZE;
 use crate::elf::write::next_segment_address;
 use crate::lift::{FunctionId, Mention, Program};
+use crate::unwind::NewFde;
 
 pub struct Setting<'s> {
     /// Where the code starts.
@@ -28,6 +29,8 @@ pub struct Setting<'s> {
     /// For instrumented code, where each object's counters start. Old code then reaches the copies only through
     /// the old entries, as those lead to the check that sets the counters up.
     pub counters: Option<&'s [u64]>,
+    /// The unwind entry of an instrumented program's run-time code.
+    pub runtime_frame: Option<NewFde<'s>>,
 }
 
 pub struct Placement<'p, 'a> {

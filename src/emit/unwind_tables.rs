@@ -51,6 +51,7 @@ pub fn unwind_sections(placement: &Placement, start: u64) -> Option<Vec<NewSecti
     if fdes.is_empty() {
         return Some(Vec::new());
     }
+    fdes.extend(placement.setting.runtime_frame);
     let frames_address = (start + tables.len() as u64).next_multiple_of(8);
     let frames = write_frames(&placement.program.frames, fdes.into_iter(), frames_address)?;
     let header_address = (frames_address + frames.size()).next_multiple_of(4);

@@ -33,22 +33,11 @@ pub struct Counting {
     pub is_open: Vec<bool>,
     /// Each with the index of the edge that it counts.
     pub probes: Vec<(u32, Probe)>,
-    /// By block: whether any flag is live as it ends.
-    pub flags_live_out: Vec<bool>,
-}
-
-/// Whether any flag is live at each block's start, and at the indirect jump that may end it.
-fn live_flags(program: &Program, cfg: &Cfg) -> (Vec<bool>, Vec<bool>) {
-    let is_live = |block: &Block| !program.are_flags_dead(block.start());
-    let ends_in_jump = |block: &Block| matches!(block.exit, Exit::Indirect { .. });
-    (
-        cfg.blocks.iter().map(is_live).collect(),
-        cfg.blocks.iter().map(ends_in_jump).collect(),
-    )
 }
 
 pub fn choose(program: &Program, cfg: &Cfg) -> Counting {
-    let (live_in, flags_live_out) = live_flags(program, cfg);
+    let has_live_flags = |block: &Block| !program.are_flags_dead(block.start());
+    let live_in: Vec<_> = cfg.blocks.iter().map(has_live_flags).collect();
     let is_dead_end = |edge: &Edge| matches!(edge.to, Target::Old(_));
     let is_open: Vec<_> = cfg
         .blocks
@@ -147,6 +136,5 @@ pub fn choose(program: &Program, cfg: &Cfg) -> Counting {
         edges,
         is_open,
         probes,
-        flags_live_out,
     }
 }

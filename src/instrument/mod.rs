@@ -4,6 +4,7 @@
 //! soon as it is assembled.
 
 mod edges;
+mod initializer;
 mod probes;
 mod runtime_data;
 
@@ -21,7 +22,10 @@ use crate::input::{Input, create_output, finish_output, with_input};
 use crate::lift::Reason;
 use crate::options::matching_functions;
 use crate::profile::plan::{FunctionPlan, Plan};
+use crate::rules::Rule;
 use crate::select::{lift_unless_skipped, no_functions};
+use crate::unwind::NewFde;
+use crate::verify::verify_as;
 use crate::x86::probe::Sharing;
 use crate::x86::runtime::{self, named_file::Naming};
 
@@ -40,9 +44,17 @@ pub fn instrument(
     output: &Path,
     folder: &Path,
     skip_functions: &[String],
+    verifies: bool,
 ) -> Result<Instrumented> {
     let folder = std::path::absolute(folder).map_err(|error| Error::io("use it", folder, error))?;
-    instrument_named(input, output, &folder, Naming::InFolder, skip_functions)
+    instrument_named(
+        input,
+        output,
+        &folder,
+        Naming::InFolder,
+        skip_functions,
+        verifies,
+    )
 }
 
 /// The instrumented program makes the names of its files from `place`.
@@ -52,13 +64,14 @@ pub fn instrument_named(
     place: &Path,
     naming: Naming,
     skip_functions: &[String],
+    verifies: bool,
 ) -> Result<Instrumented> {
     let file = create_output(output)?;
     let summary = with_input(input, |input| {
         let (program, binary) = (input.program, input.program.binary);
         let sharing = if naming == Naming::InFolder
             && binary.is_executable()
-            && !program.uses_spare_segment
+            && (!program.uses_spare_segment || Rule::SpareSegment.is_off())
         {
             Sharing::PerThread
         } else {
@@ -69,6 +82,7 @@ pub fn instrument_named(
             program,
             sharing,
             runtime: first_free_address(binary),
+            watches_forks: sharing == Sharing::PerThread || naming == Naming::WithProcessId,
         };
         let (objects, functions, left_alone) =
             instrument_functions(input, &probing, skip_functions)?;
@@ -83,7 +97,7 @@ pub fn instrument_named(
             .clamp(*TABLE_BITS.start(), *TABLE_BITS.end());
         let mut plan = Plan::new(binary, table_bits, functions);
         let order: Vec<_> = (0..objects.len() as u32).map(|index| (index, 0)).collect();
-        let link = |plan: &Plan, base: u64| {
+        let link = |plan: &Plan, base: u64, frame_program: &[u8]| {
             let counters: Vec<_> = plan
                 .functions
                 .iter()
@@ -93,19 +107,29 @@ pub fn instrument_named(
                 program,
                 &objects,
                 &Setting {
-                    start: probing.runtime + runtime::SIZE,
+                    start: probing.runtime + runtime::SIZE + initializer::SIZE,
                     order: &order,
                     margin: 0,
                     frozen: &[],
                     padding_price: f32::INFINITY,
                     counters: Some(&counters),
+                    runtime_frame: Some(NewFde {
+                        start: probing.runtime,
+                        size: runtime::SIZE as u32,
+                        lead: 0,
+                        program: frame_program,
+                        personality: None,
+                        lsda: None,
+                    }),
                 },
             )
         };
-        let mut linked = link(&plan, 0)?;
-        plan.locate(&linked.map);
-        let data =
-            runtime_data::RuntimeData::new(&plan, input.path, place).named(naming, input, place);
+        let draft = link(&plan, probing.runtime, &[0; runtime::FRAME_PROGRAM_SIZE])?;
+        plan.locate(&draft.map);
+        let data_start = draft.end();
+        drop(draft);
+        let data = runtime_data::RuntimeData::new(&plan, sharing, input.path, place)
+            .named(naming, input, place);
         // A build id may yet be added, and the loader's tables moved, after the read-only data.
         let movable: u64 = binary
             .sections
@@ -113,17 +137,18 @@ pub fn instrument_named(
             .filter(|section| section.is_loaded() && section.kind != object::elf::SHT_PROGBITS)
             .map(|section| section.data.len() as u64 + PAGE_SIZE)
             .sum();
-        let state = (linked.end() + data.size() + movable + PAGE_SIZE).next_multiple_of(PAGE_SIZE);
-        let mut zeroed = runtime::STATE_SIZE;
-        if sharing == Sharing::Atomic {
-            // These probes hold their counters' addresses, which are only now known. No size changes.
-            linked = link(&plan, state + runtime::STATE_SIZE)?;
-            zeroed += plan.file_size().next_multiple_of(PAGE_SIZE);
-        }
-        data.add_to(&mut linked, &probing, &plan, state)?;
-        linked
-            .sections
-            .push(NewSection::zeroed(".bss.rbolt", state, zeroed));
+        let state = (data_start + data.size() + movable + PAGE_SIZE).next_multiple_of(PAGE_SIZE);
+        let (code, zeroed) = data.runtime(data_start, &probing, &plan, state)?;
+        // The probes hold their counters' addresses, which are only now known. No size changes.
+        let frame_program = runtime::frame_program(&code, program.frames.new_rows());
+        let mut linked = link(&plan, state + runtime::STATE_SIZE, &frame_program)?;
+        initializer::add(binary, probing.runtime, &mut linked);
+        let code = NewSection::code(emit::RUNTIME_SECTION, probing.runtime, code);
+        linked.sections.insert(0, code);
+        linked.sections.extend([
+            data.into_section(data_start),
+            NewSection::zeroed(emit::COUNTER_SECTION, state, zeroed),
+        ]);
         let summary = Instrumented {
             functions: objects.len(),
             probes: plan.counter_count,
@@ -142,6 +167,9 @@ pub fn instrument_named(
         )?;
         Ok(summary)
     })?;
+    if verifies {
+        verify_as(input, file.temporary_path(), output)?;
+    }
     finish_output(file, output)?;
     Ok(summary)
 }
@@ -158,6 +186,9 @@ fn instrument_functions<'a>(
     let ((objects, plans), left_alone): ((Vec<_>, _), _) =
         program.functions().partition_map(|function| {
             match lift_unless_skipped(program, function, &skipped) {
+                Ok(cfg) if cfg.rows.as_ref().is_some_and(|rows| !rows.can_be_lowered()) => {
+                    Either::Right(Reason::UnwindTable)
+                }
                 Ok(cfg) => Either::Left(probing.instrument(cfg, &input.names)),
                 Err(reason) => Either::Right(reason),
             }

@@ -1,4 +1,5 @@
-//! Adds the probes to one function. Each keeps live flags, the red zone and the unwind information.
+//! Adds the probes to one function. Each keeps every register, the red zone and any flag that may be live, and
+//! can be unwound from as the place that it stands for can.
 
 use super::edges::{self, Probe, Spot};
 use crate::address_map::Temperature;
@@ -8,7 +9,8 @@ use crate::layout::FragmentPlan;
 use crate::lift::{Names, Program};
 use crate::profile::plan::{FunctionPlan, PlannedCall};
 use crate::profile::{OUTSIDE, Shape};
-use crate::x86::probe::{self, RED_ZONE, Sharing};
+use crate::rules::Rule;
+use crate::x86::probe::{self, Keeping, RED_ZONE, Sharing};
 use crate::x86::{encode, runtime};
 
 /// How many targets an indirect call is expected to have, for sizing their table.
@@ -19,6 +21,8 @@ pub struct Probing<'a> {
     pub sharing: Sharing,
     /// The address of the run-time code.
     pub runtime: u64,
+    /// Whether a forked child needs counters other than its parent's.
+    pub watches_forks: bool,
 }
 
 /// Builds the pieces of probes that stand where `like` does.
@@ -43,14 +47,23 @@ impl<'w, 'a> Writer<'w, 'a> {
             fixup,
             ..self.cfg.add_code(bytes, &self.like)
         };
-        if let Some(rows) = self.cfg.rows.as_mut().filter(|_| depth != 0)
-            && let Some(row) = rows[piece.row].pushed(depth)
+        let exceptions = self.cfg.exceptions.as_ref().zip(piece.handler);
+        let has_landing_pad = exceptions.is_some_and(|(exceptions, handler)| {
+            exceptions.handlers[handler as usize].landing_pad.is_some()
+                && !Rule::StackAtLandingPads.is_off()
+        });
+        if let Some(rows) = self
+            .cfg
+            .rows
+            .as_mut()
+            .filter(|_| depth != 0 && !Rule::ProbeRows.is_off())
         {
-            piece.row = rows.intern(&row);
+            piece.row = rows.intern(&rows[piece.row].lowered_by(depth, has_landing_pad));
         }
         self.pieces.push(piece);
     }
 
+    /// Every routine pops all that its caller lowered the stack by.
     fn call(&mut self, routine: u64, depth: i32) {
         self.put(
             &encode::CALL,
@@ -59,12 +72,22 @@ impl<'w, 'a> Writer<'w, 'a> {
         );
     }
 
-    fn call_keeping_flags_and_red_zone(&mut self, routine: u64) {
+    fn check(&mut self, runtime: u64) {
         self.put(probe::SKIP_RED_ZONE, 0, None);
-        self.put(probe::PUSH_FLAGS, RED_ZONE, None);
-        self.call(routine, RED_ZONE + 8);
-        self.put(probe::POP_FLAGS, RED_ZONE + 8, None);
-        self.put(probe::RETURN_OVER_RED_ZONE, RED_ZONE, None);
+        self.call(runtime + runtime::CHECK, RED_ZONE);
+    }
+
+    fn keeping(&self, keeps_flags: bool) -> Keeping {
+        match &self.cfg.rows {
+            _ if !keeps_flags => Keeping::Nothing,
+            Some(rows)
+                if rows.reads(&rows[self.like.row], probe::BORROWED)
+                    && !Rule::UnwindersRegisters.is_off() =>
+            {
+                Keeping::OnStack
+            }
+            _ => Keeping::InRegister,
+        }
     }
 }
 
@@ -76,7 +99,9 @@ fn at_exit(cfg: &Cfg, block: &Block) -> Piece {
         source: Source::Input,
         role: Role::Plain,
         row: block.exit_row,
-        handler: cfg.handler_at(block.exit_origin),
+        handler: cfg
+            .handler_at(block.exit_origin)
+            .filter(|_| !Rule::ProbeHandlers.is_off()),
         fixup: None,
     }
 }
@@ -111,8 +136,7 @@ impl<'a> Probing<'a> {
         let (shape, calls) = (Shape::of(program, &cfg, names), known_calls(program, &cfg));
         let mut expected_transfers = 0;
         for id in cfg.ids() {
-            expected_transfers +=
-                self.watch_transfers(&mut cfg, id, counting.flags_live_out[id.index()]);
+            expected_transfers += self.watch_transfers(&mut cfg, id);
         }
 
         // A detour on a branch's untaken side follows the branch, and the others go last.
@@ -131,7 +155,7 @@ impl<'a> Probing<'a> {
         let check = cfg.entry_patch.is_some().then(|| {
             let like = at_start(&cfg, &cfg[BlockId::ENTRY]);
             let mut writer = Writer::new(&mut cfg, like);
-            writer.call(self.runtime + runtime::CHECK, 0);
+            writer.check(self.runtime);
             let pieces = writer.pieces;
             add_block(&mut cfg, pieces, like, Target::Block(BlockId::ENTRY))
         });
@@ -176,16 +200,9 @@ impl<'a> Probing<'a> {
             Spot::End(id) | Spot::Detour(id, _) => (id, at_exit(cfg, &cfg[id])),
         };
         let mut writer = Writer::new(cfg, like);
-        for step in probe::increment(self.sharing, probe.keeps_flags) {
-            writer.put(
-                step.bytes,
-                step.depth,
-                step.counter.map(|field| Fixup {
-                    target: Target::Counter(counter),
-                    field,
-                    from_end: 4,
-                }),
-            );
+        for step in probe::increment(self.sharing, writer.keeping(probe.keeps_flags)) {
+            let fixup = Fixup::branch(Target::Counter(counter));
+            writer.put(step.bytes, step.depth, step.has_counter.then_some(fixup));
         }
         let pieces = writer.pieces;
         match probe.spot {
@@ -194,7 +211,7 @@ impl<'a> Probing<'a> {
                     .pieces
                     .iter()
                     .take(1)
-                    .filter(|first| first.origin < like.origin)
+                    .filter(|first| self.is_branch_mark(cfg, first))
                     .count();
                 cfg[id].pieces.splice(position..position, pieces);
             }
@@ -209,16 +226,22 @@ impl<'a> Probing<'a> {
         None
     }
 
+    fn is_branch_mark(&self, cfg: &Cfg, piece: &Piece) -> bool {
+        let bytes = cfg.bytes_of(self.program.binary, piece);
+        bytes.starts_with(probe::BRANCH_MARK)
+    }
+
     /// Indirect branches must land on the `endbr64`, so it becomes a piece of its own that probes follow.
     fn after_branch_mark(&self, cfg: &mut Cfg, id: BlockId) -> Piece {
         let first = at_start(cfg, &cfg[id]);
-        if !cfg
-            .bytes_of(self.program.binary, &first)
-            .starts_with(probe::BRANCH_MARK)
-        {
+        if !self.is_branch_mark(cfg, &first) {
             return first;
         }
         let size = probe::BRANCH_MARK.len() as u32;
+        if first.size == size {
+            let next = cfg[id].pieces.get(1).copied();
+            return next.unwrap_or_else(|| at_exit(cfg, &cfg[id]));
+        }
         let rest = Piece {
             origin: first.origin + u64::from(size),
             size: first.size - size,
@@ -238,9 +261,29 @@ impl<'a> Probing<'a> {
         rest
     }
 
+    /// Adds the probe for the indirect call or jump `piece`, if it can.
+    fn record_target(&self, writer: &mut Writer, piece: &Piece) -> bool {
+        let binary = self.program.binary;
+        // A jump through a cloned table may follow guards. The probe goes before those, and reads the old table.
+        let fixup = piece.fixup.filter(|_| piece.source == Source::Input);
+        let code = binary.cursor(piece.origin);
+        let Some(push) = code.and_then(|code| probe::push_target(code.rest())) else {
+            return false;
+        };
+        let earlier = (writer.pieces.iter()).rposition(|earlier| earlier.origin != piece.origin);
+        let guards = writer.pieces.split_off(earlier.map_or(0, |last| last + 1));
+        let site = probe::push_number((piece.origin - binary.image().start) as u32);
+        writer.put(probe::SKIP_RED_ZONE, 0, None);
+        writer.put(&push, RED_ZONE, fixup);
+        writer.put(&site, RED_ZONE + 8, None);
+        writer.call(self.runtime + runtime::RECORD, RED_ZONE + 16);
+        writer.pieces.extend(guards);
+        true
+    }
+
     /// Records the targets of the block's indirect calls and jumps, and checks for a fork after what may have made
     /// one. Gives the number of targets to expect.
-    fn watch_transfers(&self, cfg: &mut Cfg, id: BlockId, are_flags_live: bool) -> u64 {
+    fn watch_transfers(&self, cfg: &mut Cfg, id: BlockId) -> u64 {
         if cfg[id].pieces.iter().all(|piece| piece.role == Role::Plain) {
             return 0;
         }
@@ -257,42 +300,26 @@ impl<'a> Probing<'a> {
             writer.like = piece;
             let reads_import = reads_import(program, &piece);
             let is_indirect = matches!(piece.role, Role::IndirectCall | Role::IndirectJump);
-            if let Some(push) = (is_indirect && !reads_import)
-                .then(|| probe::push_target(writer.cfg.bytes_of(program.binary, &piece)))
-                .flatten()
-            {
+            if is_indirect && !reads_import && self.record_target(&mut writer, &piece) {
                 let is_jump = piece.role == Role::IndirectJump;
-                writer.put(probe::SKIP_RED_ZONE, 0, None);
-                writer.put(&push, RED_ZONE, piece.fixup);
-                writer.put(
-                    &probe::push_number((piece.origin - program.binary.image().start) as u32),
-                    RED_ZONE + 8,
-                    None,
-                );
-                writer.call(
-                    self.runtime
-                        + if is_jump && are_flags_live {
-                            runtime::RECORD_KEEPING_FLAGS
-                        } else {
-                            runtime::RECORD
-                        },
-                    RED_ZONE + 16,
-                );
                 expected += if is_jump {
                     target_count
                 } else {
                     TARGETS_PER_CALL
                 };
             }
+            let clones = piece.role == Role::SystemCall
+                && writer.pieces.last().is_none_or(|last| {
+                    last.role != Role::Plain
+                        || probe::may_clone(writer.cfg.bytes_of(program.binary, last))
+                });
             writer.pieces.push(piece);
             let calls_import = piece
                 .callee()
                 .is_some_and(|callee| program.imports.slot_of_stub(callee).is_some())
                 || (reads_import && piece.role == Role::IndirectCall);
-            if calls_import {
-                writer.call(self.runtime + runtime::CHECK, 0);
-            } else if piece.role == Role::SystemCall {
-                writer.call_keeping_flags_and_red_zone(self.runtime + runtime::CHECK);
+            if self.watches_forks && (calls_import || clones) {
+                writer.check(self.runtime);
             }
         }
         cfg[id].pieces = writer.pieces;

@@ -4,28 +4,29 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::probes::Probing;
+use crate::elf::PAGE_SIZE;
 use crate::elf::write::NewSection;
-use crate::emit::{Linked, RUNTIME_SECTION};
 use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::profile::plan::{self, Plan};
 use crate::profile::standalone::Tail;
 use crate::text::printable;
+use crate::x86::probe::Sharing;
 use crate::x86::runtime::named_file::Naming;
-use crate::x86::runtime::{Runtime, Text};
+use crate::x86::runtime::{Runtime, STATE_SIZE, Text, file};
 
 /// Leaves room in a file name for the plan's id and a number.
 const NAME_LIMIT: usize = 100;
 
 pub struct RuntimeData {
-    /// In the order of [`RuntimeData::add_to`].
-    texts: [Vec<u8>; 8],
+    /// In the order of [`RuntimeData::runtime`].
+    texts: [Vec<u8>; 9],
     number_offset: u64,
     naming: Naming,
 }
 
 impl RuntimeData {
-    pub fn new(plan: &Plan, program: &Path, folder: &Path) -> Self {
+    pub fn new(plan: &Plan, sharing: Sharing, program: &Path, folder: &Path) -> Self {
         let (id, bytes) = plan.encode();
         let name = program.file_name().unwrap_or_default().as_bytes();
         let stem = [
@@ -40,7 +41,7 @@ impl RuntimeData {
             printable(&folder.to_string_lossy())
         );
         let texts = [
-            plan::counter_header(id),
+            plan::counter_header(id, sharing == Sharing::PerThread),
             bytes,
             warning.into_bytes(),
             [folder.as_os_str().as_bytes(), b"\0"].concat(),
@@ -48,6 +49,7 @@ impl RuntimeData {
             [&stem[..], b"0000.counts\0"].concat(),
             b"/proc/self/environ\0".to_vec(),
             format!("{}=", plan::FOLDER_VARIABLE).into_bytes(),
+            b"/proc/self/auxv\0".to_vec(),
         ];
         Self {
             texts,
@@ -74,15 +76,19 @@ impl RuntimeData {
         self.texts.iter().map(|text| text.len() as u64).sum()
     }
 
-    /// Adds these constants, and the code that uses them. `state` is the address of its zero-filled data.
-    pub fn add_to(
-        self,
-        linked: &mut Linked,
+    pub fn into_section(self, start: u64) -> NewSection {
+        NewSection::constant(".rodata.rbolt.plan", start, 1, self.texts.concat())
+    }
+
+    /// The code that uses these constants, which lie at `start`; and the size of its zero-filled data, at `state`.
+    pub fn runtime(
+        &self,
+        start: u64,
         probing: &Probing,
         plan: &Plan,
         state: u64,
-    ) -> Result<()> {
-        let (start, mut next) = (linked.end(), linked.end());
+    ) -> Result<(Vec<u8>, u64)> {
+        let mut next = start;
         let [
             header,
             plan_text,
@@ -92,6 +98,7 @@ impl RuntimeData {
             counter_name,
             environment_path,
             variable,
+            features_path,
         ] = self.texts.each_ref().map(|text| {
             next += text.len() as u64;
             Text {
@@ -99,6 +106,10 @@ impl RuntimeData {
                 size: text.len() as u64,
             }
         });
+        let (set_count, set_size) = match probing.sharing {
+            Sharing::PerThread => (file::set_count(plan.set_size()), plan.set_size()),
+            Sharing::Atomic => (1, plan.file_size()),
+        };
         let runtime = Runtime {
             sharing: probing.sharing,
             naming: self.naming,
@@ -106,7 +117,8 @@ impl RuntimeData {
             state,
             image: plan.image_start..start,
             table_bits: plan.table_bits,
-            file_size: plan.file_size(),
+            set_count,
+            set_size,
             header,
             plan: plan_text,
             warning,
@@ -116,21 +128,16 @@ impl RuntimeData {
             number_offset: self.number_offset,
             environment_path,
             variable,
+            features_path,
         };
         let code = runtime.assemble().map_err(|_| {
             Error::unsupported(
                 "instrumented, it would span more than the 2 GiB that its code can reach",
             )
         })?;
-        linked
-            .sections
-            .insert(0, NewSection::code(RUNTIME_SECTION, probing.runtime, code));
-        linked.sections.push(NewSection::constant(
-            ".rodata.rbolt.plan",
-            start,
-            1,
-            self.texts.concat(),
-        ));
-        Ok(())
+        Ok((
+            code,
+            STATE_SIZE + runtime.file_size().next_multiple_of(PAGE_SIZE),
+        ))
     }
 }

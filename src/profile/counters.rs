@@ -9,7 +9,7 @@ use rbolt_passes::flow::counters::solve;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::native::Native;
-use super::plan::{FunctionPlan, Link, PLAN_EXTENSION, Plan, PlannedEdge};
+use super::plan::{FunctionPlan, Header, Link, PLAN_EXTENSION, Plan, PlannedEdge};
 use super::records::{OUTSIDE, Profile, Transfer};
 use super::standalone::{holds_plan, plan_in};
 use crate::elf::MappedFile;
@@ -23,6 +23,8 @@ struct Sums {
     /// By site and target, as the table stores them.
     transfers: FxHashMap<u64, u64>,
     lost: u64,
+    /// How many threads and children were given a set that another had been given.
+    sharers: u64,
 }
 
 /// `paths` are counter files of the plan `id`, which lies beside one of them.
@@ -48,7 +50,7 @@ pub fn read(id: u64, paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Na
         let file = MappedFile::open(path)?;
         // A program that has only just started has written the header alone.
         if file.bytes.len() as u64 != file::HEADER_SIZE {
-            sums.add(&plan, &file.bytes)
+            sums.add_file(&plan, &file.bytes)
                 .ok_or_else(|| Error::profile("the counter file is truncated").in_file(path))?;
         }
     }
@@ -56,6 +58,12 @@ pub fn read(id: u64, paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Na
         warnings.push(format!(
             "the targets of {} indirect calls or jumps were not kept, as their table was full",
             sums.lost
+        ));
+    }
+    if sums.sharers != 0 {
+        warnings.push(format!(
+            "{} threads or child processes shared counters with earlier ones; where they ran at once, counts are too low",
+            sums.sharers
         ));
     }
     if !sums.counters.is_empty() {
@@ -80,6 +88,29 @@ pub fn program_name(counters: &Path) -> Option<PathBuf> {
 }
 
 impl Sums {
+    fn add_file(&mut self, plan: &Plan, bytes: &[u8]) -> Option<()> {
+        self.add(plan, bytes)?;
+        if !Header::read(bytes)?.has_sets() {
+            return Some(());
+        }
+        let word = |set: &[u8], offset: u64| {
+            Some(u64::from_le_bytes(
+                *set.get(offset as usize..)?.first_chunk()?,
+            ))
+        };
+        self.sharers = self.sharers.saturating_add(word(bytes, file::SHARERS)?);
+        let size = plan.set_size();
+        for number in 1..file::set_count(size) {
+            let set = bytes
+                .get((number * size) as usize..)?
+                .get(..size as usize)?;
+            if word(set, file::OWNER)? != 0 {
+                self.add(plan, set)?;
+            }
+        }
+        Some(())
+    }
+
     fn add(&mut self, plan: &Plan, bytes: &[u8]) -> Option<()> {
         let words = bytes.get(..plan.file_size() as usize)?.as_chunks().0;
         let word = |offset: u64| offset as usize / 8;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rbolt_profile::cpu::fdata::{Fdata, Location};
 
 use super::counters;
-use super::plan::{self, Header};
+use super::plan::Header;
 use super::sources::{Source, read_all};
 use super::standalone::Tail;
 use crate::elf::MappedFile;
@@ -52,7 +52,7 @@ fn standalone_plan(path: &Path) -> Option<u64> {
     let file = MappedFile::open(path).ok()?;
     Tail::of(&file.bytes)?;
     let header = Header::read(&file.bytes)?;
-    (header.version == plan::VERSION).then_some(header.plan_id)
+    header.is_known().then_some(header.plan_id)
 }
 
 /// A process that was killed while it made its file leaves zeros in place of the header, and no counts.

@@ -8,14 +8,16 @@ use super::shape::Shape;
 use crate::address_map::AddressMap;
 use crate::bytes::{Append, Cursor};
 use crate::chunks;
-use crate::elf::Binary;
+use crate::elf::{Binary, PAGE_SIZE};
 use crate::x86::runtime::file;
 
 pub const FOLDER_VARIABLE: &str = "RBOLT_PROFILE_DIR";
 pub const PLAN_EXTENSION: &str = "plan";
 
 const MAGIC: &[u8; 8] = b"RBOLTCNT";
-pub const VERSION: u32 = 1;
+const FIRST_VERSION: u32 = 1;
+/// From this version on, a counter file holds several sets of counters. Plans are as they were.
+const VERSION: u32 = 2;
 pub const COUNTER_KIND: u32 = 0;
 const PLAN_KIND: u32 = 1;
 
@@ -75,19 +77,28 @@ pub struct Header {
     pub plan_id: u64,
 }
 
-fn header(kind: u32, plan_id: u64) -> Vec<u8> {
+fn header(version: u32, kind: u32, plan_id: u64) -> Vec<u8> {
     let mut bytes = MAGIC.to_vec();
-    bytes.put_u32(VERSION);
+    bytes.put_u32(version);
     bytes.put_u32(kind);
     bytes.put_u64(plan_id);
     bytes
 }
 
-pub fn counter_header(plan_id: u64) -> Vec<u8> {
-    header(COUNTER_KIND, plan_id)
+pub fn counter_header(plan_id: u64, has_sets: bool) -> Vec<u8> {
+    let version = if has_sets { VERSION } else { FIRST_VERSION };
+    header(version, COUNTER_KIND, plan_id)
 }
 
 impl Header {
+    pub fn is_known(&self) -> bool {
+        (FIRST_VERSION..=VERSION).contains(&self.version)
+    }
+
+    pub fn has_sets(&self) -> bool {
+        self.version > FIRST_VERSION
+    }
+
     pub fn read(bytes: &[u8]) -> Option<Self> {
         let mut cursor = Cursor::new(bytes.strip_prefix(MAGIC)?, 0);
         Some(Self {
@@ -155,8 +166,14 @@ impl Plan {
         file::TABLE + file::SLOT_SIZE * ((1 << self.table_bits) + file::SPILL) + 8 * counter
     }
 
+    /// The size of one set of counters.
     pub fn file_size(&self) -> u64 {
         self.counter_offset(self.counter_count)
+    }
+
+    /// How far apart the sets are, in a file that has several.
+    pub fn set_size(&self) -> u64 {
+        self.file_size().next_multiple_of(PAGE_SIZE)
     }
 
     /// The plan's id, which is a hash of it, and its file.
@@ -174,7 +191,7 @@ impl Plan {
             out.put_counted_bytes(&record);
         }));
         let id = xxh3_64(&body);
-        (id, [header(PLAN_KIND, id), body].concat())
+        (id, [header(FIRST_VERSION, PLAN_KIND, id), body].concat())
     }
 
     /// Reads all but the functions, and gives the place where they start. `None` unless it is the whole plan `id`.

@@ -39,7 +39,7 @@ pub fn read_all(
     let mut found = 0;
     for path in paths {
         let mut read = || match counter_header(&path) {
-            Some(header) if header.version != plan::VERSION => Err(later_version(header.version)),
+            Some(header) if !header.is_known() => Err(later_version(header.version)),
             Some(header) if header.kind == plan::COUNTER_KIND => {
                 plans.entry(header.plan_id).or_default().push(path.clone());
                 Ok(())

@@ -13,7 +13,7 @@ mod write_rows;
 
 pub use frames::{Frames, Personality};
 pub use lsda::{Actions, Lsda};
-pub use rows::{Frame, RowId, Rows};
+pub use rows::{Frame, Row, RowId, Rows};
 pub use write_frames::{NewFde, write_frames};
 pub use write_lsda::{NewCallSite, NewLsda};
 pub use write_rows::RowWriter;

@@ -9,6 +9,8 @@ use super::frames::{Fde, Frames};
 use crate::bytes::Cursor;
 
 pub(super) const STACK_POINTER: u8 = 7;
+/// `DW_OP_breg7`.
+pub(super) const PLUS_STACK_POINTER: u8 = 0x77;
 pub(super) const RETURN_COLUMN: u8 = 16;
 /// Far deeper than compilers nest `DW_CFA_remember_state`.
 const STATE_LIMIT: usize = 64;
@@ -40,6 +42,8 @@ pub struct Row<'a> {
     pub(super) rules: SmallVec<[(u8, Rule); 7]>,
     /// Bytes of pushed arguments, which the unwinder pops before it enters a landing pad.
     pub(super) argument_size: u32,
+    /// What to add to the stack pointer that the CFA's expression starts with.
+    pub(super) lowered: i32,
 }
 
 /// A row of the usual kind. Registers have DWARF's numbers.
@@ -69,6 +73,7 @@ impl<'a> Row<'a> {
             cfa: Cfa::Register(STACK_POINTER, 8),
             rules: smallvec::smallvec![(RETURN_COLUMN, Rule::Offset(1))],
             argument_size: 0,
+            lowered: 0,
         }
     }
 
@@ -77,19 +82,33 @@ impl<'a> Row<'a> {
         self.cfa == Cfa::Register(STACK_POINTER, 8)
     }
 
-    /// The row that holds after the stack pointer is lowered by `bytes`, if that is simple to say.
-    pub fn pushed(&self, bytes: i32) -> Option<Self> {
-        let cfa = match self.cfa {
-            Cfa::Register(STACK_POINTER, offset) => {
-                Cfa::Register(STACK_POINTER, offset.checked_add(bytes)?)
+    /// The row of a routine that has pushed a word for each of `pushed`, of which some are registers.
+    pub fn with_pushed(pushed: &[Option<u8>]) -> Self {
+        let mut row = Self::at_entry();
+        row.cfa = Cfa::Register(STACK_POINTER, 8 * (1 + pushed.len() as i32));
+        for (index, register) in pushed.iter().enumerate() {
+            if let Some(register) = *register {
+                row.set(register, Some(Rule::Offset(2 + index as i32)));
             }
-            Cfa::Expression(expression) if mentions(expression, STACK_POINTER) => return None,
-            other => other,
-        };
-        Some(Self {
-            cfa,
-            ..self.clone()
-        })
+        }
+        row
+    }
+
+    /// The row that holds after the stack pointer is lowered by `bytes`, where [`Rows::can_be_lowered`]. A landing
+    /// pad expects the stack pointer as it was, so for one the bytes count as arguments.
+    pub fn lowered_by(&self, bytes: i32, has_landing_pad: bool) -> Self {
+        let mut row = self.clone();
+        match &mut row.cfa {
+            Cfa::Register(STACK_POINTER, offset) => *offset = offset.wrapping_add(bytes),
+            Cfa::Expression(expression) if from_stack_pointer(expression).is_some() => {
+                row.lowered += bytes
+            }
+            _ => {}
+        }
+        if has_landing_pad {
+            row.argument_size = row.argument_size.wrapping_add_signed(bytes);
+        }
+        row
     }
 
     pub(super) fn rule(&self, register: u8) -> Option<Rule> {
@@ -121,6 +140,34 @@ impl<'a> Rows<'a> {
     pub(super) fn expression(&self, offset: u32) -> &'a [u8] {
         let mut cursor = Cursor::new(&self.section[offset as usize..], 0);
         cursor.counted_bytes().unwrap_or_default()
+    }
+
+    /// Whether unwinding by `row` reads `register`, other than the stack pointer as the CFA's base.
+    pub fn reads(&self, row: &Row, register: u8) -> bool {
+        let in_cfa = match row.cfa {
+            Cfa::Register(base, _) => base == register && base != STACK_POINTER,
+            Cfa::Expression(whole) => mentions(
+                from_stack_pointer(whole).map_or(whole, |(_, rest)| rest),
+                register,
+            ),
+        };
+        in_cfa
+            || row.rules.iter().any(|&(_, rule)| match rule {
+                Rule::Register(holder) => holder == register,
+                Rule::Expression(offset) | Rule::ValueExpression(offset) => {
+                    mentions(self.expression(offset), register)
+                }
+                _ => false,
+            })
+    }
+
+    /// Whether every row can be made to describe a lowered stack pointer.
+    pub fn can_be_lowered(&self) -> bool {
+        let is_near = |row: &Row| {
+            !matches!(row.cfa, Cfa::Register(STACK_POINTER, offset) if !(0..1 << 30).contains(&offset))
+                && row.argument_size < 1 << 30
+        };
+        (self.rows.iter()).all(|row| is_near(row) && !self.reads(row, STACK_POINTER))
     }
 
     pub fn intern(&mut self, row: &Row<'a>) -> RowId {
@@ -328,6 +375,12 @@ impl<'a> Machine<'a> {
         }
         Some(0)
     }
+}
+
+/// If a DWARF expression starts with the stack pointer plus an offset: that offset, and the rest.
+pub(super) fn from_stack_pointer(expression: &[u8]) -> Option<(i64, &[u8])> {
+    let mut cursor = Cursor::new(expression.strip_prefix(&[PLUS_STACK_POINTER])?, 0);
+    Some((cursor.sleb()?, cursor.rest()))
 }
 
 /// Whether a DWARF expression reads `wanted`, or can't be parsed.

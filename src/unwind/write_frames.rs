@@ -11,6 +11,7 @@ use super::pointer::Encoding;
 use super::rows::{RETURN_COLUMN, STACK_POINTER};
 use crate::bytes::Append;
 
+#[derive(Clone, Copy)]
 pub struct NewFde<'p> {
     pub start: u64,
     pub size: u32,

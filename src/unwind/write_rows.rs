@@ -1,6 +1,6 @@
 //! Writes a call-frame program as the differences between successive rows.
 
-use super::rows::{Cfa, Row, RowId, Rows, Rule};
+use super::rows::{Cfa, PLUS_STACK_POINTER, Row, RowId, Rows, Rule, from_stack_pointer};
 use crate::bytes::Append;
 
 pub struct RowWriter<'r, 'a> {
@@ -59,10 +59,18 @@ fn with_register(out: &mut Vec<u8>, opcode: u8, register: u8) {
 
 fn write_difference(out: &mut Vec<u8>, rows: &Rows, from: &Row, to: &Row) {
     match (from.cfa, to.cfa) {
-        (from, to) if from == to => {}
+        _ if (from.cfa, from.lowered) == (to.cfa, to.lowered) => {}
         (_, Cfa::Expression(expression)) => {
             out.push(0x0f);
-            out.put_counted_bytes(expression);
+            match from_stack_pointer(expression).filter(|_| to.lowered != 0) {
+                Some((offset, rest)) => {
+                    let mut lowered = vec![PLUS_STACK_POINTER];
+                    lowered.put_sleb(offset.wrapping_add(to.lowered.into()));
+                    lowered.extend(rest);
+                    out.put_counted_bytes(&lowered);
+                }
+                None => out.put_counted_bytes(expression),
+            }
         }
         (Cfa::Register(_, old), Cfa::Register(register, offset)) if old == offset => {
             with_register(out, 0x0d, register)

@@ -9,12 +9,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Checked;
 use super::frames::FrameIndex;
 use super::image::Image;
+use super::routines::Runtime;
 use crate::address_map::AddressMap;
 
 pub const PATCH_SIZE: u64 = 5;
 
 pub struct Counterparts {
     entries: FxHashMap<u64, u64>,
+    /// In an instrumented file, the same past the check for counters, which is where the copies call one another.
+    past_checks: FxHashMap<u64, u64>,
     /// Where old code is said to jump to the middle of its copy.
     ways_back: FxHashSet<u64>,
     /// The new code, ascending.
@@ -64,6 +67,7 @@ impl Counterparts {
                 .iter()
                 .map(|function| (function.old_entry, function.new_entry()))
                 .collect(),
+            past_checks: FxHashMap::default(),
             ways_back: map
                 .functions
                 .iter()
@@ -72,6 +76,13 @@ impl Counterparts {
                 .collect(),
             fragments,
         })
+    }
+
+    /// Notes the copies that start with a check, which has no effect that the program can see.
+    pub fn add_ways_past_checks(&mut self, new: &Image, runtime: &Runtime) {
+        let past_check =
+            |(&old, &start): (&u64, &u64)| Some((old, runtime.past_check(new, start)?));
+        self.past_checks = self.entries.iter().filter_map(past_check).collect();
     }
 
     pub fn entry(&self, old: u64) -> Option<u64> {
@@ -85,7 +96,7 @@ impl Counterparts {
 
     /// Whether going to `new` does what going to `old` did, without a look at the code.
     pub fn is_same_code(&self, new: u64, old: u64) -> bool {
-        new == old || self.entry(old) == Some(new)
+        new == old || self.entry(old) == Some(new) || self.past_checks.get(&old) == Some(&new)
     }
 
     pub fn is_new_code(&self, address: u64) -> bool {

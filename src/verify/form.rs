@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use goblin::elf::ProgramHeader;
 use goblin::elf::program_header::{
-    PF_W, PT_GNU_EH_FRAME, PT_GNU_PROPERTY, PT_INTERP, PT_LOAD, PT_NOTE, PT_PHDR,
+    PF_W, PF_X, PT_GNU_EH_FRAME, PT_GNU_PROPERTY, PT_INTERP, PT_LOAD, PT_NOTE, PT_PHDR,
 };
 use goblin::elf::section_header::{SHT_DYNSYM, SHT_NOBITS, SHT_SYMTAB};
 
@@ -32,26 +32,13 @@ pub fn check(old: &Image, new: &Image) -> Checked<Vec<Range<u64>>> {
         )
     };
     require(
-        essentials(old) == essentials(new) && old.header.e_entry == program_entry(new),
-        "the file's type or entry point changed",
+        essentials(old) == essentials(new),
+        "the file's type changed",
     )?;
     let holes = check_loads(old, new)?;
     check_other_segments(old, new)?;
     check_sections(new)?;
     Ok(holes)
-}
-
-/// The entry point; or if that is the start-up code of `--hugify`, where its last instruction jumps to.
-fn program_entry(new: &Image) -> u64 {
-    let start_up = new
-        .section(crate::emit::huge_pages::SECTION)
-        .filter(|section| section.sh_addr == new.header.e_entry);
-    match start_up.map(|section| (section.sh_addr + section.sh_size, new.content(section))) {
-        Some((end, &[.., 0xe9, a, b, c, d])) => {
-            end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())
-        }
-        _ => new.header.e_entry,
-    }
 }
 
 /// Whether `hole` starts with one of the old unwind tables, and holds no other section.
@@ -121,12 +108,20 @@ fn check_loads(old: &Image, new: &Image) -> Checked<Vec<Range<u64>>> {
         )?;
         holes.extend(gaps);
     }
+    let counters = super::routines::counters(new);
     for pair in new.loads[next - 1..].windows(2) {
         require(
             pair[1].p_vaddr / PAGE_SIZE >= end(&pair[0]).div_ceil(PAGE_SIZE),
             "a new segment shares a page with another",
         )?;
-        require(pair[1].p_flags & PF_W == 0, "a new segment is writable")?;
+        let holds_counters = counters
+            .as_ref()
+            .is_some_and(|counters| counters.start == pair[1].p_vaddr)
+            && pair[1].p_flags & PF_X == 0;
+        require(
+            pair[1].p_flags & PF_W == 0 || holds_counters,
+            "a new segment is writable",
+        )?;
     }
     Ok(holes)
 }

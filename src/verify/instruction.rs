@@ -6,7 +6,7 @@ use gimli::UnwindContext;
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 
 use super::Checked;
-use super::frames::{Frame, FrameIndex};
+use super::frames::{Frame, FrameIndex, RowBasis};
 use super::image::Image;
 
 /// What exceptions do at an address.
@@ -26,6 +26,7 @@ pub struct Unwinding {
     pub code: Range<u64>,
     /// `None` if no entry covers the range.
     pub row: Option<u64>,
+    pub basis: RowBasis,
     pub personality: Option<gimli::Pointer>,
     pub handling: Handling,
 }
@@ -122,6 +123,7 @@ impl<'a> Side<'a> {
                 return Ok(Unwinding {
                     code: address..self.index.next_start(address).unwrap_or(u64::MAX),
                     row: None,
+                    basis: RowBasis::default(),
                     personality: None,
                     handling: passes_through,
                 });
@@ -158,6 +160,7 @@ impl<'a> Side<'a> {
         Ok(Unwinding {
             code,
             row,
+            basis: frame.bases[..next].last().copied().unwrap_or_default(),
             personality: frame.personality,
             handling,
         })

@@ -11,8 +11,10 @@ mod frames;
 mod image;
 mod instruction;
 mod liveness;
+mod machine;
 mod old_bytes;
 mod relocations;
+mod routines;
 mod walk;
 
 use std::fmt;
@@ -50,7 +52,7 @@ impl fmt::Display for Verified {
     }
 }
 
-/// Checks that `output`, which [`optimize`](crate::optimize) made from `input`, does what `input` does.
+/// Checks that `output`, which rbolt optimized or instrumented from `input`, does what `input` does.
 ///
 /// # Errors
 ///
@@ -82,12 +84,6 @@ pub(crate) fn verify_as(input: &Path, output: &Path, name: &Path) -> Result<Veri
             input.display()
         )));
     }
-    if new.section_bytes(crate::emit::RUNTIME_SECTION).is_some() {
-        return Err(Error::unsupported(
-            "it is instrumented, and only optimized files can be verified",
-        )
-        .in_file(name));
-    }
     let release_pages = || {
         [&old_file, &new_file]
             .into_iter()
@@ -103,7 +99,7 @@ fn compare(
     release_pages: &(dyn Fn() + Sync),
 ) -> Checked<Verified> {
     let holes = form::check(old, new)?;
-    let counterparts = Counterparts::new(old, new, map)?;
+    let mut counterparts = Counterparts::new(old, new, map)?;
     let (frames, patched) = rayon::join(
         || -> Checked<_> {
             let (old_frames, new_frames) = rayon::join(
@@ -117,6 +113,12 @@ fn compare(
         || old_bytes::check(old, new, holes, &counterparts, release_pages),
     );
     let ((old_frames, new_frames), mut findings) = (frames?, patched?);
+    routines::check_entry(old, new, &new_frames)?;
+    let runtime = routines::check_runtime(old, new, &new_frames)?;
+    routines::check_initializer(old, new, runtime.as_ref())?;
+    if let Some(runtime) = &runtime {
+        counterparts.add_ways_past_checks(new, runtime);
+    }
     findings.labels.sort_unstable();
     let census = Census::take(old, old_frames.extents()?);
     let constant_slots = walk::constant_slots(old);
@@ -129,6 +131,7 @@ fn compare(
         constant_slots: &constant_slots,
         census: &census,
         liveness: &Liveness::new(old, &constant_slots, &census.pointed_at),
+        runtime: runtime.as_ref(),
         labels: &findings.labels,
     };
     let walked: Vec<Checked<Findings>> = map

@@ -101,7 +101,10 @@ pub fn check(
                 && section.sh_addr == before
                 && section.sh_size != 0
         });
-        if tag != new_tag || (before != after && table.is_none()) {
+        // `routines` checks where the initializer leads.
+        if tag != new_tag
+            || (before != after && table.is_none() && tag != goblin::elf::dynamic::DT_INIT)
+        {
             return Err(format!("dynamic tag {tag:#x} changed"));
         }
         if let Some(table) = table {

@@ -1,6 +1,6 @@
 //! Runs through a copy and its old body side by side, along every path from the entry.
 //!
-//! Padding and unconditional jumps are passed over on both sides. Every other instruction must have its equal, with
+//! Padding and unconditional jumps are passed over on both sides, and probes on the new. Every other instruction must have its equal, with
 //! the same unwind row and handler; and where control divides, each way must again lead to equal code.
 
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
@@ -14,11 +14,14 @@ use super::frames::FrameIndex;
 use super::image::Image;
 use super::instruction::{Side, Unwinding};
 use super::liveness::Liveness;
+use super::machine::Machine;
+use super::routines::Runtime;
 use crate::address_map::{MappedFunction, Span};
 
 mod added;
 mod calls;
 mod changes;
+mod probes;
 mod remainder;
 
 use changes::Tables;
@@ -35,6 +38,8 @@ pub struct Files<'a> {
     pub old_frames: &'a FrameIndex<'a>,
     pub new_frames: &'a FrameIndex<'a>,
     pub counterparts: &'a Counterparts,
+    /// `None` unless the output is instrumented.
+    pub runtime: Option<&'a Runtime>,
     pub constant_slots: &'a FxHashMap<u64, u64>,
     pub census: &'a Census<'a>,
     pub liveness: &'a Liveness<'a>,
@@ -66,6 +71,7 @@ struct Walker<'a> {
     tables: Tables<'a>,
     /// The current function's spans after their new addresses, ascending. It is filled when first needed.
     spans: Vec<(u64, Span)>,
+    machine: Option<Machine>,
     findings: Findings,
 }
 
@@ -81,6 +87,7 @@ pub fn functions<'a>(files: &'a Files<'a>, functions: &'a [MappedFunction]) -> C
         agreed: None,
         tables: Tables::default(),
         spans: Vec::new(),
+        machine: files.runtime.map(Runtime::machine),
         findings: Findings::default(),
     };
     for function in functions {
@@ -196,7 +203,11 @@ impl<'a> Walker<'a> {
                 return self.leave(pair).map(|()| None);
             };
             let new = self.new.decode(pair.new);
-            let Some(next) = passes_to(&new) else {
+            let next = match passes_to(&new) {
+                None => self.pass_probe(&pair, &new)?,
+                next => next,
+            };
+            let Some(next) = next else {
                 break (new, slot);
             };
             if is_jump(&new) {

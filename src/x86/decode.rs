@@ -219,7 +219,7 @@ fn flow_of(raw: &iced_x86::Instruction) -> Flow {
         FlowControl::Next => match (raw.mnemonic(), raw.segment_prefix()) {
             (Mnemonic::Nop, _) => Flow::Padding,
             (Mnemonic::Endbr64, _) => Flow::BranchMark,
-            (Mnemonic::Wrgsbase, _) | (_, Register::GS) => Flow::SpareSegment,
+            (Mnemonic::Rdgsbase | Mnemonic::Wrgsbase, _) | (_, Register::GS) => Flow::SpareSegment,
             (Mnemonic::Cmp, Register::FS)
                 if raw.memory_displacement64() == 0x70 && raw.memory_base() == Register::None =>
             {

@@ -1,96 +1,113 @@
 //! The instructions that instrumentation adds to a function.
 
-use iced_x86::{Code, Decoder, DecoderOptions, Encoder, Register};
-
-use super::decode::Field;
+use iced_x86::{
+    Code, Decoder, DecoderOptions, Encoder, Instruction, InstructionInfoFactory, OpAccess, Register,
+};
+use smallvec::{SmallVec, smallvec};
 
 /// The bytes below the stack pointer that a function may use without moving it.
 pub const RED_ZONE: i32 = 128;
 
 pub const SKIP_RED_ZONE: &[u8] = &[0x48, 0x8d, 0x64, 0x24, 0x80];
-pub const RETURN_OVER_RED_ZONE: &[u8] = &[0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0];
-pub const PUSH_FLAGS: &[u8] = &[0x9c];
-pub const POP_FLAGS: &[u8] = &[0x9d];
+const RETURN_OVER_RED_ZONE: &[u8] = &[0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0];
 pub const BRANCH_MARK: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+/// The DWARF number of `rax`, which [`Keeping::InRegister`] borrows.
+pub const BORROWED: u8 = 0;
 
 /// How threads are kept from losing each other's counts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
-    /// Each thread has counters of its own, at the base of the `gs` segment. Only one module of a process can do so.
+    /// Each thread has a set of counters, whose distance from the first set is the base of its `gs` segment. Only one
+    /// module of a process can do so.
     PerThread,
     /// All threads add to the same counters, with locked instructions.
     Atomic,
 }
 
-/// An instruction of a probe, with how far the probe has lowered the stack pointer when it runs.
+/// How a probe keeps the flags.
+#[derive(Clone, Copy)]
+pub enum Keeping {
+    /// They are dead.
+    Nothing,
+    InRegister,
+    /// This is slower, but leaves alone a register that the unwinder needs.
+    OnStack,
+}
+
+/// Instructions of a probe, with how far the probe has lowered the stack pointer when they run.
 pub struct Step {
     pub bytes: &'static [u8],
     pub depth: i32,
-    /// How its last four bytes address the counter, if they do.
-    pub counter: Option<Field>,
+    /// Whether the last four bytes are the distance to the counter.
+    pub has_counter: bool,
 }
 
 /// Adds one to a counter.
-pub fn increment(sharing: Sharing, keeps_flags: bool) -> &'static [Step] {
-    const fn plain(bytes: &'static [u8], depth: i32) -> Step {
-        Step {
-            bytes,
-            depth,
-            counter: None,
-        }
-    }
-    const fn own(bytes: &'static [u8], depth: i32) -> Step {
-        Step {
-            bytes,
-            depth,
-            counter: Some(Field::Absolute32),
-        }
-    }
-    const fn locked(depth: i32) -> Step {
-        Step {
-            bytes: &[0xf0, 0x48, 0xff, 0x05, 0, 0, 0, 0],
-            depth,
-            counter: Some(Field::Relative(0)),
-        }
-    }
+pub fn increment(sharing: Sharing, keeping: Keeping) -> SmallVec<[Step; 7]> {
     const SAVED: i32 = RED_ZONE + 8;
-    match (sharing, keeps_flags) {
-        // incq %gs:counter
-        (Sharing::PerThread, false) => {
-            const { &[own(&[0x65, 0x48, 0xff, 0x04, 0x25, 0, 0, 0, 0], 0)] }
-        }
-        // push %rax; mov %gs:counter, %rax; lea 1(%rax), %rax; mov %rax, %gs:counter; pop %rax
-        (Sharing::PerThread, true) => {
-            const {
-                &[
-                    plain(SKIP_RED_ZONE, 0),
-                    plain(&[0x50], RED_ZONE),
-                    own(&[0x65, 0x48, 0x8b, 0x04, 0x25, 0, 0, 0, 0], SAVED),
-                    own(
-                        &[
-                            0x48, 0x8d, 0x40, 0x01, 0x65, 0x48, 0x89, 0x04, 0x25, 0, 0, 0, 0,
-                        ],
-                        SAVED,
-                    ),
-                    plain(&[0x58], SAVED),
-                    plain(RETURN_OVER_RED_ZONE, RED_ZONE),
-                ]
-            }
-        }
+    let step = |bytes, depth, has_counter| Step {
+        bytes,
+        depth,
+        has_counter,
+    };
+    let add: &[u8] = match sharing {
+        // incq %gs:counter(%rip)
+        Sharing::PerThread => &[0x65, 0x48, 0xff, 0x05, 0, 0, 0, 0],
         // lock incq counter(%rip)
-        (Sharing::Atomic, false) => const { &[locked(0)] },
-        (Sharing::Atomic, true) => {
-            const {
-                &[
-                    plain(SKIP_RED_ZONE, 0),
-                    plain(PUSH_FLAGS, RED_ZONE),
-                    locked(SAVED),
-                    plain(POP_FLAGS, SAVED),
-                    plain(RETURN_OVER_RED_ZONE, RED_ZONE),
-                ]
-            }
-        }
-    }
+        Sharing::Atomic => &[0xf0, 0x48, 0xff, 0x05, 0, 0, 0, 0],
+    };
+    let (push, middle, pop): (&[u8], &[(&[u8], bool)], &[u8]) = match (keeping, sharing) {
+        (Keeping::Nothing, _) => return smallvec![step(add, 0, true)],
+        // pushfq; the addition; popfq
+        (Keeping::OnStack, _) => (&[0x9c], &[(add, true)], &[0x9d]),
+        // push %rax; mov %gs:counter(%rip), %rax; lea 1(%rax), %rax; mov %rax, %gs:counter(%rip); pop %rax
+        (Keeping::InRegister, Sharing::PerThread) => (
+            &[0x50],
+            &[
+                (&[0x65, 0x48, 0x8b, 0x05, 0, 0, 0, 0], true),
+                (
+                    &[0x48, 0x8d, 0x40, 0x01, 0x65, 0x48, 0x89, 0x05, 0, 0, 0, 0],
+                    true,
+                ),
+            ],
+            &[0x58],
+        ),
+        // push %rax; lahf; seto %al; the addition; add $127, %al; sahf; pop %rax
+        (Keeping::InRegister, Sharing::Atomic) => (
+            &[0x50],
+            &[(&[0x9f, 0x0f, 0x90, 0xc0], false), (add, true)],
+            &[0x04, 0x7f, 0x9e, 0x58],
+        ),
+    };
+    let middle = middle
+        .iter()
+        .map(|&(bytes, has_counter)| step(bytes, SAVED, has_counter));
+    [step(SKIP_RED_ZONE, 0, false), step(push, RED_ZONE, false)]
+        .into_iter()
+        .chain(middle)
+        .chain([
+            step(pop, SAVED, false),
+            step(RETURN_OVER_RED_ZONE, RED_ZONE, false),
+        ])
+        .collect()
+}
+
+/// Whether a system call that follows `code` may make a thread or a process. Others get no check after them, as one
+/// may have unmapped the stack.
+pub fn may_clone(code: &[u8]) -> bool {
+    /// `clone`, `fork`, `vfork` and `clone3`.
+    const CLONING: [u32; 4] = [56, 57, 58, 435];
+    let mut factory = InstructionInfoFactory::new();
+    let sets_number = |raw: &Instruction| {
+        factory.info(raw).used_registers().iter().any(|used| {
+            used.register().full_register() == Register::RAX && used.access() != OpAccess::Read
+        })
+    };
+    let instructions = Decoder::new(64, code, DecoderOptions::NONE).into_iter();
+    instructions.filter(sets_number).last().is_none_or(|raw| {
+        !matches!(raw.code(), Code::Mov_r32_imm32 | Code::Mov_rm64_imm32)
+            || CLONING.contains(&raw.immediate32())
+    })
 }
 
 pub fn push_number(number: u32) -> [u8; 5] {
@@ -98,7 +115,7 @@ pub fn push_number(number: u32) -> [u8; 5] {
     [0x68, a, b, c, d]
 }
 
-/// Pushes the target of the indirect call or jump in `bytes`, once the red zone has been skipped. A displacement
+/// Pushes the target of the indirect call or jump that starts `bytes`, once the red zone has been skipped. A displacement
 /// that ended the instruction also ends the result.
 pub fn push_target(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut raw = Decoder::new(64, bytes, DecoderOptions::NONE).decode();

@@ -18,6 +18,8 @@ const RUNS: &[(&str, i32, u64)] = &[
     ("waves", 0, 201),
     ("fork", 0, 2001),
     ("daemon", 0, 5),
+    ("sandboxed-threads", 0, 2001),
+    ("sandboxed-children", 0, 201),
 ];
 
 fn rounds(folder: &Folder, profile: &str, program: &str) -> f64 {
@@ -37,8 +39,8 @@ fn assert_every_run_counts(folder: &Folder, command: &str, program: &str) {
             "{how}"
         );
         assert_eq!(rounds(folder, "profile", program), expected as f64, "{how}");
-        // Threads that have been joined may take a moment more to end.
-        assert!(file_count(folder) <= 30, "{how}");
+        // The plan, and a file for each program that was started.
+        assert!(file_count(folder) <= 3, "{how}");
     }
 }
 
@@ -59,6 +61,34 @@ fn in_a_library() {
         "cp counting libticks.so; gcc -O2 -pthread -DUSES_LIBRARY ticks.c -L. -lticks -o main",
     );
     assert_every_run_counts(&folder, "LD_LIBRARY_PATH=$PWD ./main", "app");
+}
+
+/// Its first call comes after the filter, so it must have started as it was loaded.
+#[test]
+fn a_stripped_library_starts_before_a_sandbox() {
+    let folder = ticks("-DLIBRARY -fPIC -shared -s");
+    folder.shell(
+        "cp counting libticks.so; gcc -O2 -pthread -DUSES_LIBRARY ticks.c -L. -lticks -o main
+         LD_LIBRARY_PATH=. ./main sandboxed-children; rbolt app -o out --data profile",
+    );
+}
+
+#[test]
+fn a_warning_says_when_counters_had_to_be_shared() {
+    let folder = ticks("");
+    let optimize = "rbolt app -o out --data profile";
+    assert_eq!(
+        warnings(&folder, &format!("./counting waves; {optimize}")),
+        ""
+    );
+    let said = warnings(
+        &folder,
+        &format!("./counting sandboxed-children; {optimize}"),
+    );
+    assert!(
+        said.contains("137 threads or child processes shared counters"),
+        "{said}"
+    );
 }
 
 #[test]

@@ -39,6 +39,18 @@ fn version_1_is_read_for_its_own_build_and_for_another() {
     assert!(rbolt::fuzzing::address_map(NOTE));
 }
 
+#[test]
+fn version_2_of_the_counter_file_is_read_unless_it_is_cut() {
+    let folder = Folder::new();
+    let expected = exact(&folder, FLAGS);
+    let plan = include_bytes!("stored/2.plan");
+    let counters = zstd::decode_all(&include_bytes!("stored/2.counts.zst")[..]).unwrap();
+    write_counts(&folder, plan, &counters);
+    assert_eq!(explicit(converted(&folder, "counts", "app")), expected);
+    write_counts(&folder, plan, &counters[..counters.len() / 2]);
+    folder.assert_refuses("rbolt profile show counts", "truncated");
+}
+
 /// This one is of a shuffled `switches.c`, with blocks in old bodies.
 #[test]
 fn version_2_of_the_address_map_is_read() {

@@ -17,11 +17,15 @@ __attribute__((noipa)) void ticks(int count) {
 #endif
 
 #ifndef LIBRARY
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -34,8 +38,36 @@ static void threads(long rounds) {
   for (int i = 0; i < 4; i++) pthread_join(all[i], NULL);
 }
 
+// From here on, any other system call kills the process.
+#define ALLOW_ONLY(...) allow_only((int[]){__VA_ARGS__, SYS_wait4, SYS_exit_group, -1})
+static void allow_only(const int *calls) {
+  struct sock_filter steps[64] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0)}, *next = steps + 1;
+  for (; *calls >= 0; calls++) {
+    *next++ = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, *calls, 0, 1);
+    *next++ = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+  }
+  *next++ = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS);
+  struct sock_fprog filter = {next - steps, steps};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter)) abort();
+}
+
+static void in_child(int count) {
+  int status;
+  if (syscall(SYS_fork) == 0) ticks(count), _exit(0);
+  if (wait(&status) < 0 || status != 0) _exit(1);
+}
+
 int main(int count, char **arguments) {
 #define IF(how) if (count > 1 && !strcmp(arguments[1], how))
+  IF("sandboxed-threads") {
+    ALLOW_ONLY(SYS_clone, SYS_clone3, SYS_exit, SYS_futex, SYS_mmap, SYS_mprotect, SYS_madvise, SYS_brk, SYS_getrandom,
+               SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_set_robust_list, SYS_rseq);
+    threads(500);
+  }
+  IF("sandboxed-children") {
+    ALLOW_ONLY(SYS_fork);
+    for (int i = 0; i < 200; i++) in_child(1000);
+  }
   ticks(1000);
   IF("_exit") _exit(0);
   IF("abort") abort();

@@ -1,5 +1,6 @@
 //! Builds small programs, rewrites them, and runs both. See docs/testing.md.
 
+mod added_code;
 mod bad_input;
 mod case;
 mod check;
@@ -56,6 +57,7 @@ fn trial(name: String, test: impl FnOnce() + Send + 'static) -> Trial {
 fn main() -> std::process::ExitCode {
     let mut trials = Vec::new();
     for &(name, test) in [
+        added_code::TESTS,
         bad_input::TESTS,
         check::TESTS,
         manual::TESTS,

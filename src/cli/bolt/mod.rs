@@ -173,7 +173,7 @@ fn instrument(settings: &Settings, input: &Path, output: &Path) -> anyhow::Resul
         false => Naming::Exact,
     };
     let skipped = settings.skipped_functions()?;
-    let done = instrument_named(input, output, &place, naming, &skipped)?;
+    let done = instrument_named(input, output, &place, naming, &skipped, true)?;
     let (count, total) = (done.functions, done.functions + done.left_alone.len());
     summarize(|out| writeln!(out, "instrumented {count} of {total} functions"))?;
     Ok(())

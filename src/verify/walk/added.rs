@@ -32,8 +32,7 @@ impl Walker<'_> {
         let precedes = old.next_ip() == pair.old
             && (old.flow_control() != FlowControl::Next
                 || old.mnemonic() == Mnemonic::Hlt
-                || self.old.unwinding(pair.old)?.row.is_none()
-                || self.files.old_frames.next_start(origin) == Some(pair.old));
+                || self.is_last_in_frame(&old)?);
         if !branches_here
             && !precedes
             && !self.any_on_the_way(pair.old, |_, address| Ok(address == origin))?
@@ -44,6 +43,19 @@ impl Walker<'_> {
             Mnemonic::Call => old.next_ip() - 1,
             _ => origin,
         })
+    }
+
+    /// Whether only padding follows `old` in its unwind entry, or it has none.
+    fn is_last_in_frame(&mut self, old: &Instruction) -> Checked<bool> {
+        let (next_entry, mut address) = (self.files.old_frames.next_start(old.ip()), old.next_ip());
+        while Some(address) != next_entry && self.old.unwinding(address)?.row.is_some() {
+            let next = self.old.decode(address);
+            if next.mnemonic() != Mnemonic::Nop {
+                return Ok(false);
+            }
+            address = next.next_ip();
+        }
+        Ok(true)
     }
 
     pub(super) fn check_jump_handler(&mut self, pair: &Pair, jump: &Instruction) -> Checked {

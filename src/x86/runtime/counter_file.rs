@@ -3,14 +3,13 @@
 //! The mapping holds the file's lock, so no descriptor stays open and the file is free again when the process ends.
 //!
 //! Registers: `rbx` the state, `r12` scratch memory, `r13` the folder's descriptor, `r14` a file's, `r15` the
-//! folder's name and then the file's number, `rbp` the result.
+//! folder's name and then the file's number.
 
 pub mod named_file;
 
 use iced_x86::code_asm::*;
 
 use super::{Assembled, Call, HAS_WARNED, Runtime, STATE_SIZE, Text, load_address, system_call};
-use crate::x86::probe::Sharing;
 
 /// A path, and then the environment, which the kernel limits to less than this.
 const SCRATCH_SIZE: u32 = 8 << 20;
@@ -22,7 +21,7 @@ const MAP_SHARED: u32 = 0x1;
 const MAP_FIXED: u32 = 0x10;
 /// Private, anonymous, and with no swap reserved.
 const MAP_SCRATCH: u32 = 0x4022;
-const O_CLOEXEC: u32 = 0x8_0000;
+pub(super) const O_CLOEXEC: u32 = 0x8_0000;
 /// `O_PATH | O_DIRECTORY`.
 const OPEN_FOLDER: u32 = 0x21_0000 | O_CLOEXEC;
 /// `O_RDWR | O_CREAT | O_NOFOLLOW`.
@@ -75,7 +74,7 @@ fn write_text(a: &mut CodeAssembler, text: Text, failed: CodeLabel) -> Assembled
 }
 
 impl Runtime {
-    /// Returns the counters' address in `rax`. If no file can be had, they are plain memory.
+    /// If no file can be had, the counters are plain memory.
     pub(super) fn acquire_file(&self, a: &mut CodeAssembler) -> Assembled {
         let [mut failed, mut done] = [(); 2].map(|()| a.create_label());
         a.or(r13, -1)?;
@@ -100,9 +99,7 @@ impl Runtime {
         close(a, r13)?;
         a.mov(rdi, r12)?;
         a.mov(esi, SCRATCH_SIZE)?;
-        system_call(a, Call::Unmap)?;
-        a.mov(rax, rbp)?;
-        a.ret()
+        system_call(a, Call::Unmap)
     }
 
     /// Warns, the first time, and maps plain memory for the counters.
@@ -127,26 +124,14 @@ impl Runtime {
         system_call(a, Call::Limit)?;
         a.pop(rax)?;
         a.pop(rdx)?;
-        a.mov(rdx, self.file_size + self.plan.size)?;
+        a.mov(rdx, self.file_size() + self.plan.size)?;
         a.cmp(rax, rdx)?;
         a.jb(failed)
     }
 
     fn map_counters(&self, a: &mut CodeAssembler, flags: u32) -> Assembled {
-        match self.sharing {
-            Sharing::PerThread => a.xor(edi, edi)?,
-            Sharing::Atomic => load_address(a, rdi, self.state + STATE_SIZE)?,
-        }
-        map(
-            a,
-            self.file_size,
-            if self.sharing == Sharing::Atomic {
-                flags | MAP_FIXED
-            } else {
-                flags
-            },
-        )?;
-        a.mov(rbp, rax)
+        load_address(a, rdi, self.state + STATE_SIZE)?;
+        map(a, self.file_size(), flags | MAP_FIXED)
     }
 
     /// The environment's choice, unless the program has more rights than whoever set it.
@@ -264,7 +249,7 @@ impl Runtime {
         // With its blocks reserved, a full disk can't kill the program at a probe.
         a.xor(esi, esi)?;
         a.xor(edx, edx)?;
-        a.mov(r10, self.file_size)?;
+        a.mov(r10, self.file_size())?;
         system_call(a, Call::Allocate)?;
         a.cmp(rax, -EOPNOTSUPP)?;
         a.jne(sized)?;

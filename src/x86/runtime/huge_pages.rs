@@ -30,6 +30,7 @@ pub fn assemble(pages: Range<u64>, hot_end: u64, entry: u64) -> Assembled<Vec<u8
     let mut assembler = CodeAssembler::new(64)?;
     let a = &mut assembler;
     let (mut release, mut done) = (a.create_label(), a.create_label());
+    a.pushfq()?;
     SAVED
         .into_iter()
         .try_for_each(|register| a.push(register))?;
@@ -87,6 +88,7 @@ pub fn assemble(pages: Range<u64>, hot_end: u64, entry: u64) -> Assembled<Vec<u8
         .into_iter()
         .rev()
         .try_for_each(|register| a.pop(register))?;
+    a.popfq()?;
     a.jmp(entry)?;
     assembler.assemble(pages.start)
 }

@@ -10,10 +10,16 @@ use crate::x86::probe::{RED_ZONE, Sharing};
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 impl Runtime {
-    /// The key goes in `rcx` and the slot's place in `rdx`.
-    pub(super) fn record(&self, a: &mut CodeAssembler, keeps_flags: bool) -> Assembled {
-        let [mut inside, mut found, mut done, mut missed, mut search] =
-            [(); 5].map(|()| a.create_label());
+    /// The key goes in `rcx` and the slot's place in `rdx`. The flags wait in `rax`, which is quicker than `popf`.
+    pub(super) fn record(&self, a: &mut CodeAssembler) -> Assembled {
+        let [
+            mut inside,
+            mut found,
+            mut done,
+            mut missed,
+            mut search,
+            mut settled,
+        ] = [(); 6].map(|()| a.create_label());
         let is_atomic = self.sharing == Sharing::Atomic;
         let word = |operand: AsmMemoryOperand| {
             if is_atomic {
@@ -30,67 +36,68 @@ impl Runtime {
             }
         };
         let (key, count) = (rdx + TABLE as i32, rdx + (TABLE as i32 + 8));
+        let counters = self.state + STATE_SIZE;
 
-        if keeps_flags {
-            a.pushfq()?;
-        }
-        [rax, rcx, rdx]
+        [rax, rcx, rdx, rsi]
             .into_iter()
             .try_for_each(|register| a.push(register))?;
-        let site = if keeps_flags { 40 } else { 32 };
-        a.mov(rcx, qword_ptr(rsp + (site + 8)))?;
-        load_address(a, rax, self.image.start)?;
-        a.sub(rcx, rax)?;
+        a.lahf()?;
+        a.seto(al)?;
+        let (site, target) = (rsp + 40, rsp + 48);
+        a.mov(rcx, qword_ptr(target))?;
+        load_address(a, rsi, self.image.start)?;
+        a.sub(rcx, rsi)?;
         a.cmp(rcx, (self.image.end - self.image.start) as i32)?;
         a.jb(inside)?;
         a.xor(ecx, ecx)?;
         a.set_label(&mut inside)?;
-        a.mov(rax, qword_ptr(rsp + site))?;
-        a.shl(rax, 32)?;
-        a.or(rcx, rax)?;
+        a.mov(rsi, qword_ptr(site))?;
+        a.shl(rsi, 32)?;
+        a.or(rcx, rsi)?;
         a.mov(rdx, MULTIPLIER)?;
         a.imul_2(rdx, rcx)?;
         a.shr(rdx, 64 - self.table_bits)?;
-        a.shl(edx, SLOT_SIZE.ilog2())?;
-        if is_atomic {
-            load_address(a, rax, self.state + STATE_SIZE)?;
-            a.add(rdx, rax)?;
-        }
+        a.shl(rdx, SLOT_SIZE.ilog2())?;
+        load_address(a, rsi, counters)?;
+        a.add(rdx, rsi)?;
         a.cmp(rcx, word(key))?;
         a.jne(missed)?;
         a.set_label(&mut found)?;
         increment(a, count)?;
         a.set_label(&mut done)?;
-        [rdx, rcx, rax]
+        // This overflows if `seto` gave 1.
+        a.add(al, 0x7f)?;
+        a.sahf()?;
+        [rsi, rdx, rcx, rax]
             .into_iter()
             .try_for_each(|register| a.pop(register))?;
-        if keeps_flags {
-            a.popfq()?;
-        }
         a.ret_1(16 + RED_ZONE)?;
 
-        // The site's word on the stack now counts the slots left to try.
+        // `rsi` is how far the search has gone, and comes back to 0 when it has tried every slot.
         a.set_label(&mut missed)?;
-        a.mov(dword_ptr(rsp + site), SPILL as u32)?;
+        a.push(rax)?;
+        a.xor(esi, esi)?;
         a.set_label(&mut search)?;
         a.xor(eax, eax)?;
+        let tried = word(rdx + rsi + TABLE as i32);
         if is_atomic {
-            a.lock().cmpxchg(word(key), rcx)?
+            a.lock().cmpxchg(tried, rcx)?
         } else {
-            a.cmpxchg(word(key), rcx)?
+            a.cmpxchg(tried, rcx)?
         }
-        a.je(found)?;
+        a.je(settled)?;
         a.cmp(rax, rcx)?;
-        a.je(found)?;
-        a.add(rdx, SLOT_SIZE as i32)?;
-        a.dec(dword_ptr(rsp + site))?;
+        a.je(settled)?;
+        a.add(rsi, SLOT_SIZE as i32)?;
+        a.and(rsi, (SPILL * SLOT_SIZE - 1) as i32)?;
         a.jnz(search)?;
-        if is_atomic {
-            load_address(a, rdx, self.state + STATE_SIZE)?
-        } else {
-            a.xor(edx, edx)?
-        }
+        load_address(a, rdx, counters)?;
         increment(a, rdx + LOST as i32)?;
-        a.jmp(done)
+        a.pop(rax)?;
+        a.jmp(done)?;
+        a.set_label(&mut settled)?;
+        a.add(rdx, rsi)?;
+        a.pop(rax)?;
+        a.jmp(found)
     }
 }

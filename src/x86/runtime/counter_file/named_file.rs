@@ -1,8 +1,7 @@
 //! Maps a counter file under the name that llvm-bolt's callers look for. Its counters are atomic, so processes may
 //! share it.
 //!
-//! Registers: `rbx` the state, `r12` the name and then a buffer, `r13` the tries left, `r14` the file's descriptor,
-//! `rbp` the result.
+//! Registers: `rbx` the state, `r12` the name and then a buffer, `r13` the tries left, `r14` the file's descriptor.
 
 use iced_x86::code_asm::*;
 
@@ -52,7 +51,7 @@ fn write_at(a: &mut CodeAssembler, text: Text, offset: u64, failed: CodeLabel) -
 }
 
 impl Runtime {
-    /// Returns the counters' address in `rax`. If no file can be had, they are plain memory.
+    /// If no file can be had, the counters are plain memory.
     pub(in crate::x86::runtime) fn acquire_named_file(&self, a: &mut CodeAssembler) -> Assembled {
         let [mut failed, mut done] = [(); 2].map(|()| a.create_label());
         a.or(r14, -1)?;
@@ -77,9 +76,7 @@ impl Runtime {
         system_call(a, Call::Close)?;
         a.mov(rdi, r12)?;
         a.mov(esi, SCRATCH_SIZE)?;
-        system_call(a, Call::Unmap)?;
-        a.mov(rax, rbp)?;
-        a.ret()
+        system_call(a, Call::Unmap)
     }
 
     /// The scratch memory is zero, which ends the name.
@@ -137,7 +134,7 @@ impl Runtime {
         a.mov(rax, qword_ptr(r12 + SIZE))?;
         a.test(rax, rax)?;
         a.jz(empty)?;
-        a.mov(rdx, self.file_size + self.plan.size)?;
+        a.mov(rdx, self.file_size() + self.plan.size)?;
         a.cmp(rax, rdx)?;
         a.jne(foreign)?;
         a.mov(rdx, self.header.size)?;
@@ -162,13 +159,13 @@ impl Runtime {
         a.set_label(&mut empty)?;
         a.xor(esi, esi)?;
         a.xor(edx, edx)?;
-        a.mov(r10, self.file_size)?;
+        a.mov(r10, self.file_size())?;
         call_on_file(a, Call::Allocate as u32)?;
         a.cmp(rax, -EOPNOTSUPP)?;
         a.je(sized)?;
         fail_if_negative(a, failed)?;
         a.set_label(&mut sized)?;
-        write_at(a, self.plan, self.file_size, failed)?;
+        write_at(a, self.plan, self.file_size(), failed)?;
         write_at(a, self.header, 0, failed)?;
         a.set_label(&mut ready)?;
         a.zero_bytes()

@@ -1,0 +1,328 @@
+//! Runs the code that rbolt adds on abstract values, to see what it keeps and where it stores.
+
+use std::ops::Range;
+
+use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use smallvec::SmallVec;
+
+/// The words below the stack pointer that the program may be using.
+pub const RED_ZONE: usize = 16;
+/// Where the flags are among [`State::values`], after the registers in the order of their encodings.
+const FLAGS: usize = 16;
+
+/// What the instructions need to do. Nothing here touches a vector register.
+const KNOWN: &[Mnemonic] = {
+    use Mnemonic::*;
+    &[
+        Add, And, Bts, Cmova, Cmovne, Cmp, Cmpsb, Cmpxchg, Dec, Div, Imul, Inc, Lahf, Lea, Lodsq,
+        Mov, Movsb, Movzx, Neg, Or, Rdfsbase, Sahf, Scasb, Setb, Seto, Shl, Shr, Stosb, Sub, Test,
+        Xadd, Xor,
+    ]
+};
+
+/// The error says what the instruction does wrong.
+pub type Stepped<T = ()> = Result<T, &'static str>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Value {
+    Unknown,
+    /// What a register, or the flags, held at the start.
+    Entry(usize),
+    /// The least and the greatest that it may be.
+    Number(u64, u64),
+    /// The same, for an address in the file.
+    Address(u64, u64),
+    /// Derived from a mapping that the code made.
+    Mapped,
+    /// The address of a word of [`State::stack`].
+    Stack(usize),
+    /// The flags of the start are being taken apart and put together: `rax` after `lahf`, or with `al` spent;
+    /// `rax` after `seto` too; and the flags with only the overflow flag right.
+    LowFlags,
+    AllFlags,
+    Overflow,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct State {
+    pub values: [Value; 17],
+    /// The words below the first stack pointer, in the order that they were pushed.
+    pub stack: SmallVec<[Value; 20]>,
+    /// Only `popf` undoes `cld`.
+    direction_changed: bool,
+}
+
+pub struct Machine {
+    /// The memory that rbolt added for the code to write.
+    own: Range<u64>,
+    /// The greatest base that the code gives to `gs`.
+    pub segment_base: u64,
+    factory: InstructionInfoFactory,
+}
+
+impl Value {
+    fn plus(self, other: Self) -> Self {
+        use Value::*;
+        let sums = |a: u64, b: u64, c, d| a.checked_add(c).zip(b.checked_add(d));
+        match (self, other) {
+            (Number(a, b), Number(c, d)) => sums(a, b, c, d).map(|(a, b)| Number(a, b)),
+            (Address(a, b), Number(c, d)) => sums(a, b, c, d).map(|(a, b)| Address(a, b)),
+            (Number(..), Address(..)) => Some(other.plus(self)),
+            (Mapped, _) => Some(Mapped),
+            _ => None,
+        }
+        .unwrap_or(Unknown)
+    }
+
+    fn times(self, factor: u64) -> Self {
+        match self {
+            Self::Number(least, most) if most.checked_mul(factor).is_some() => {
+                Self::Number(least * factor, most * factor)
+            }
+            _ => Self::Unknown,
+        }
+    }
+
+    fn exactly(number: u64) -> Self {
+        Self::Number(number, number)
+    }
+
+    fn join(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Number(a, b), Self::Number(c, d)) => Self::Number(a.min(c), b.max(d)),
+            (Self::Address(a, b), Self::Address(c, d)) => Self::Address(a.min(c), b.max(d)),
+            _ if self == other => self,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl State {
+    pub fn at_entry() -> Self {
+        Self {
+            values: std::array::from_fn(Value::Entry),
+            stack: SmallVec::new(),
+            direction_changed: false,
+        }
+    }
+
+    /// The registers that don't hold what they did at the start, by their encodings.
+    pub fn changed_registers(&self) -> impl Iterator<Item = usize> {
+        (0..FLAGS).filter(|&number| self.values[number] != Value::Entry(number))
+    }
+
+    pub fn keeps_flags(&self) -> bool {
+        self.values[FLAGS] == Value::Entry(FLAGS) && !self.direction_changed
+    }
+
+    /// Whether the stack pointer, the registers and all but the status flags are as at the start.
+    pub fn is_restored(&self) -> bool {
+        self.stack.is_empty()
+            && self.changed_registers().next().is_none()
+            && !self.direction_changed
+    }
+
+    /// Makes this hold for `other` too. With `widens`, whatever changes becomes unknown.
+    pub fn absorb(&mut self, other: &Self, widens: bool) -> Stepped {
+        if self.stack.len() != other.stack.len() {
+            return Err("is reached with two stack pointers");
+        }
+        self.direction_changed |= other.direction_changed;
+        let ours = self.values.iter_mut().chain(&mut self.stack);
+        for (value, &other) in ours.zip(other.values.iter().chain(&other.stack)) {
+            let joined = value.join(other);
+            *value = if widens && joined != *value {
+                Value::Unknown
+            } else {
+                joined
+            };
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, register: Register) -> Value {
+        match register {
+            Register::RSP => (self.stack.len().checked_sub(1)).map_or(Value::Unknown, Value::Stack),
+            _ if register.is_gpr64() => self.values[register.number()],
+            _ => Value::Unknown,
+        }
+    }
+
+    pub fn set(&mut self, register: Register, value: Value) -> Stepped {
+        if !register.is_gpr() || register.full_register() == Register::RSP {
+            return Err("changes a register that it may not");
+        }
+        self.values[register.full_register().number()] = match value {
+            _ if register.is_gpr64() => value,
+            Value::Number(_, most) if register.is_gpr32() && most >> 32 == 0 => value,
+            _ => Value::Unknown,
+        };
+        Ok(())
+    }
+
+    /// What the memory operand addresses, apart from its segment.
+    fn address(&self, instruction: &Instruction) -> Value {
+        let displacement = instruction.memory_displacement64();
+        let index = match instruction.memory_index() {
+            Register::None => Value::exactly(0),
+            index => self
+                .get(index)
+                .times(instruction.memory_index_scale().into()),
+        };
+        match instruction.memory_base() {
+            Register::RIP => Value::Address(displacement, displacement),
+            base => (self.get(base).plus(index)).plus(Value::exactly(displacement)),
+        }
+    }
+
+    fn operand(&self, instruction: &Instruction, number: u32) -> Value {
+        match instruction.op_kind(number) {
+            OpKind::Register => self.get(instruction.op_register(number)),
+            _ => (instruction.try_immediate(number)).map_or(Value::Unknown, Value::exactly),
+        }
+    }
+
+    /// What `instruction` leaves in its first operand, as far as a proof needs it.
+    fn result(&self, instruction: &Instruction) -> Value {
+        use Value::{Mapped, Number};
+        let count = instruction.op_count();
+        let [first, second, third] = [0, 1, 2].map(|number| match number < count {
+            true => self.operand(instruction, number),
+            false => Value::Unknown,
+        });
+        match (instruction.mnemonic(), first, second, third) {
+            (Mnemonic::Mov, ..) => second,
+            (Mnemonic::Lea, ..) => self.address(instruction),
+            (Mnemonic::Xor, ..) if instruction.op0_register() == instruction.op1_register() => {
+                Value::exactly(0)
+            }
+            (Mnemonic::Add, ..) => first.plus(second),
+            (Mnemonic::Sub | Mnemonic::And | Mnemonic::Dec, Mapped, ..) => Mapped,
+            (Mnemonic::And, _, Number(_, most), _) => Number(0, most),
+            (Mnemonic::Shr, _, Number(bits @ ..64, _), _)
+                if instruction.code() == Code::Shr_rm64_imm8 =>
+            {
+                Number(0, u64::MAX >> bits)
+            }
+            (Mnemonic::Shl, _, Number(bits @ ..64, same), _) if bits == same => {
+                first.times(1 << bits)
+            }
+            (Mnemonic::Imul, _, _, Number(factor, _)) => second.times(factor),
+            _ => Value::Unknown,
+        }
+    }
+}
+
+impl Machine {
+    pub fn new(own: Range<u64>, segment_base: u64) -> Self {
+        Self {
+            own,
+            segment_base,
+            factory: InstructionInfoFactory::new(),
+        }
+    }
+
+    /// Whether `size` bytes at `address` are the code's own. Offsets in a mapping are not followed.
+    pub fn owns(&self, address: Value, size: u64) -> bool {
+        match address.plus(Value::Number(0, size)) {
+            Value::Address(start, end) => self.own.start <= start && end <= self.own.end,
+            other => other == Value::Mapped,
+        }
+    }
+
+    pub fn owns_operand(&self, state: &State, instruction: &Instruction) -> bool {
+        let segment = match instruction.memory_segment() {
+            Register::FS => return false,
+            Register::GS => Value::Number(0, self.segment_base),
+            _ => Value::exactly(0),
+        };
+        let size = instruction.memory_size().size() as u64;
+        self.owns(state.address(instruction).plus(segment), size)
+    }
+
+    /// Runs an instruction that passes control to the next.
+    pub fn step(&mut self, state: &mut State, instruction: &Instruction) -> Stepped {
+        let register = instruction.op0_register();
+        let mut pop = || state.stack.pop().ok_or("pops what it did not push");
+        match instruction.code() {
+            Code::Pop_r64 => return pop().and_then(|value| state.set(register, value)),
+            Code::Popfq if pop()? == Value::Entry(FLAGS) => {
+                (state.values[FLAGS], state.direction_changed) = (Value::Entry(FLAGS), false)
+            }
+            Code::Pushfq if state.keeps_flags() => state.stack.push(Value::Entry(FLAGS)),
+            Code::Push_r64 | Code::Push_rm64 | Code::Pushq_imm8 | Code::Pushq_imm32 => {
+                state.stack.push(state.operand(instruction, 0))
+            }
+            Code::Cld => state.direction_changed = true,
+            Code::Wrgsbase_r64 => match state.get(register) {
+                Value::Number(_, most) => self.segment_base = self.segment_base.max(most),
+                _ => return Err("gives gs a base that has no bound"),
+            },
+            _ if KNOWN.contains(&instruction.mnemonic()) => self.compute(state, instruction)?,
+            _ => return Err("does what the verifier can't follow"),
+        }
+        Ok(())
+    }
+
+    fn compute(&mut self, state: &mut State, instruction: &Instruction) -> Stepped {
+        let writes = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead);
+        let (before, flags) = (state.values, state.values[FLAGS]);
+        let info = self.factory.info(instruction);
+        let stores = info.used_memory().iter().any(|used| writes(used.access()));
+        let changes_first = instruction.op_count() != 0
+            && instruction.op0_kind() == OpKind::Register
+            && writes(info.op0_access());
+        let written = info
+            .used_registers()
+            .iter()
+            .filter(|used| writes(used.access()));
+        let written: SmallVec<[_; 4]> = written.map(|used| used.register()).collect();
+        let fills = stores && instruction.is_string_instruction();
+        let is_own = match fills {
+            true => {
+                instruction.op0_kind() == OpKind::MemoryESRDI
+                    && state.get(Register::RDI) == Value::Mapped
+            }
+            // With a register for its number, `bts` may reach any bit.
+            false
+                if instruction.mnemonic() == Mnemonic::Bts
+                    && instruction.op1_kind() == OpKind::Register =>
+            {
+                false
+            }
+            false => self.owns_operand(state, instruction),
+        };
+        if stores && !is_own {
+            return Err("may store to the program's memory");
+        }
+
+        let result = state.result(instruction);
+        for register in written {
+            state.set(register, Value::Unknown)?;
+        }
+        if changes_first {
+            state.set(instruction.op0_register(), result)?;
+        }
+        if fills {
+            state.set(Register::RDI, Value::Mapped)?;
+        }
+        if instruction.rflags_modified() != 0 {
+            state.values[FLAGS] = Value::Unknown;
+        }
+        let is_on_al = instruction.op0_register() == Register::AL;
+        match (instruction.code(), before[0], flags) {
+            (Code::Lahf, _, Value::Entry(FLAGS)) => state.values[0] = Value::LowFlags,
+            (Code::Seto_rm8, Value::LowFlags, Value::Entry(FLAGS)) if is_on_al => {
+                state.values[0] = Value::AllFlags
+            }
+            (Code::Add_AL_imm8, Value::AllFlags, _) if instruction.immediate8() == 0x7f => {
+                (state.values[0], state.values[FLAGS]) = (Value::LowFlags, Value::Overflow)
+            }
+            (Code::Sahf, Value::LowFlags, Value::Overflow) => {
+                state.values[FLAGS] = Value::Entry(FLAGS)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
