@@ -1,0 +1,98 @@
+"""Deals the options and the axes. A job depends only on the seed, its number and the compilers' lists."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from .build import Target
+from .options import Option
+
+HAND = 6
+# The share of each compiler's builds that get a sanitizer or the like: enough to deal each such option once.
+RUN_TIME_SHARE = {"gcc": 0.15, "clang": 0.35}
+LANGUAGES = {"c": 85, "c++": 15}
+# Static links bring the same thousand functions each time, at ten times the cost.
+LINKS = {"pie": 42, "no-pie": 38, "shared": 15, "static": 3, "static-pie": 2}
+LINKERS = {"bfd": 30, "gold": 25, "lld": 25, "mold": 20}
+EVIDENCE = {"relocs": 50, "symbols": 25, "stripped": 25}
+LEVELS = {"-O0": 10, "-O1": 12, "-O2": 40, "-O3": 18, "-Os": 12, "-Oz": 4, "-Og": 4}
+BALLAST_SHARE = 0.12
+
+
+@dataclass(frozen=True)
+class Job:
+    # A number, or the option that the job is for.
+    name: str
+    seed: str
+    target: Target
+    level: str
+    hand: tuple[Option, ...]
+    ballast: bool = False
+
+    @property
+    def is_alone(self) -> bool:
+        return not self.name.isdecimal()
+
+
+class Deck:
+    """Gives every option once before it gives any twice."""
+
+    def __init__(self, options: Sequence[Option], seed: str) -> None:
+        self.options, self.random = options, Random(seed)
+        self.cards: deque[Option] = deque()
+
+    def deal(self, hand: list[Option], count: int) -> None:
+        if len(self.cards) < count:
+            self.cards += self.random.sample(self.options, len(self.options))
+        taken = {family for option in hand for family in option.families}
+        passed: list[Option] = []
+        while self.cards and count:
+            card = self.cards.popleft()
+            if taken.isdisjoint(families := card.families):
+                hand.append(card)
+                taken |= families
+                count -= 1
+            else:
+                passed.append(card)
+        self.cards.extendleft(reversed(passed))
+
+
+def weighted(random: Random, weights: Mapping[str, int]) -> str:
+    return random.choices(list(weights), list(weights.values()))[0]
+
+
+def jobs(options: Sequence[Option], seed: int) -> Iterator[Job]:
+    decks = {
+        (compiler, kind): Deck(
+            [option for option in options if option.compiler == compiler and deck_of(option) == kind],
+            f"{seed} {compiler} {kind}",
+        )
+        for compiler in RUN_TIME_SHARE
+        for kind in ("any", "run time", *LANGUAGES)
+    }
+    for number in itertools.count():
+        random = Random(f"{seed} plan {number}")
+        compiler, language = random.choice(list(RUN_TIME_SHARE)), weighted(random, LANGUAGES)
+        link, linker, evidence = (weighted(random, axis) for axis in (LINKS, LINKERS, EVIDENCE))
+        if (link, linker) == ("static-pie", "gold"):
+            linker = "bfd"
+        hand: list[Option] = []
+        decks[compiler, language].deal(hand, 3 if language == "c++" else int(random.random() < 0.1))
+        decks[compiler, "run time"].deal(hand, int(random.random() < RUN_TIME_SHARE[compiler]))
+        decks[compiler, "any"].deal(hand, HAND - len(hand))
+        target = Target(compiler, language, link, linker, evidence)
+        level, ballast = weighted(random, LEVELS), random.random() < BALLAST_SHARE
+        yield Job(str(number), f"{seed} {number}", target, level, tuple(hand), ballast)
+
+
+def deck_of(option: Option) -> str:
+    if len(option.languages) == 1:
+        return min(option.languages)
+    return "run time" if "run time" in option.families else "any"
+
+
+def alone(option: Option, seed: int) -> Job:
+    target = Target(option.compiler, min(option.languages), evidence="relocs")
+    return Job(str(option), f"{seed} {option}", target, "-O2", (option,))
