@@ -13,6 +13,7 @@ EXCLUDED = {
     r"|^openmp-target|^(next|gnu)-runtime|classpath|^building-lib",
     "other targets": r"^(16|32|x32|iamcu|android|bionic|musl|uclibc)$|^fixed-[a-z]\d+$|^call-saved-x|^ptrauth|^aapcs"
     r"|^aarch64|^aix|zos-|^xcoff|version-min|^ips\d|^680\d0|^v\d\d|^hvx|^amdgpu|^fix-|^power\d",
+    "takes the next word": r"^(trapv-handler|eabi|thread-model)$",
     "an axis of the campaign": r"^use-ld=",
     "passes options to another tool": r"^llvm|plugin(-arg-|=)",
 }
@@ -25,7 +26,7 @@ SAMPLES = {
     r"-fpatchable-function-entry=": "1 5 5,2 8,8",
     r"-f(fixed|call-used)-": "rbx rbp r12 r15",
     r"-fcall-saved-": "rcx r8 r10 r11",
-    r"-f(no-)?builtin-": "memcpy",
+    r"-fno-builtin-": "memcpy",
     r"-fzero-call-used-regs=": "skip used used-gpr used-arg used-gpr-arg all all-gpr all-arg all-gpr-arg",
     r"-fstack-limit-register=": "r15",
     r"-fstack-limit-symbol=|-ftrap-function=|-ftrapv-handler=|-mfentry-name=": "campaign_hook",
@@ -47,7 +48,7 @@ SAMPLES = {
     r"-fsanitize-kcfi-hash=": "xxHash64 FNV-1a",
     r"-fsanitize-hwaddress-abi=": "interceptor platform",
     r"-fxray-modes=": "none xray-basic xray-fdr xray-profiling",
-    r"-fxray-instrumentation-bundle=": "none all function function-entry function-exit custom typed",
+    r"-fxray-instrumentation-bundle=": "none all function function-entry function-exit custom",
     r"-fxray-selected-function-group=|-fprofile-selected-function-group=|-mregparm=": "0",
     r"-fdenormal-fp-math=": "ieee preserve-sign positive-zero dynamic",
     r"-ffp-model=": "precise strict fast aggressive",
@@ -73,6 +74,8 @@ SAMPLES = {
     r"-mstack-protector-guard-offset=": "40",
     r"-mstack-protector-guard-symbol=": "__stack_chk_guard",
     r"-mmem(cpy|set)-strategy=": "rep_8byte:-1:align unrolled_loop:64:noalign,libcall:-1:align",
+    r"-mcpu=": "generic",
+    r"-femit-struct-debug-detailed=": "any",
     r"-mrecip=": "all none",
     r"-mtune-ctrl=": "pad_returns use_leave",
 }
@@ -100,6 +103,7 @@ COMPANIONS = {
     r".*:-m(no-)?(nop-mcount|record-mcount|fentry-.*|instrument-return=.*)": "-pg -mfentry",
     r".*:-mrecord-return": "-pg -mfentry -minstrument-return=nop5",
     r".*:-m(no-)?fentry": "-pg",
+    r".*:-mstack-protector-guard-symbol=.*": "-fstack-protector-all -mstack-protector-guard=global",
     r".*:-mstack-protector-guard.*": "-fstack-protector-all",
     r"gcc:-m(no-)?(cet-switch|manual-endbr)": "-fcf-protection",
     r"gcc:-mindirect-branch-cs-prefix": "-mindirect-branch=thunk",
@@ -114,6 +118,9 @@ COMPANIONS = {
     r"clang:-f(no-?)?openmp-(?!simd).*": "-fopenmp",
     r".*:-ftrivial-auto-var-init-.*": "-ftrivial-auto-var-init=pattern",
     r".*:-mlarge-data-threshold=.*": "-mcmodel=medium",
+    r".*:-fjmc": "-g",
+    r".*:-fprofile-(exclude|filter)-files=.*": "--coverage",
+    r"clang:-mfpmath=387": "-mno-sse",
     r".*:-ftrapv-handler=.*": "-ftrapv",
     r"gcc:-fsel-sched.*": "-fselective-scheduling2",
 }

@@ -1,9 +1,9 @@
 // A thread ends by cancellation or pthread_exit, and each frame's cleanup must run.
 //@ language: c c++
-//@ flags: -pthread
+//@ flags: -pthread -fexceptions
 //@ choose ENDING: 0 | 1 | 2
+//@ choose ENDING: [gcc] 3
 //@ choose DEPTH: 0..4
-//@ flags: -fexceptions
 #include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
@@ -26,6 +26,13 @@ static void (*volatile my_ending)(void) = my_end;
 
 static APART void *my_descend(void *depth) {
   pthread_cleanup_push(my_clean, depth);
+#if ENDING == 3
+  // Where GCC lists one range from a call before this loop to a call after it, the loop has the cleanup too.
+  if (!depth) {
+    pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, 0);
+    for (;;) my_ready |= 2;
+  }
+#endif
   if (depth) my_descend((char *)depth - 1);
   else my_ending();
   pthread_cleanup_pop(0);

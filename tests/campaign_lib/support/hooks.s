@@ -12,7 +12,7 @@
 .endm
 
 .text
-.irp name, __x86_return_thunk, __return__, __cyg_profile_func_enter_bare, ___chkstk_ms, __sanitizer_cov_stack_depth, campaign_hook
+.irp name, __x86_return_thunk, __return__, __cyg_profile_func_enter_bare, ___chkstk_ms, __sanitizer_cov_stack_depth, __sanitizer_cov_cfs_init, campaign_hook
   function \name
   ret
   end \name
