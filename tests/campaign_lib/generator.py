@@ -56,7 +56,7 @@ def step(random: Random) -> str:
 
 def instance(path: Path, target: Target, random: Random) -> Part:
     text, name = idioms()[path], path.stem
-    facts = [target.compiler, target.link]
+    facts = [target.compiler, target.link, target.language]
     chosen = dict.fromkeys(re.findall(r"^//@ choose (\w+):", text, re.MULTILINE))
     macros = {macro: choose(text, macro, facts, random) for macro in chosen}
     macros |= {f"{macro}(a)": step(random) for macro in sorted(set(re.findall(r"STEP\d", text)))}

@@ -1,6 +1,7 @@
 """Deals the options and the axes. A job depends only on the seed, its number and the compilers' lists."""
 
 import itertools
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,17 +9,18 @@ from random import Random
 
 from .build import Target
 from .options import Option
+from .rules import MINOR
 
-HAND = 6
+HAND = 8
 # The share of each compiler's builds that get a sanitizer or the like: enough to deal each such option once.
-RUN_TIME_SHARE = {"gcc": 0.15, "clang": 0.35}
+RUN_TIME_SHARE = {"gcc": 0.2, "clang": 0.5}
 LANGUAGES = {"c": 85, "c++": 15}
 # Static links bring the same thousand functions each time, at ten times the cost.
 LINKS = {"pie": 42, "no-pie": 38, "shared": 15, "static": 3, "static-pie": 2}
 LINKERS = {"bfd": 30, "gold": 25, "lld": 25, "mold": 20}
 EVIDENCE = {"relocs": 50, "symbols": 25, "stripped": 25}
 LEVELS = {"-O0": 10, "-O1": 12, "-O2": 40, "-O3": 18, "-Os": 12, "-Oz": 4, "-Og": 4}
-BALLAST_SHARE = 0.12
+BALLAST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,13 @@ class Deck:
     """Gives every option once before it gives any twice."""
 
     def __init__(self, options: Sequence[Option], seed: str) -> None:
-        self.options, self.random = options, Random(seed)
+        major = [option for option in options if not re.match(MINOR, option.flag)]
+        self.piles, self.random = (options, major, major), Random(seed)
         self.cards: deque[Option] = deque()
 
     def deal(self, hand: list[Option], count: int) -> None:
         if len(self.cards) < count:
-            self.cards += self.random.sample(self.options, len(self.options))
+            self.cards += [card for pile in self.piles for card in self.random.sample(pile, len(pile))]
         taken = {family for option in hand for family in option.families}
         passed: list[Option] = []
         while self.cards and count:
@@ -94,5 +97,6 @@ def deck_of(option: Option) -> str:
 
 
 def alone(option: Option, seed: int) -> Job:
-    target = Target(option.compiler, min(option.languages), evidence="relocs")
+    link = Random(f"{seed} plan {option}").choice(("pie", "no-pie"))
+    target = Target(option.compiler, min(option.languages), link, evidence="relocs")
     return Job(str(option), f"{seed} {option}", target, "-O2", (option,))

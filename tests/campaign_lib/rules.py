@@ -125,6 +125,9 @@ COMPANIONS = {
     r"gcc:-fsel-sched.*": "-fselective-scheduling2",
 }
 
+# Variations on other options, and tuning. The rest are dealt three times as often.
+MINOR = r"--param|-[fm]no-|-m(arch|tune)=|-fsanitize-(recover|trap)="
+
 # Options of one family undo or forbid each other, so a build has at most one.
 FAMILIES = {
     "run time": r"sanitize|xray|memory-profile|san-",

@@ -2,7 +2,7 @@
 //@ language: c c++
 //@ flags: -pthread -fexceptions
 //@ choose ENDING: 0 | 1 | 2
-//@ choose ENDING: [gcc] 3
+//@ choose ENDING: [gcc !c++] 3
 //@ choose DEPTH: 0..4
 #include <pthread.h>
 #include <sched.h>
@@ -27,14 +27,16 @@ static void (*volatile my_ending)(void) = my_end;
 static APART void *my_descend(void *depth) {
   pthread_cleanup_push(my_clean, depth);
 #if ENDING == 3
-  // Where GCC lists one range from a call before this loop to a call after it, the loop has the cleanup too.
-  if (!depth) {
+  // Where GCC lists one range from the call before this loop to the call after it, the loop has the cleanup too.
+  if (depth) {
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, 0);
     for (;;) my_ready |= 2;
   }
-#endif
+  for (my_ready = 1;;) pause();
+#else
   if (depth) my_descend((char *)depth - 1);
   else my_ending();
+#endif
   pthread_cleanup_pop(0);
   return 0;
 }
@@ -42,7 +44,7 @@ static APART void *my_descend(void *depth) {
 static word my_run(word x) {
   static int calls;
   pthread_t thread;
-  if (calls++ % 64) return x + 1;
+  if (calls++ % 32) return x + 1;
   my_ready = 0;
   if (pthread_create(&thread, 0, my_descend, (void *)(word)DEPTH)) abort();
   if (ENDING) {

@@ -3,6 +3,7 @@
 //@ choose KIND: ms_abi | sysv_abi | no_caller_saved_registers, target("general-regs-only") | force_align_arg_pointer
 //@ choose KIND: [clang] preserve_most | preserve_all | preserve_none | regcall | vectorcall | swiftcall
 //@ choose KIND: [gcc] ms_hook_prologue, ms_abi | zero_call_used_regs("all")
+//@ choose TAIL: my_b | my_all[a & 1]
 #define PARAMETERS word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k, word l
 static volatile word my_result;
 #define DEFINE(name, step) \
@@ -14,7 +15,7 @@ DEFINE(my_a, STEP1)
 DEFINE(my_b, STEP2)
 DEFINE(my_c, STEP3)
 static __typeof__(my_a) *volatile my_all[] = {my_a, my_b, my_c};
-static __attribute__((KIND)) APART void my_tail(PARAMETERS) { my_all[a & 1](a, b, c, d, e, f, g, h, i, j, k, l); }
+static __attribute__((KIND)) APART void my_tail(PARAMETERS) { TAIL(a, b, c, d, e, f, g, h, i, j, k, l); }
 #undef DEFINE
 #undef PARAMETERS
 

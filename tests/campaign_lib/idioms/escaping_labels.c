@@ -2,6 +2,7 @@
 //@ language: c c++
 //@ choose WAY: RETURNED | STORED | PASSED | WRITTEN
 //@ choose FORM: CONSTANT | DISTANCES | ON_STACK
+//@ choose COMPARE: 0 | 0 | 1
 //@ choose DISGUISE: 0 | 0 | 1 | 0x5a5a
 struct my_labels { char *base; const int *distances; void *const *table; };
 static struct my_labels my_stored;
@@ -41,7 +42,7 @@ static APART void my_take(char *base, const int *distances, void *const *table) 
     NEXT; \
   one: first(a); NEXT; \
   two: second(a); NEXT; \
-  three: a += (void *)(*next ^ DISGUISE) == &&one; NEXT; \
+  three: a += COMPARE && (void *)(*next ^ DISGUISE) == &&one; NEXT; \
   halt: return a; \
   }
 INTERPRETER(my_first, STEP1, STEP2)
