@@ -61,7 +61,7 @@ pub struct MappedTable {
     pub entry_count: u32,
     /// What the load's base register holds; 0 if it has none.
     pub register_value: u64,
-    /// What 32-bit entries are added to; 0 for entries that are whole addresses.
+    /// What the clone's entries are added to; 0 if they are whole addresses.
     pub base: u64,
 }
 

@@ -9,9 +9,10 @@ pub use rbolt_passes::graph::BlockId;
 
 use crate::elf::Binary;
 use crate::lift::FunctionId;
+use crate::rules::Rule;
 use crate::unwind::{Actions, Personality, RowId, Rows};
-use crate::x86::encode::JUMP;
-use crate::x86::{Condition, Field};
+use crate::x86::encode::{Added, JUMP};
+use crate::x86::{Condition, Field, Leftovers};
 
 pub struct Cfg<'a> {
     pub function: FunctionId,
@@ -23,8 +24,8 @@ pub struct Cfg<'a> {
     pub tables: Vec<Table>,
     /// Where each indirect jump may go. Jumps share these lists.
     pub target_sets: Vec<Vec<BlockId>>,
-    /// The addresses of labels whose value moves with the code, ascending.
-    pub labels: Vec<(u64, BlockId)>,
+    /// The blocks whose first instruction a jump replaces in the old body, which runs from labels and marked calls.
+    pub ways_back: Vec<BlockId>,
     /// `None` for code that has no unwind information.
     pub rows: Option<Rows<'a>>,
     pub personality: Option<Personality>,
@@ -33,6 +34,8 @@ pub struct Cfg<'a> {
     pub entry_patch: Option<u64>,
     /// Whether the code could depend on its own address, or on a label's distance from it.
     pub needs_old_address: bool,
+    /// Whether anything may give out an address inside it, to which an indirect jump may then lead.
+    pub has_labels: bool,
     /// Whether every way into the middle of the old body is known, so that jumps may be patched into it.
     pub has_known_flow: bool,
     /// The index of an identical graph, whose copy serves this one too.
@@ -99,7 +102,7 @@ pub enum Role {
     IndirectCall,
     IndirectJump,
     SystemCall,
-    /// A comparison and a branch that leave for the old body.
+    /// It ends in a branch to the old body.
     Guard,
 }
 
@@ -154,9 +157,12 @@ pub struct Table {
     pub address: u64,
     /// What the load's base register holds; 0 if it has none.
     pub register_value: u64,
-    /// What 32-bit entries are added to; `None` for entries that are whole addresses.
+    /// What the clone's entries are added to; `None` if they are whole addresses.
     pub base: Option<u64>,
-    pub entries: Vec<Target>,
+    pub entry_size: u64,
+    /// Where each entry led, and where the clone's does.
+    pub entries: Vec<(u64, Target)>,
+    pub leftovers: Leftovers,
 }
 
 #[derive(Clone)]
@@ -171,12 +177,6 @@ pub struct Exceptions<'a> {
 pub struct Handler {
     pub landing_pad: Option<Target>,
     pub action: u32,
-}
-
-impl Table {
-    pub fn entry_size(&self) -> u64 {
-        if self.base.is_some() { 4 } else { 8 }
-    }
 }
 
 impl Fixup {
@@ -290,11 +290,12 @@ impl Cfg<'_> {
         let entries = self
             .tables
             .iter()
-            .flat_map(|table| table.entries.iter().copied());
+            .flat_map(|table| table.entries.iter().map(|&(_, target)| target));
         let listed = self
             .target_sets
             .iter()
             .flatten()
+            .chain(&self.ways_back)
             .copied()
             .chain([BlockId::ENTRY])
             .map(Target::Block);
@@ -347,6 +348,40 @@ impl Cfg<'_> {
             fixup: None,
             ..*like
         }
+    }
+
+    /// The row of code that stands where `like` does, and has lowered the stack pointer by `depth`.
+    pub fn lowered_row(&mut self, like: &Piece, depth: i32) -> RowId {
+        let exceptions = self.exceptions.as_ref().zip(like.handler);
+        let has_landing_pad = exceptions.is_some_and(|(exceptions, handler)| {
+            exceptions.handlers[handler as usize].landing_pad.is_some()
+                && Rule::StackAtLandingPads.is_on()
+        });
+        match self.rows.as_mut().filter(|_| depth != 0) {
+            Some(rows) => rows.intern(&rows[like.row].lowered_by(depth, has_landing_pad)),
+            None => like.row,
+        }
+    }
+
+    /// The pieces of a comparison with `address`, which stand where `like` does.
+    pub fn add_comparison(
+        &mut self,
+        comparison: Added,
+        address: Target,
+        like: &Piece,
+    ) -> Vec<Piece> {
+        let steps = comparison.steps.into_iter();
+        steps
+            .map(|step| Piece {
+                row: self.lowered_row(like, step.depth),
+                fixup: step.field.map(|field| Fixup {
+                    target: address,
+                    field,
+                    from_end: 4,
+                }),
+                ..self.add_code(&step.bytes, like)
+            })
+            .collect()
     }
 
     /// The handler of the old instruction at `address`. A signal may unwind the stack from any, even a branch.

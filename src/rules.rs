@@ -11,6 +11,8 @@ pub enum Rule {
     LiveFlags,
     /// Code that a pointer reaches may read the flags.
     FlagsAtEntries,
+    /// So may code that a call returns to.
+    FlagsAtReturns,
     /// A branch has the exception handler of its origin.
     BranchHandlers,
     /// So has a probe at a block's exit.
@@ -23,6 +25,38 @@ pub enum Rule {
     UnwindersRegisters,
     /// Counters are not reached through `gs` in a program that uses it.
     SpareSegment,
+    /// A register that added code needs is saved and restored.
+    BorrowedRegister,
+    /// A table's base is proved or guarded.
+    TableBase,
+    /// A table's index is proved or guarded.
+    TableIndex,
+    /// What a cloned table leaves in registers is dead, or is put right.
+    TableLeftovers,
+    /// No way back enters the stretch that a table's proof covers.
+    ProvedStretch,
+    /// Nothing lands inside a jump that overwrites old code.
+    Landings,
+    /// Where labels are values, a jump may land anywhere.
+    OpenFunctions,
+    /// A return address that the file mentions keeps its value.
+    ReturnAddresses,
+    /// A function's address moves only if it is used as a plain pointer.
+    PointerUses,
+    /// And only if it has no addend.
+    Addends,
+    /// And only if nothing but padding precedes the function.
+    Prefixes,
+    /// A number that equals an address stays, unless a relocation shows it to be one.
+    Numbers,
+    /// An address moves in all of its uses or in none.
+    OneAddress,
+    /// Code that is read as data is left alone.
+    CodeAsData,
+    /// Code that is listed for patching is left alone.
+    PatchSites,
+    /// Unwind tables that the program refers to stay.
+    UnwindUsers,
 }
 
 impl Rule {
@@ -33,5 +67,9 @@ impl Rule {
             && OFF
                 .as_ref()
                 .is_some_and(|name| *name == format!("{self:?}"))
+    }
+
+    pub fn is_on(self) -> bool {
+        !self.is_off()
     }
 }

@@ -11,7 +11,7 @@ pub struct SymbolTable<'a> {
     pub(super) strings: &'a [u8],
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Symbol<'a> {
     pub address: u64,
     pub size: u64,

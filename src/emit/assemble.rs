@@ -20,7 +20,6 @@ pub struct Object<'a> {
     /// By block.
     pub places: Vec<Place>,
     pub(super) tables: Vec<Table>,
-    pub(super) labels: Vec<(u64, BlockId)>,
     pub(super) personality: Option<Personality>,
     pub(super) actions: Option<Actions<'a>>,
     pub(super) entry_patch: Option<u64>,
@@ -70,7 +69,6 @@ pub fn assemble<'a>(
         tables: used_tables(cfg, &fragments),
         fragments,
         places: relaxed.places,
-        labels: cfg.labels.clone(),
         personality: cfg.personality,
         actions: cfg
             .exceptions
@@ -96,10 +94,13 @@ impl Object<'_> {
         self.places
     }
 
-    /// For a function of which some blocks run in the old body, and lead to `blocks`.
-    pub fn with_ways_back(mut self, cfg: &Cfg, blocks: &[BlockId]) -> Self {
-        self.ways_back = blocks.iter().map(|&id| (cfg[id].start(), id)).collect();
+    /// Has the old body jump to those of `blocks` that have a copy.
+    pub fn with_ways_back(mut self, cfg: &Cfg, blocks: impl IntoIterator<Item = BlockId>) -> Self {
+        let has_copy = |id: &BlockId| self.places[id.index()].fragment != Place::OLD_BODY;
+        let ways_back = blocks.into_iter().filter(has_copy);
+        self.ways_back = ways_back.map(|id| (cfg[id].start(), id)).collect();
         self.ways_back.sort_unstable();
+        self.ways_back.dedup();
         self
     }
 }
@@ -108,6 +109,7 @@ impl Object<'_> {
 fn used_tables(cfg: &Cfg, fragments: &[Fragment]) -> Vec<Table> {
     let emptied = |table: &Table| Table {
         entries: Vec::new(),
+        leftovers: Default::default(),
         ..*table
     };
     let mut tables: Vec<_> = cfg.tables.iter().map(emptied).collect();

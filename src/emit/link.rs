@@ -127,13 +127,13 @@ fn table_section(placement: &Placement) -> Option<NewSection> {
     let mut bytes = vec![0; (placement.table_section.end - start) as usize];
     for (index, object) in placement.objects.iter().enumerate() {
         for (table, address) in object.tables.iter().zip(&placement.tables[index]) {
-            let field = if table.base.is_some() {
+            let field = if table.entry_size == 4 {
                 Field::Absolute32
             } else {
                 Field::Absolute64
             };
             let slots = bytes[(address - start) as usize..].chunks_mut(field.size().into());
-            for (slot, &entry) in slots.zip(&table.entries) {
+            for (slot, &(_, entry)) in slots.zip(&table.entries) {
                 let value = field.encode(
                     0,
                     placement

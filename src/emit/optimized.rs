@@ -37,7 +37,10 @@ pub fn optimized<'a>(
         .map(|(cfg, function, follower)| {
             let object = follower
                 .unwrap_or_else(|| assemble(binary, cfg, cfg, &function.fragments, price))
-                .with_ways_back(cfg, &function.ways_back);
+                .with_ways_back(
+                    cfg,
+                    function.ways_back.iter().chain(&cfg.ways_back).copied(),
+                );
             let taken = function.taken_branches(cfg);
             if options.detail.is_summary_only {
                 (cfg.blocks, cfg.rows) = (Vec::new(), None);

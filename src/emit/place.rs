@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::assemble::Object;
@@ -13,6 +14,7 @@ use crate::cfg::{BlockId, Target};
 use crate::elf::PAGE_SIZE;
 use crate::elf::write::next_segment_address;
 use crate::lift::{FunctionId, Mention, Program};
+use crate::rules::Rule;
 use crate::unwind::NewFde;
 
 pub struct Setting<'s> {
@@ -118,11 +120,13 @@ impl<'p, 'a> Placement<'p, 'a> {
                     .function_at(mention.place)
                     .is_none_or(|holder| !self.is_frozen(holder))
         };
-        program.has_static_relocations
+        (program.has_static_relocations || Rule::Numbers.is_off())
             && !object.needs_old_address
             && object.shares_copy_of.is_none()
-            && program.has_plain_surroundings(object.function)
-            && program.mentions(entry..entry + 1).iter().all(can_follow)
+            && (program.has_plain_surroundings(object.function) || Rule::Prefixes.is_off())
+            && (program.mentions(entry..entry + 1).iter().all(can_follow)
+                || Rule::OneAddress.is_off()
+                || Rule::Numbers.is_off())
     }
 
     /// Programs keep tags in the low bits of pointers, so one that moves stays as aligned as it may have asked to be.
@@ -194,10 +198,17 @@ impl<'p, 'a> Placement<'p, 'a> {
             .iter()
             .filter(|&&(_, number)| number == 0)
         {
+            // The verifier tells a function's clones apart by their distances from their tables.
+            let mut distances = FxHashSet::default();
             for table in &self.objects[index as usize].tables {
-                next = next.next_multiple_of(table.entry_size());
+                next = next.next_multiple_of(table.entry_size);
+                while !table.entries.is_empty()
+                    && !distances.insert(next.wrapping_sub(table.address))
+                {
+                    next += table.entry_size;
+                }
                 self.tables[index as usize].push(next);
-                next += table.entry_size() * table.entries.len() as u64;
+                next += table.entry_size * table.entries.len() as u64;
             }
         }
         self.table_section = start..next;
@@ -221,18 +232,10 @@ impl<'p, 'a> Placement<'p, 'a> {
         }
     }
 
-    /// The new value of a function's or a label's address, if it has one.
+    /// The new value of a function's address, if it has one.
     pub fn moved_value(&self, address: u64) -> Option<u64> {
-        let function = self.program.function_at(address)?;
-        let index = self.object_of(function)?;
-        if address == self.program.entry(function) {
-            return self.pointer_moves[index].then(|| self.new_entry(index));
-        }
-        let labels = &self.objects[index].labels;
-        labels
-            .binary_search_by_key(&address, |&(label, _)| label)
-            .ok()
-            .map(|found| self.block_address(index, labels[found].1))
+        let index = self.object_of(self.program.function_entered_at(address)?)?;
+        self.pointer_moves[index].then(|| self.new_entry(index))
     }
 
     /// The value of a target in the object at `index`.

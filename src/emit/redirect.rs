@@ -6,6 +6,7 @@ use super::place::Placement;
 use crate::cfg::Target;
 use crate::elf::write::Patch;
 use crate::lift::{Mention, Use};
+use crate::rules::Rule;
 use crate::x86::{Field, encode};
 
 /// By address. `None` if one can't reach its target.
@@ -74,8 +75,8 @@ pub fn patches(placement: &Placement) -> Option<Vec<Patch>> {
                     [None; 2]
                 }
                 Use::Code(field) => [Some((place, field)), None],
-                // A suspect's target moves only if the word was then proven to be a label.
-                Use::Word | Use::Suspect => [Some((place, Field::Absolute64)), None],
+                Use::Word => [Some((place, Field::Absolute64)), None],
+                Use::Suspect if Rule::Numbers.is_off() => [Some((place, Field::Absolute64)), None],
                 Use::Relocated(addend) => {
                     // Some linkers also store the value where the loader will put it.
                     let is_stored = addend != place
@@ -85,7 +86,7 @@ pub fn patches(placement: &Placement) -> Option<Vec<Patch>> {
                         is_stored.then_some((place, Field::Absolute64)),
                     ]
                 }
-                Use::Number { .. } | Use::Fixed | Use::Access => [None; 2],
+                Use::Number { .. } | Use::Suspect | Use::Fixed | Use::Access => [None; 2],
             };
             let value = placement.moved_value(target);
             fields

@@ -1,9 +1,13 @@
 //! Shortens the way from a call to its callee.
 
-use super::scratch_register::free_sites;
+use std::cell::LazyCell;
+
+use rustc_hash::FxHashMap;
+
 use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Fixup, IndirectCall, Piece, Role, Target};
 use crate::lift::Program;
-use crate::x86::{Condition, encode, promotion};
+use crate::rules::Rule;
+use crate::x86::{Condition, encode, liveness, promotion};
 
 /// A call compares with at most this many targets, and each must get one in `LEAST_SHARE` of what is left.
 const TARGET_LIMIT: u32 = 6;
@@ -41,13 +45,14 @@ pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&
 
 /// Where function pointers keep their old values, a call through one goes to the old entry and on from there, which
 /// costs a jump and a cache line. So the call first compares the pointer with its usual targets, and calls their copies.
-pub fn promote(program: &Program, cfg: &mut Cfg, has_copy: impl Fn(u64) -> bool, least_count: u64) {
-    let needs_register = program.binary.is_position_independent()
-        && cfg
-            .indirect_calls
-            .iter()
-            .any(|call| call.count >= least_count);
-    let free_sites = needs_register.then(|| free_sites(program.binary, cfg));
+/// `are_flags_free` says that the flags are dead at all calls of this file.
+pub fn promote(
+    program: &Program,
+    cfg: &mut Cfg,
+    has_copy: impl Fn(u64) -> bool,
+    least_count: u64,
+    are_flags_free: bool,
+) {
     let mut calls = std::mem::take(&mut cfg.indirect_calls);
     // Later sites first, so that cutting a block leaves the earlier ones in it.
     calls.sort_by_key(|call| {
@@ -57,6 +62,9 @@ pub fn promote(program: &Program, cfg: &mut Cfg, has_copy: impl Fn(u64) -> bool,
             call.callee,
         )
     });
+    let mut ignores_flags = FxHashMap::default();
+    // The calls from here on are those of the sites passed since a block was last cut.
+    let mut uncut = 0;
     for site in calls.chunk_by(|a, b| a.site == b.site) {
         let mut left = site
             .iter()
@@ -64,16 +72,17 @@ pub fn promote(program: &Program, cfg: &mut Cfg, has_copy: impl Fn(u64) -> bool,
             .fold(0, u64::saturating_add);
         let mut block = site[0].block;
         let mut compared = 0;
-        let is_free = free_sites
-            .as_ref()
-            .is_none_or(|free| free.binary_search(&site[0].site).is_ok());
+        let is_free = LazyCell::new(|| are_flags_free || program.are_flags_dead(site[0].site));
         for &call in site {
-            let is_worthwhile = is_free
-                && compared < TARGET_LIMIT
+            let is_worthwhile = compared < TARGET_LIMIT
                 && call.count >= least_count.max(left / LEAST_SHARE)
-                && has_copy(call.callee);
+                && has_copy(call.callee)
+                && *is_free
+                && *ignores_flags.entry(call.callee).or_insert_with(|| {
+                    program.ignores_flags(call.callee) || Rule::FlagsAtEntries.is_off()
+                });
             match is_worthwhile
-                .then(|| add_comparison(program, cfg, block, &call, left))
+                .then(|| add_comparison(program, cfg, block, &call, left, &mut uncut))
                 .flatten()
             {
                 Some(fallback) => {
@@ -93,36 +102,30 @@ fn add_comparison(
     id: BlockId,
     call: &IndirectCall,
     total: u64,
+    uncut: &mut usize,
 ) -> Option<BlockId> {
-    let position = cfg[id].pieces.iter().position(|piece| {
-        piece.origin == call.site && matches!(piece.role, Role::IndirectCall | Role::IndirectJump)
-    })?;
+    let pieces = &cfg[id].pieces;
+    let position = (pieces.partition_point(|piece| piece.origin <= call.site)).checked_sub(1)?;
     let piece = cfg[id].pieces[position];
-    // The ABI leaves the flags and r11 free at a call, but a jump that stays in the function may need them.
     let is_tail_call = cfg.target_sets.is_empty()
         && !cfg.needs_old_address
-        && cfg
-            .rows
-            .as_ref()
-            .is_some_and(|rows| rows[piece.row].is_frameless());
-    if piece.fixup.is_some() || (piece.role == Role::IndirectJump && !is_tail_call) {
+        && !cfg.has_labels
+        && (cfg.rows.as_ref()).is_some_and(|rows| rows[piece.row].is_frameless());
+    let is_call =
+        piece.role == Role::IndirectCall || (piece.role == Role::IndirectJump && is_tail_call);
+    let has_fixed_address = !program.binary.is_position_independent();
+    let can_borrow = || (cfg.rows.as_ref()).is_none_or(|rows| rows.allows_borrowing(piece.row));
+    if piece.origin != call.site
+        || !is_call
+        || piece.fixup.is_some()
+        || !(has_fixed_address || can_borrow())
+        || passes_flags(program, cfg, &cfg[id].pieces[..position])
+    {
         return None;
     }
-    let (with_pointer, field, rest) = promotion::compare_target(
-        cfg.bytes_of(program.binary, &piece),
-        !program.binary.is_position_independent(),
-    )?;
-    let comparison = [
-        Piece {
-            fixup: Some(Fixup {
-                target: Target::Value(call.callee),
-                field,
-                from_end: 4,
-            }),
-            ..cfg.add_code(&with_pointer, &piece)
-        },
-        cfg.add_code(&rest, &piece),
-    ];
+    let comparison =
+        promotion::compare_target(cfg.bytes_of(program.binary, &piece), has_fixed_address)?;
+    let comparison = cfg.add_comparison(comparison, Target::Value(call.callee), &piece);
     let direct = Piece {
         role: Role::Call,
         fixup: Some(Fixup::branch(Target::Code(call.callee))),
@@ -171,7 +174,8 @@ fn add_comparison(
                     ..template.clone()
                 };
                 let rest = add(cfg, rest);
-                cfg.indirect_calls
+                let all = cfg.indirect_calls.len();
+                cfg.indirect_calls[std::mem::replace(uncut, all)..]
                     .iter_mut()
                     .filter(|later| later.block == id && later.site > call.site)
                     .for_each(|later| later.block = rest);
@@ -190,9 +194,7 @@ fn add_comparison(
         )
     };
     let block = &mut cfg[id];
-    block
-        .pieces
-        .extend(comparison.into_iter().filter(|piece| piece.size != 0));
+    block.pieces.extend(comparison);
     block.exit = Exit::Branch {
         condition: Condition::EQUAL,
         taken: Edge {
@@ -206,4 +208,17 @@ fn add_comparison(
     };
     (block.exit_origin, block.exit_row) = (call.site, piece.row);
     Some(fallback)
+}
+
+/// Whether the code before a call sets the flags for nothing but the callee, which may be in another file.
+fn passes_flags(program: &Program, cfg: &Cfg, before: &[Piece]) -> bool {
+    let plain = before
+        .iter()
+        .rev()
+        .take_while(|piece| piece.role == Role::Plain);
+    let mut pieces: Vec<_> = plain
+        .map(|piece| cfg.bytes_of(program.binary, piece))
+        .collect();
+    pieces.reverse();
+    liveness::ends_with_unread_flags(&pieces.concat())
 }

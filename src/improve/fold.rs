@@ -6,7 +6,7 @@
 use std::hash::{Hash, Hasher};
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::cfg::{Cfg, Exit, Target};
@@ -78,7 +78,7 @@ fn describe(program: &Program, cfg: &Cfg) -> Description {
 }
 
 pub fn fold_identical(program: &Program, cfgs: &mut [Cfg]) {
-    let probed: Vec<_> = program
+    let probed: FxHashSet<_> = program
         .binary
         .probes()
         .filter_map(|(address, _)| program.function_at(address))

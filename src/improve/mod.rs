@@ -2,11 +2,12 @@
 
 mod calls;
 mod fold;
-mod scratch_register;
+mod restore;
 mod thread;
 
 use rayon::prelude::*;
 
+pub use self::restore::add_restoring_stubs;
 use crate::cfg::{Cfg, Exit, IndirectCall, Role};
 use crate::lift::Program;
 
@@ -21,18 +22,27 @@ pub fn improve(program: &Program, cfgs: &mut [Cfg], is_shuffle: bool) {
         .iter()
         .map(|cfg| cfg.entry_count)
         .fold(0, u64::saturating_add);
+    let promotes = is_shuffle || !program.has_static_relocations;
+    let are_flags_free = promotes && program.are_flags_dead_at_calls();
     cfgs.par_iter_mut().for_each(|cfg| {
         cfg.taken_before = if cfg.keeps_order {
             0
         } else {
             taken_branches(cfg)
         };
+        add_restoring_stubs(program, cfg);
         thread::bypass_lone_jumps(cfg);
         if is_shuffle {
             guess_targets(program, cfg);
         }
-        if is_shuffle || !program.has_static_relocations {
-            calls::promote(program, cfg, has_copy, all_calls / RAREST_TARGET);
+        if promotes {
+            calls::promote(
+                program,
+                cfg,
+                has_copy,
+                all_calls / RAREST_TARGET,
+                are_flags_free,
+            );
         }
         calls::skip_linkage_table(program, cfg, |block| is_shuffle || block.count != 0);
     });

@@ -52,9 +52,15 @@ pub fn choose(program: &Program, cfg: &Cfg) -> Counting {
         .collect();
     let mut is_entered = vec![false; cfg.blocks.len()];
     let pads = cfg.blocks.iter().flat_map(|block| cfg.landing_pads(block));
-    pads.chain(cfg.target_sets.iter().flatten().copied())
-        .chain([BlockId::ENTRY])
-        .for_each(|block| is_entered[block.index()] = true);
+    pads.chain(
+        cfg.target_sets
+            .iter()
+            .flatten()
+            .chain(&cfg.ways_back)
+            .copied(),
+    )
+    .chain([BlockId::ENTRY])
+    .for_each(|block| is_entered[block.index()] = true);
     let mut ways_in: Vec<u32> = is_entered
         .iter()
         .map(|&is_entered| is_entered.into())

@@ -182,6 +182,7 @@ fn instrument_functions<'a>(
     skip_functions: &[String],
 ) -> Result<Functions<'a>> {
     let program = input.program;
+    program.are_flags_dead_at_calls();
     let skipped = matching_functions(skip_functions, program, &input.names)?;
     let ((objects, plans), left_alone): ((Vec<_>, _), _) =
         program.functions().partition_map(|function| {

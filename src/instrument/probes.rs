@@ -5,6 +5,7 @@ use super::edges::{self, Probe, Spot};
 use crate::address_map::Temperature;
 use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Fixup, Piece, Role, Source, Target};
 use crate::emit::{self, Object};
+use crate::improve::add_restoring_stubs;
 use crate::layout::FragmentPlan;
 use crate::lift::{Names, Program};
 use crate::profile::plan::{FunctionPlan, PlannedCall};
@@ -47,18 +48,8 @@ impl<'w, 'a> Writer<'w, 'a> {
             fixup,
             ..self.cfg.add_code(bytes, &self.like)
         };
-        let exceptions = self.cfg.exceptions.as_ref().zip(piece.handler);
-        let has_landing_pad = exceptions.is_some_and(|(exceptions, handler)| {
-            exceptions.handlers[handler as usize].landing_pad.is_some()
-                && !Rule::StackAtLandingPads.is_off()
-        });
-        if let Some(rows) = self
-            .cfg
-            .rows
-            .as_mut()
-            .filter(|_| depth != 0 && !Rule::ProbeRows.is_off())
-        {
-            piece.row = rows.intern(&rows[piece.row].lowered_by(depth, has_landing_pad));
+        if !Rule::ProbeRows.is_off() {
+            piece.row = self.cfg.lowered_row(&piece, depth);
         }
         self.pieces.push(piece);
     }
@@ -152,24 +143,30 @@ impl<'a> Probing<'a> {
             .enumerate()
             .flat_map(|(index, follower)| [Some(BlockId::new(index)), follower])
             .flatten();
-        let check = cfg.entry_patch.is_some().then(|| {
-            let like = at_start(&cfg, &cfg[BlockId::ENTRY]);
-            let mut writer = Writer::new(&mut cfg, like);
-            writer.check(self.runtime);
-            let pieces = writer.pieces;
-            add_block(&mut cfg, pieces, like, Target::Block(BlockId::ENTRY))
-        });
+        let check = cfg
+            .entry_patch
+            .map(|_| self.add_check(&mut cfg, BlockId::ENTRY));
+        // The old body may be reached without passing an entry.
+        let mut ways_back = cfg.ways_back.clone();
+        for block in &mut ways_back {
+            *block = self.add_check(&mut cfg, *block);
+        }
+        let stubs = add_restoring_stubs(program, &mut cfg);
+        last.extend(ways_back.iter().chain(stubs.iter().map(|(stub, _)| stub)));
         let layout = FragmentPlan {
             temperature: Temperature::Hot,
             blocks: check.into_iter().chain(body).chain(last).collect(),
         };
-        let object = emit::assemble(program.binary, &cfg, &cfg, &[layout], f32::INFINITY);
+        let object = emit::assemble(program.binary, &cfg, &cfg, &[layout], f32::INFINITY)
+            .with_ways_back(&cfg, ways_back);
 
         let mut landings: Vec<_> = cfg
             .target_sets
             .iter()
             .flatten()
-            .map(|block| (u64::from(object.places[block.index()].offset), block.0))
+            .map(|&block| (block, block))
+            .chain(stubs)
+            .map(|(landing, block)| (u64::from(object.places[landing.index()].offset), block.0))
             .collect();
         landings.sort_unstable();
         landings.dedup();
@@ -191,6 +188,15 @@ impl<'a> Probing<'a> {
                 expected_transfers,
             },
         )
+    }
+
+    /// Adds a block that sets the counters up, if they aren't yet, and goes on to `to`.
+    fn add_check(&self, cfg: &mut Cfg, to: BlockId) -> BlockId {
+        let like = at_start(cfg, &cfg[to]);
+        let mut writer = Writer::new(cfg, like);
+        writer.check(self.runtime);
+        let pieces = writer.pieces;
+        add_block(cfg, pieces, like, Target::Block(to))
     }
 
     /// Gives the block that it made, if it needed one.

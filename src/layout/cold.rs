@@ -7,7 +7,7 @@
 use rayon::prelude::*;
 
 use super::BlockOrder;
-use crate::cfg::{BlockId, Cfg, Edge, Exit};
+use crate::cfg::{Block, BlockId, Cfg, Edge, Exit};
 
 /// Cold code may take this much room whatever the program's size, or an eighth of what the executed code takes.
 const LEAST_ROOM: u64 = 256 << 10;
@@ -82,7 +82,15 @@ pub fn leave_behind(cfg: &Cfg, blocks: &mut Vec<BlockId>, first_cold: usize) -> 
         .filter(|&&(to, from)| stays[from] && !stays[to]);
     let mut ways_back: Vec<_> = leaving.map(|&(to, _)| BlockId::new(to)).collect();
     ways_back.dedup();
-    blocks.retain(|id| !stays[id.index()]);
+    // A table can lead straight to a case that stays, as that leaves the registers as they were.
+    let is_needless_stub = |block: &Block| {
+        let case = block.exit.edges().find_map(Edge::block);
+        block.origin == (block.start()..block.start())
+            && case.is_some_and(|case| stays[case.index()] && cfg[case].start() == block.start())
+    };
+    let mut cold = blocks.split_off(first_cold);
+    cold.retain(|&id| !stays[id.index()] && !is_needless_stub(&cfg[id]));
+    blocks.append(&mut cold);
     ways_back
 }
 

@@ -2,31 +2,38 @@
 
 use std::collections::BTreeMap;
 
+use super::clones::{ClonedLoad, Clones};
 use super::evidence::Use;
-use super::labels::Labels;
+use super::labels::is_marked_call;
 use super::listing::Listing;
-use super::tables::{Resolution, TableJump};
+use super::skeleton::Skeleton;
+use super::tables::Resolution;
 use crate::cfg::{
     Block, BlockId, Cfg, Edge, Exceptions, Exit, Fixup, Handler, Piece, Role, Source, Table, Target,
 };
-use crate::x86::{Field, Flow, Instruction, Node, Operand, encode};
+use crate::x86::encode::{self, Added};
+use crate::x86::{Field, Flow, Instruction, Leftovers, Node, Operand};
 
 struct Builder<'l, 'a> {
     listing: &'l Listing<'a>,
     resolution: &'l Resolution,
+    skeleton: &'l Skeleton,
+    cloned: &'l Clones,
     /// By node of the skeleton.
     ids: Vec<Option<BlockId>>,
-    /// The clones so far, by found table and base register's value.
-    clones: BTreeMap<(usize, u64), u32>,
+    /// The clones so far, by found table, base register's value and what their loads leave.
+    clones: BTreeMap<(usize, u64, Leftovers), u32>,
     cfg: Cfg<'a>,
 }
 
+/// `ways_back` are instructions that start blocks of `skeleton`.
 pub fn build_cfg<'a>(
     listing: &Listing<'a>,
-    labels: &Labels,
     resolution: &Resolution,
+    skeleton: &Skeleton,
+    cloned: &Clones,
+    ways_back: &[usize],
 ) -> Option<Cfg<'a>> {
-    let skeleton = &resolution.skeleton;
     let mut reachable: Vec<_> = skeleton
         .order
         .iter()
@@ -53,12 +60,13 @@ pub fn build_cfg<'a>(
                     .collect()
             })
             .collect(),
-        labels: Vec::new(),
-        rows: None,
+        ways_back: Vec::new(),
+        rows: listing.rows.clone().filter(|_| !cloned.loads.is_empty()),
         personality: listing.personality,
         exceptions: None,
         entry_patch: None,
         needs_old_address: false,
+        has_labels: listing.has_inner_mentions,
         has_known_flow: false,
         shares_copy_of: None,
         entry_count: 0,
@@ -69,19 +77,12 @@ pub fn build_cfg<'a>(
     let mut builder = Builder {
         listing,
         resolution,
+        skeleton,
+        cloned,
         ids,
         clones: BTreeMap::new(),
         cfg,
     };
-    for node in reachable {
-        let block = builder.block(&skeleton.nodes[node])?;
-        builder.cfg.blocks.push(block);
-    }
-    builder.cfg.labels = labels
-        .addresses
-        .iter()
-        .map(|&label| Some((label, builder.block_at(label)?)))
-        .collect::<Option<_>>()?;
     builder.cfg.exceptions = listing.actions.clone().map(|actions| {
         // The unwinder may enter the old body as well as the copy.
         let landing = |pad: u64| {
@@ -102,6 +103,13 @@ pub fn build_cfg<'a>(
             actions,
         }
     });
+    for node in reachable {
+        let block = builder.block(&skeleton.nodes[node])?;
+        builder.cfg.blocks.push(block);
+    }
+    builder.cfg.ways_back = (ways_back.iter())
+        .map(|&index| builder.block_starting_with(index))
+        .collect::<Option<_>>()?;
     Some(builder.cfg)
 }
 
@@ -111,7 +119,7 @@ impl Builder<'_, '_> {
     }
 
     fn block_starting_with(&self, index: usize) -> Option<BlockId> {
-        let skeleton = &self.resolution.skeleton;
+        let skeleton = self.skeleton;
         let node = skeleton.node_of[index] as usize;
         self.ids[node].filter(|_| skeleton.nodes[node].instructions.start == index)
     }
@@ -233,7 +241,9 @@ impl Builder<'_, '_> {
             handler: self.listing.handler_of(index),
             fixup: None,
         };
-        if let Flow::Call(callee) = instruction.flow {
+        if is_marked_call(self.listing, index) {
+            self.add_guard(pieces, &encode::JUMP, &piece);
+        } else if let Flow::Call(callee) = instruction.flow {
             pieces.push(Piece {
                 fixup: Some(Fixup::branch(Target::Code(callee))),
                 ..piece
@@ -244,7 +254,7 @@ impl Builder<'_, '_> {
                 fixup: Some(Fixup::branch(Target::Code(callee))),
                 ..self.cfg.add_code(&encode::CALL, &piece)
             });
-        } else if let Some(jump) = self.resolution.cloned.get(&index) {
+        } else if let Some(jump) = self.cloned.loads.get(&index) {
             self.add_table_load(pieces, jump, &piece)?;
         } else {
             for operand in instruction
@@ -303,59 +313,73 @@ impl Builder<'_, '_> {
         matches!(operand.field, Field::Relative(_)) || is_proven()
     }
 
-    fn add_table_load(
-        &mut self,
-        pieces: &mut Vec<Piece>,
-        jump: &TableJump,
-        old: &Piece,
-    ) -> Option<()> {
-        let found = &self.resolution.tables[jump.table];
-        let register_value = jump.load.register_value;
-        let next = self.cfg.tables.len() as u32;
-        let table = *self
-            .clones
-            .entry((jump.table, register_value))
-            .or_insert(next);
-        if table == next {
-            let entries = found
-                .targets
-                .iter()
-                .map(|&target| {
-                    self.block_at(target)
-                        .map_or(Target::Old(target), Target::Block)
-                })
-                .collect();
+    /// `bytes` end in a branch to the old instruction.
+    fn add_guard(&mut self, pieces: &mut Vec<Piece>, bytes: &[u8], old: &Piece) {
+        pieces.push(Piece {
+            role: Role::Guard,
+            fixup: Some(Fixup::branch(Target::Old(old.origin))),
+            ..self.cfg.add_code(bytes, old)
+        });
+    }
+
+    /// The number of the clone that `cloned` reads.
+    fn clone_for(&mut self, cloned: &ClonedLoad) -> u32 {
+        let (found, next) = (&self.resolution.tables[cloned.table], self.cfg.tables.len());
+        let register_value = cloned.load.register_value;
+        let key = (cloned.table, register_value, cloned.leftovers.clone());
+        let number = *self.clones.entry(key).or_insert(next as u32);
+        if number as usize == next {
+            let entry = |&old: &u64| {
+                (
+                    old,
+                    self.block_at(old).map_or(Target::Old(old), Target::Block),
+                )
+            };
             self.cfg.tables.push(Table {
                 address: found.address,
                 register_value,
-                base: found.base,
-                entries,
+                base: found.base.or(cloned.is_relocated.then_some(register_value)),
+                entry_size: if found.base.is_some() { 4 } else { 8 },
+                entries: found.targets.iter().map(entry).collect(),
+                leftovers: cloned.leftovers.clone(),
             });
         }
-        if jump.needs_guard {
-            let guard = self.cfg.add_code(
-                &encode::table_guard(&jump.load, found.targets.len() as u32),
-                old,
+        number
+    }
+
+    fn add_table_load(
+        &mut self,
+        pieces: &mut Vec<Piece>,
+        cloned: &ClonedLoad,
+        old: &Piece,
+    ) -> Option<()> {
+        let (table, body) = (self.clone_for(cloned), &self.listing.body);
+        for &(register, address) in &cloned.guards {
+            let comparison = Added::comparison_of(register)?;
+            pieces.extend(
+                self.cfg
+                    .add_comparison(comparison, Target::Old(address), old),
             );
-            pieces.push(Piece {
-                role: Role::Guard,
-                fixup: Some(Fixup::branch(Target::Old(old.origin))),
-                ..guard
-            });
+            self.add_guard(pieces, &encode::BRANCH_IF_DIFFERENT, old);
         }
-        let load = self.cfg.add_code(
-            &self.listing.body.table_load_with_displacement(&jump.load)?,
-            old,
-        );
+        if cloned.needs_range_guard {
+            let count = self.cfg.tables[table as usize].entries.len() as u32;
+            self.add_guard(pieces, &encode::range_guard(&cloned.load, count), old);
+        }
+        let [load, rest] = match cloned.is_relocated {
+            true => body.load_by_distance(&cloned.load)?,
+            false => [body.table_load_with_displacement(&cloned.load)?, Vec::new()],
+        };
         pieces.push(Piece {
-            role: old.role,
             fixup: Some(Fixup {
                 target: Target::Table(table),
                 field: Field::Absolute32,
                 from_end: 4,
             }),
-            ..load
+            ..self.cfg.add_code(&load, old)
         });
+        pieces.extend((!rest.is_empty()).then(|| self.cfg.add_code(&rest, old)));
+        pieces.last_mut()?.role = old.role;
         Some(())
     }
 }

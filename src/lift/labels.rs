@@ -1,25 +1,21 @@
-//! Decides whether the labels whose addresses are taken move with the code. They all do, in their own tables, or none
-//! does, so that each keeps a single value. A jump to a label that stayed runs on in the old body.
+//! The addresses inside a function that the program uses as values.
+//!
+//! None ever changes, so whatever is compared with a label, added to it or stored in its place is still right. A jump
+//! to one arrives in the old body, from where a way back leads to the copy.
 
 use rustc_hash::FxHashSet;
 
 use super::evidence::{Mention, Use};
 use super::listing::Listing;
 use super::reason::Reason;
-use super::skeleton::Destinations;
 use super::tables::Resolution;
-use crate::x86::Flow;
+use crate::rules::Rule;
+use crate::x86::{self, Flow};
 
-/// A pointer this close to the entry is more likely the function's own, with a tag in its low bits.
-const TAG_LIMIT: u64 = 4;
-
-#[derive(Default)]
-pub struct Labels {
-    /// Ascending.
-    pub addresses: Vec<u64>,
-    /// Where the words that hold them are.
-    words: FxHashSet<u64>,
-}
+/// Numbers with this many equal bits at their end are more likely sizes and masks than addresses.
+const ROUND_BITS: u32 = 8;
+/// The fields of one record that lists a stretch of code lie no further apart.
+const RECORD_REACH: u64 = 16;
 
 /// The mentions of addresses inside the function, other than its entry.
 pub fn inner_mentions<'l>(listing: &'l Listing) -> impl Iterator<Item = &'l Mention> {
@@ -30,100 +26,116 @@ pub fn inner_mentions<'l>(listing: &'l Listing) -> impl Iterator<Item = &'l Ment
     mentions.filter(|mention| mention.target != listing.entry())
 }
 
-impl Labels {
-    /// The labels that relocations and decoding prove, if they can move.
-    pub fn proven(listing: &Listing) -> Result<Self, Reason> {
-        let has_indirect_jump = listing.instructions().iter().any(|instruction| {
-            instruction.flow == Flow::IndirectJump && instruction.slot().is_none()
-        });
-        for mention in inner_mentions(listing)
-            .filter(|mention| mention.usage.is_movable() || mention.usage == Use::Fixed)
+/// The instructions that a jump through a stored address may lead to, ascending.
+pub fn possible_labels(listing: &Listing) -> Vec<usize> {
+    let mut labels: Vec<_> = inner_mentions(listing)
+        .filter_map(|mention| listing.arrival(mention.target))
+        .collect();
+    labels.sort_unstable();
+    labels.dedup();
+    labels
+}
+
+/// The inner addresses that are surely in use, other than as the entries of tables that we found.
+pub fn loose_mentions<'l>(listing: &'l Listing, resolution: &Resolution) -> Vec<&'l Mention> {
+    let mut tables: Vec<_> = (resolution
+        .tables
+        .iter()
+        .filter(|table| table.base.is_none()))
+    .map(|table| table.address..table.address + 8 * table.targets.len() as u64)
+    .collect();
+    tables.sort_unstable_by_key(|table| (table.start, table.end));
+    for index in 1..tables.len() {
+        tables[index].end = tables[index].end.max(tables[index - 1].end);
+    }
+    let is_entry = |place: u64| {
+        let earlier = &tables[..tables.partition_point(|table| table.start <= place)];
+        earlier.last().is_some_and(|table| place < table.end)
+    };
+    let mut loose: Vec<_> = inner_mentions(listing)
+        .filter(|mention| !is_entry(mention.place))
+        .filter(|mention| mention.usage.is_sure() || listing.arrival(mention.target).is_some())
+        .collect();
+    loose.sort_unstable_by_key(|mention| mention.place);
+    // Without relocations, one word may equal an instruction's address by chance, but hardly two neighbours.
+    let is_word = |mention: &Mention| listing.program.is_data(mention.place);
+    let paired: FxHashSet<_> = loose
+        .array_windows()
+        .filter(|[a, b]| b.place - a.place <= RECORD_REACH && a.target != b.target && is_word(a))
+        .flat_map(|pair| pair.map(|mention| mention.place))
+        .collect();
+    loose.retain(|mention| match mention.usage {
+        Use::Suspect => paired.contains(&mention.place),
+        Use::Number { .. } => {
+            let is_round = (mention.target | 1)
+                .trailing_ones()
+                .max(mention.target.trailing_zeros());
+            listing.holds(mention.place) || is_round < ROUND_BITS
+        }
+        _ => true,
+    });
+    loose
+}
+
+/// Refuses a function with an inner address in use that no jump of its own can be for. Such an address marks a place
+/// for a signal handler, a patcher or another function, and that place must be where the code runs.
+pub fn check_are_labels(
+    listing: &Listing,
+    resolution: &Resolution,
+    loose: &[&Mention],
+) -> Result<(), Reason> {
+    if loose.is_empty() || Rule::ReturnAddresses.is_off() {
+        return Ok(());
+    }
+    let frames: FxHashSet<_> = (resolution.free_jumps(listing))
+        .map(|jump| listing.frame_at(jump))
+        .collect();
+    let cases: FxHashSet<_> = (resolution.tables.iter())
+        .flat_map(|table| table.targets.iter().copied().chain(table.base))
+        .collect();
+    for mention in loose {
+        // Another function's table marks an unreachable case by its own end, where a fragment of ours may start.
+        if (listing.parts.iter()).any(|(addresses, _)| addresses.start == mention.target) {
+            continue;
+        }
+        let code = listing.program.binary.cursor(mention.target);
+        if code.is_some_and(|code| code.rest().starts_with(&x86::PATCH_SITE))
+            && Rule::PatchSites.is_on()
         {
-            let is_from_outside =
-                matches!(mention.usage, Use::Code(_)) && !listing.holds(mention.place);
-            // Another function's table marks an unreachable case by its own end, where a fragment of ours may start.
-            let is_fragment_start = listing
-                .parts
+            return Err(Reason::ListedByAddress);
+        }
+        let is_from_outside = matches!(mention.usage, Use::Code(_) | Use::Number { .. })
+            && !listing.holds(mention.place);
+        let is_label = cases.contains(&mention.target)
+            || (listing.arrival(mention.target))
+                .is_some_and(|label| frames.contains(&listing.frame_at(label)));
+        if is_from_outside || !is_label {
+            return Err(Reason::AddressInUse);
+        }
+    }
+    Ok(())
+}
+
+/// Whether the instruction is a call whose return address the file mentions. The program may compare the two, so the
+/// call is made from the old body.
+pub fn is_marked_call(listing: &Listing, index: usize) -> bool {
+    let instruction = &listing.instructions()[index];
+    let (program, end) = (listing.program, instruction.end());
+    let is_mentioned = || {
+        let mentions = program.mentions(end..end + 1);
+        // A case of a switch often follows a call that never returns.
+        let is_case = || {
+            mentions
                 .iter()
-                .any(|(addresses, _)| addresses.start == mention.target);
-            if (is_from_outside || !has_indirect_jump) && !is_fragment_start {
-                return Err(Reason::AddressInUse);
-            }
-        }
-        let words = inner_mentions(listing)
-            .filter(|mention| matches!(mention.usage, Use::Word | Use::Relocated(_)));
-        Ok(Self::from_words(
-            listing,
-            words
-                .filter(|_| has_indirect_jump)
-                .map(|mention| (mention.place, mention.target)),
-        ))
-    }
-
-    /// Without relocations, a word is proven to be a label by lying within the bound of a table of nothing else.
-    pub fn in_bounded_tables(listing: &Listing, resolution: &Resolution) -> Self {
-        let tables = resolution
-            .label_tables
-            .iter()
-            .map(|&table| &resolution.tables[table]);
-        Self::from_words(
-            listing,
-            tables.flat_map(|table| {
-                (table.address..)
-                    .step_by(8)
-                    .zip(table.targets.iter().copied())
-            }),
-        )
-    }
-
-    /// `words` are places and their targets. The result is empty unless every other use of these labels can move too.
-    fn from_words(listing: &Listing, words: impl Iterator<Item = (u64, u64)>) -> Self {
-        let (words, mut addresses): (FxHashSet<_>, Vec<_>) = words.unzip();
-        addresses.sort_unstable();
-        addresses.dedup();
-        let is_label = |&address: &u64| {
-            listing.arrival(address).is_some() && address.wrapping_sub(listing.entry()) >= TAG_LIMIT
+                .all(|mention| program.is_data(mention.place))
+                && listing.is_dead_end(index)
+                && !program.may_come_back(instruction)
         };
-        let can_follow = |mention: &Mention| match (
-            mention.usage,
-            addresses.binary_search(&mention.target).is_ok(),
-        ) {
-            (Use::Code(_), is_listed) => is_listed && listing.holds(mention.place),
-            (Use::Suspect | Use::Number { .. }, is_listed) => {
-                !is_listed || words.contains(&mention.place)
-            }
-            (usage, _) => usage.is_movable(),
-        };
-        if addresses.iter().all(is_label) && inner_mentions(listing).all(can_follow) {
-            Self { addresses, words }
-        } else {
-            Self::default()
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.addresses.is_empty()
-    }
-
-    pub fn moves_word(&self, place: u64) -> bool {
-        self.words.contains(&place)
-    }
-
-    /// What is known of indirect jumps before any table is.
-    pub fn destinations(&self, listing: &Listing) -> Destinations {
-        if self.is_empty() {
-            return Destinations::default();
-        }
-        let mut set: Vec<_> = self
-            .addresses
-            .iter()
-            .filter_map(|&label| listing.arrival(label))
-            .collect();
-        set.dedup();
-        Destinations {
-            sets: vec![set],
-            labels: Some(0),
-            ..Destinations::default()
-        }
-    }
+        !mentions.is_empty() && !is_case()
+    };
+    matches!(instruction.flow, Flow::Call(_) | Flow::IndirectCall)
+        && listing.has_inner_mentions
+        && listing.holds(end)
+        && is_mentioned()
+        && Rule::ReturnAddresses.is_on()
 }

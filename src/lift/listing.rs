@@ -5,6 +5,7 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 use smallvec::SmallVec;
 
+use super::labels::inner_mentions;
 use super::program::{FunctionId, Program};
 use super::reason::Reason;
 use super::scan::absolute_range;
@@ -30,6 +31,9 @@ pub struct Listing<'a> {
     /// For each byte of each part in turn, its [`Listing::arrival`].
     arrivals: Vec<u32>,
     pub(super) dead_ends: FixedBitSet,
+    pub(super) indirect_jumps: Vec<usize>,
+    /// Whether anything may be an address in the function, other than its entry.
+    pub(super) has_inner_mentions: bool,
 }
 
 impl<'a> Listing<'a> {
@@ -47,11 +51,15 @@ impl<'a> Listing<'a> {
             handler_of: Vec::new(),
             arrivals: Vec::new(),
             dead_ends: FixedBitSet::new(),
+            indirect_jumps: Vec::new(),
+            has_inner_mentions: false,
         };
         listing.decode()?;
         listing.read_rows().ok_or(Reason::UnwindTable)?;
         listing.read_handlers().ok_or(Reason::ExceptionTable)?;
         listing.dead_ends = listing.find_dead_ends();
+        let has_inner_mentions = inner_mentions(&listing).next().is_some();
+        listing.has_inner_mentions = has_inner_mentions;
         Ok(listing)
     }
 
@@ -83,6 +91,23 @@ impl<'a> Listing<'a> {
         }
         runs.sort_unstable_by_key(|(run, _)| run.start);
         runs
+    }
+
+    /// What tells the frame at an instruction from another.
+    pub fn frame_at(&self, index: usize) -> impl std::hash::Hash + Eq + use<'a> {
+        (self.rows.as_ref()).map(|rows| rows[self.row_of[index]].cfa)
+    }
+
+    /// Whether added code may push registers before the instruction, and still be unwound from.
+    pub fn can_lower_stack_at(&self, index: usize) -> bool {
+        (self.rows.as_ref()).is_none_or(|rows| rows.allows_borrowing(self.row_of[index]))
+    }
+
+    pub fn starts_instruction(&self, address: u64) -> bool {
+        self.parts.iter().any(|(_, indexes)| {
+            let own = &self.instructions()[indexes.clone()];
+            own.binary_search_by_key(&address, |it| it.address).is_ok()
+        })
     }
 
     pub fn holds(&self, address: u64) -> bool {
@@ -135,8 +160,9 @@ impl<'a> Listing<'a> {
             self.parts
                 .push((addresses, first..self.body.instructions.len()));
         }
-        for (index, instruction) in self.instructions().iter().enumerate() {
+        for (index, instruction) in self.body.instructions.iter().enumerate() {
             match instruction.flow {
+                Flow::IndirectJump => self.indirect_jumps.push(index),
                 Flow::Return if self.body.follows_call_for_more_stack(index) => {
                     return Err(Reason::SplitStack);
                 }

@@ -22,6 +22,8 @@ pub struct Part {
     pub is_called: bool,
     /// Whether it has a return, or a jump that might lead to one.
     pub may_return: bool,
+    /// Whether its last instruction leads on to what follows it.
+    pub runs_on: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +45,7 @@ impl Part {
             symbol: Naming::None,
             is_called: false,
             may_return: true,
+            runs_on: true,
         }
     }
 

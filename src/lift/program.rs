@@ -12,13 +12,14 @@ use super::fragments::find_parents;
 use super::imports::Imports;
 use super::parts::{Part, Parts};
 use super::reason::Reason;
-use super::scan::{self, DirectCall};
-use crate::elf::{Binary, Relocation};
+use super::scan::{self, DirectCall, Scan};
+use crate::elf::{Binary, PAGE_SIZE, Relocation};
 use crate::error::Result;
-use crate::rules::Rule;
 use crate::unwind::{Frame, Frames};
-use crate::x86::liveness::{Subject, is_dead};
 use crate::x86::{Flow, Instruction};
+
+/// An address this close before an entry may be the function's own, less an offset.
+const PREFIX_REACH: u64 = 8;
 
 /// Functions are numbered in the order of their entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,7 +45,9 @@ pub struct Program<'a> {
     /// By function. Only guesses need them.
     site_counts: OnceLock<Vec<u32>>,
     /// Whether no code that a pointer can call reads the flags that it is called with.
-    entries_ignore_flags: OnceLock<bool>,
+    pub(super) entries_ignore_flags: OnceLock<bool>,
+    /// Whether no code reads the flags that a call comes back with.
+    pub(super) returns_ignore_flags: OnceLock<bool>,
     dynamic: Vec<Relocation>,
     // These are sorted, mentions by their targets.
     mentions: Vec<Mention>,
@@ -60,7 +63,7 @@ impl<'a> Program<'a> {
             rayon::join(|| Frames::parse(binary), || binary.dynamic_relocations());
         let (frames, dynamic) = (frames?, dynamic?);
         let mut parts = Parts::find(binary, &frames);
-        let mut scan = scan::scan(binary, &mut parts);
+        let mut scan = scan::scan(binary, &mut parts, &dynamic);
         evidence::gather(binary, &mut parts, &dynamic, &mut scan)?;
 
         let is_mentioned = |address| {
@@ -83,7 +86,8 @@ impl<'a> Program<'a> {
 
         let mut probes: Vec<_> = binary.probes().map(|(address, _)| address).collect();
         probes.sort_unstable();
-        let mut landings = scan.landings;
+        let mut landings = table_landings(binary, &parts, &scan);
+        landings.append(&mut scan.landings);
         landings.append(&mut parts.side_entries);
         landings.par_sort_unstable();
         Ok(Self {
@@ -97,6 +101,7 @@ impl<'a> Program<'a> {
             calls: scan.calls,
             site_counts: OnceLock::new(),
             entries_ignore_flags: OnceLock::new(),
+            returns_ignore_flags: OnceLock::new(),
             dynamic,
             mentions: scan.mentions,
             landings,
@@ -170,24 +175,37 @@ impl<'a> Program<'a> {
         self.parts_of(function).find_map(|part| part.trouble)
     }
 
-    /// Whether what precedes the entry is other code or padding, and so not data that belongs to the function.
+    /// Whether nothing before the entry can belong to the function: only padding and the end of other code lie there,
+    /// and nothing refers to them.
     pub fn has_plain_surroundings(&self, function: FunctionId) -> bool {
         let index = self.functions[function.index()][0] as usize;
         let start = self.parts[index].start;
-        let Some(section) = self
-            .binary
-            .section_at(start)
-            .filter(|section| section.name.starts_with(b".text"))
-        else {
+        let section = self.binary.section_at(start);
+        let Some(section) = section.filter(|section| section.name.starts_with(b".text")) else {
             return false;
         };
-        let gap_start = index
-            .checked_sub(1)
-            .map_or(0, |previous| self.parts[previous].end)
-            .max(section.address);
-        self.binary
-            .read(gap_start, start - gap_start)
-            .is_some_and(crate::x86::is_padding)
+        let previous = self.parts[..index]
+            .last()
+            .filter(|it| it.end > section.address);
+        let gap = previous.map_or(section.address, |previous| previous.end)..start;
+        let is_inner = |mention: &Mention| {
+            mention.usage.is_sure() && self.parts.starting_at(mention.target).is_none()
+        };
+        let near = self.mentions(start.saturating_sub(PREFIX_REACH)..start);
+        previous.is_none_or(|previous| !previous.runs_on)
+            && !self.has_anchor_in(gap.clone())
+            && !near.iter().any(is_inner)
+            && (self.binary.read(gap.start, gap.end - gap.start))
+                .is_some_and(crate::x86::is_code_padding)
+    }
+
+    /// Whether anything refers to these addresses, which are in no part.
+    pub(super) fn has_anchor_in(&self, range: Range<u64>) -> bool {
+        !within(&self.anchors, range, |&anchor| anchor).is_empty()
+    }
+
+    pub(super) fn is_data(&self, address: u64) -> bool {
+        (self.binary.section_at(address)).is_some_and(|section| !section.is_code())
     }
 
     pub fn mentions(&self, targets: Range<u64>) -> &[Mention] {
@@ -235,16 +253,36 @@ impl<'a> Program<'a> {
         self.site_counts.get_or_init(count)[function.index()]
     }
 
-    /// The function of this file that a GOT slot holds for as long as the program runs.
-    pub fn constant_callee(&self, slot: u64) -> Option<u64> {
-        if !self.imports.is_sealed(slot) {
+    /// Whether the loader makes `address` read-only once it has relocated the file. It protects whole pages.
+    pub(super) fn is_in_relro(&self, address: u64) -> bool {
+        let relro = self.binary.segment(elf::PT_GNU_RELRO);
+        relro.is_some_and(|it| {
+            (it.address..it.addresses().end / PAGE_SIZE * PAGE_SIZE).contains(&address)
+        })
+    }
+
+    /// The address in this file that the word at `place` holds for as long as the program runs.
+    pub(super) fn constant_pointer(&self, place: u64) -> Option<u64> {
+        if !self.binary.is_read_only(place) && !self.is_in_relro(place) {
             return None;
         }
-        let address = match within(&self.dynamic, slot..slot + 1, |relocation| relocation.place) {
-            [relocation] if relocation.kind == elf::R_X86_64_RELATIVE => relocation.addend as u64,
-            [] if !self.binary.is_position_independent() => self.binary.cursor(slot)?.u64()?,
-            _ => return None,
-        };
+        match within(&self.dynamic, place..place + 1, |relocation| {
+            relocation.place
+        }) {
+            [relocation] if relocation.kind == elf::R_X86_64_RELATIVE => {
+                Some(relocation.addend as u64)
+            }
+            [] if !self.binary.is_position_independent() => self.binary.cursor(place)?.u64(),
+            _ => None,
+        }
+    }
+
+    /// The function of this file that a GOT slot holds for as long as the program runs.
+    pub fn constant_callee(&self, slot: u64) -> Option<u64> {
+        let address = self
+            .imports
+            .is_sealed(slot)
+            .then(|| self.constant_pointer(slot))??;
         self.function_entered_at(address).map(|_| address)
     }
 
@@ -257,22 +295,6 @@ impl<'a> Program<'a> {
         symbol
             .filter(|symbol| symbol.is_defined)
             .map_or(address, |symbol| symbol.address)
-    }
-
-    /// Whether the flags may be changed just before the instruction at `address`.
-    pub fn are_flags_dead(&self, address: u64) -> bool {
-        // Not in parallel, as the other threads may be waiting for it.
-        let all_ignore_flags = || {
-            let exported = self.binary.dynamic_symbols().iter();
-            let targets = self.mentions.chunk_by(|a, b| a.target == b.target);
-            (targets.map(|mentions| mentions[0].target))
-                .chain(exported.map(|symbol| symbol.address))
-                .filter(|&address| self.parts.starting_at(address).is_some())
-                .all(|entry| is_dead(self.binary, Subject::FlagsAtEntry, entry))
-        };
-        let pass_calls = *self.entries_ignore_flags.get_or_init(all_ignore_flags)
-            || Rule::FlagsAtEntries.is_off();
-        is_dead(self.binary, Subject::Flags { pass_calls }, address) || Rule::LiveFlags.is_off()
     }
 
     /// Whether `call` is believed not to return.
@@ -289,6 +311,22 @@ impl<'a> Program<'a> {
                 .and_then(|callee| self.parts.starting_at(callee))
                 .is_some_and(|index| !self.parts[index].may_return)
     }
+}
+
+/// Where the entries lead of all that looks like a jump table, whether or not we can see a jump read it.
+fn table_landings(binary: &Binary, parts: &Parts, scan: &Scan) -> Vec<u64> {
+    let entries = |(index, &table): (usize, &u64)| {
+        let room = scan
+            .anchors
+            .get(index + 1)
+            .map_or(u64::MAX, |next| next - table);
+        let bytes = binary.cursor(table).map_or(&[][..], |data| data.rest());
+        (bytes.as_chunks().0.iter().take((room / 4) as usize))
+            .map(move |&entry| table.wrapping_add_signed(i32::from_le_bytes(entry).into()))
+            .take_while(|&target| parts.at(target).is_some())
+    };
+    let anchors = scan.anchors.par_iter().enumerate();
+    anchors.flat_map_iter(entries).collect()
 }
 
 fn within<T>(sorted: &[T], range: Range<u64>, key: impl Fn(&T) -> u64) -> &[T] {

@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
+use object::elf;
 use rayon::prelude::*;
 
 use super::evidence::{Mention, Use};
 use super::parts::{Part, Parts, is_linkage_table};
 use super::reason::Reason;
-use crate::elf::Binary;
-use crate::x86::{self, Field, Flow, Instruction};
+use crate::elf::{Binary, Relocation};
+use crate::rules::Rule;
+use crate::x86::{self, Field, Flow, Instruction, Operand};
 
 const PARTS_PER_TASK: usize = 256;
 
@@ -22,6 +24,15 @@ pub struct DirectCall {
     pub to: u32,
 }
 
+/// An instruction that comes by the address of a part's start.
+#[derive(Clone, Copy)]
+pub struct Taker {
+    pub address: u64,
+    pub entry: u64,
+    /// Whether it loads a word that starts out as that address.
+    pub loads: bool,
+}
+
 #[derive(Default)]
 pub struct Scan {
     /// By address.
@@ -31,18 +42,21 @@ pub struct Scan {
     /// Where other code branches to, other than the starts of parts.
     pub landings: Vec<u64>,
     pub mentions: Vec<Mention>,
+    pub takers: Vec<Taker>,
     /// The data addresses that code refers to, each of which probably starts an object.
     pub anchors: Vec<u64>,
     /// Those that bytes outside any function would refer to, if they are code.
     pub stray_anchors: Vec<u64>,
     pub uses_spare_segment: bool,
     called: Vec<u32>,
-    verdicts: Vec<(Option<Reason>, bool)>,
+    /// For each part: its trouble, whether it may return, and whether it runs on past its end.
+    verdicts: Vec<(Option<Reason>, bool, bool)>,
 }
 
 struct Scanner<'s> {
     binary: &'s Binary<'s>,
     parts: &'s Parts,
+    dynamic: &'s [Relocation],
     absolute: Range<u64>,
     found: Scan,
     starts: FixedBitSet,
@@ -59,11 +73,12 @@ pub fn absolute_range(binary: &Binary) -> Range<u64> {
 }
 
 /// Also records in each part what its code shows.
-pub fn scan(binary: &Binary, parts: &mut Parts) -> Scan {
+pub fn scan(binary: &Binary, parts: &mut Parts, dynamic: &[Relocation]) -> Scan {
     let shared = &*parts;
     let scanner = || Scanner {
         binary,
         parts: shared,
+        dynamic,
         absolute: absolute_range(binary),
         found: Scan::default(),
         starts: FixedBitSet::new(),
@@ -98,12 +113,14 @@ pub fn scan(binary: &Binary, parts: &mut Parts) -> Scan {
         all.jumps.append(&mut task.jumps);
         all.landings.append(&mut task.landings);
         all.mentions.append(&mut task.mentions);
+        all.takers.append(&mut task.takers);
         all.anchors.append(&mut task.anchors);
         all.stray_anchors.append(&mut task.stray_anchors);
         all.uses_spare_segment |= task.uses_spare_segment;
-        for (trouble, may_return) in task.verdicts {
+        for (trouble, may_return, runs_on) in task.verdicts {
             let part = &mut parts[next_part];
             (part.trouble, part.may_return) = (part.trouble.or(trouble), may_return);
+            part.runs_on = runs_on;
             next_part += 1;
         }
         for callee in task.called {
@@ -111,6 +128,20 @@ pub fn scan(binary: &Binary, parts: &mut Parts) -> Scan {
         }
     }
     all
+}
+
+/// The address of this file that the word at `place` may hold when the program starts.
+fn first_value(binary: &Binary, dynamic: &[Relocation], place: u64) -> Option<u64> {
+    if !binary.is_position_independent() {
+        return binary.cursor(place)?.u64();
+    }
+    let found = dynamic.binary_search_by_key(&place, |relocation| relocation.place);
+    let relocation = dynamic[found.ok()?];
+    let base = match relocation.kind {
+        elf::R_X86_64_RELATIVE => 0,
+        _ => binary.dynamic_symbols().get(relocation.symbol)?.address,
+    };
+    Some(base.wrapping_add_signed(relocation.addend))
 }
 
 /// The ranges of code sections that no part covers, ascending.
@@ -147,6 +178,7 @@ impl Scanner<'_> {
         self.starts.grow(code.len());
         self.inner_targets.clear();
         let (mut trouble, mut may_return, mut last_flow) = (None, false, Flow::Next);
+        let mut is_patched = false;
         x86::skim(
             code,
             part.start,
@@ -159,12 +191,18 @@ impl Scanner<'_> {
                     return;
                 };
                 match instruction.flow {
-                    Flow::Padding => return,
+                    Flow::Padding => {
+                        is_patched |= x86::is_patch_site(&code[offset..], address);
+                        return;
+                    }
                     Flow::Invalid => trouble = Some(Reason::UnknownInstruction),
                     Flow::StackLimitCheck => trouble = trouble.or(Some(Reason::SplitStack)),
                     Flow::SpareSegment => self.found.uses_spare_segment = true,
                     Flow::Return | Flow::IndirectJump => may_return = true,
                     _ => {}
+                }
+                if matches!(instruction.flow, Flow::IndirectCall | Flow::IndirectJump) {
+                    self.found.uses_spare_segment |= x86::has_spare_segment(&code[offset..]);
                 }
                 last_flow = instruction.flow;
                 if let Some(target) = instruction.branch_target() {
@@ -196,9 +234,12 @@ impl Scanner<'_> {
             last_flow,
             Flow::Call(_) | Flow::IndirectCall | Flow::Jump(_) | Flow::Trap
         );
+        let runs_on = falls_off && !matches!(last_flow, Flow::Return | Flow::IndirectJump);
+        let may_return = may_return || falls_off || trouble.is_some();
+        let listed = (is_patched && Rule::PatchSites.is_on()).then_some(Reason::ListedByAddress);
         self.found
             .verdicts
-            .push((trouble, may_return || falls_off || trouble.is_some()));
+            .push((trouble.or(listed), may_return, runs_on));
     }
 
     fn outward_branch(
@@ -236,10 +277,32 @@ impl Scanner<'_> {
         }
     }
 
+    /// Notes the entry whose address `instruction` comes by through `operand`, if there is one.
+    #[inline]
+    fn note_taker(&mut self, instruction: &Instruction, operand: &Operand, part: Option<usize>) {
+        let reads_word = operand.is_access
+            && matches!(operand.field, Field::Relative(_))
+            && instruction.flow == Flow::Next;
+        let entry = match part {
+            Some(part) => Some(operand.target)
+                .filter(|&target| !operand.is_access && self.parts[part].start == target),
+            None if reads_word => first_value(self.binary, self.dynamic, operand.target)
+                .filter(|&stored| self.parts.starting_at(stored).is_some()),
+            None => None,
+        };
+        self.found.takers.extend(entry.map(|entry| Taker {
+            address: instruction.address,
+            entry,
+            loads: part.is_none(),
+        }));
+    }
+
     #[inline]
     fn operands(&mut self, instruction: &Instruction) {
         for operand in instruction.operands.iter().flatten() {
-            if self.parts.at(operand.target).is_none() {
+            let part = self.parts.at(operand.target);
+            self.note_taker(instruction, operand, part);
+            if part.is_none() {
                 self.found.anchors.push(operand.target);
                 continue;
             }
@@ -273,14 +336,19 @@ impl Scanner<'_> {
                 }
             }
             for operand in instruction.operands.iter().flatten() {
-                if self.parts.at(operand.target).is_none() {
+                let part = self.parts.at(operand.target);
+                self.note_taker(&instruction, operand, part);
+                if part.is_none() {
                     self.found.stray_anchors.push(operand.target);
                     continue;
                 }
                 self.found.mentions.push(Mention {
                     target: operand.target,
                     place: instruction.address,
-                    usage: Use::Suspect,
+                    usage: match operand.is_access {
+                        true => Use::Access,
+                        false => Use::Suspect,
+                    },
                 });
             }
         });

@@ -14,7 +14,7 @@ pub struct Destinations {
     pub sets: Vec<Vec<usize>>,
     /// For each jump whose targets are known, their set.
     pub jumps: BTreeMap<usize, u32>,
-    /// The set of the labels that move.
+    /// The set of the labels, to which any other jump may lead.
     pub labels: Option<u32>,
 }
 
@@ -64,6 +64,11 @@ impl Listing<'_> {
         self.arrival(self.handlers[self.handler_of(index)? as usize].0?)
     }
 
+    fn landing_pads(&self) -> impl Iterator<Item = usize> {
+        let handlers = self.handlers.iter();
+        handlers.filter_map(|&(pad, _)| self.arrival(pad?))
+    }
+
     /// The instructions that start blocks whatever the indirect jumps do.
     pub fn direct_leaders(&self) -> FixedBitSet {
         let mut leaders = FixedBitSet::with_capacity(self.instructions().len());
@@ -72,11 +77,7 @@ impl Listing<'_> {
                 .iter()
                 .filter_map(|(addresses, _)| self.arrival(addresses.start)),
         );
-        leaders.extend(
-            self.handlers
-                .iter()
-                .filter_map(|&(pad, _)| self.arrival(pad?)),
-        );
+        leaders.extend(self.landing_pads());
         for (index, instruction) in self.instructions().iter().enumerate() {
             let ends_block = match instruction.flow {
                 Flow::Jump(target) | Flow::Branch(_, target) => {
@@ -143,8 +144,6 @@ impl Skeleton {
                             .or(destinations.labels)
                             .map(set_node),
                     );
-                    node.is_open = !destinations.jumps.contains_key(&last)
-                        && instructions[last].slot().is_none();
                     [None; 2]
                 }
                 Flow::Return => [None; 2],
@@ -179,7 +178,7 @@ impl Skeleton {
                     .map(|&to| (BlockId(from as u32), BlockId(to))),
             );
         }
-        // A label that moves needs a copy even if we see no jump to it.
+        // A label gets a copy even if the jumps to it are reached only from labels.
         edges.extend(
             destinations
                 .labels
@@ -197,24 +196,21 @@ impl Skeleton {
             order,
             node_of,
         };
-        if instructions
-            .iter()
-            .any(|instruction| instruction.flow == Flow::IndirectJump)
-        {
-            skeleton.find_only_predecessors();
+        if !listing.indirect_jumps.is_empty() {
+            skeleton.find_only_predecessors(listing);
         }
         skeleton
     }
 
-    fn find_only_predecessors(&mut self) {
+    fn find_only_predecessors(&mut self, listing: &Listing) {
         let mut ways_in = vec![0u32; self.nodes.len()];
         ways_in[0] = 2;
+        for pad in listing.landing_pads() {
+            ways_in[self.node_of[pad] as usize] = 2;
+        }
         self.only_predecessor = vec![None; self.nodes.len()];
         for &from in &self.order {
             let node = &self.nodes[from as usize];
-            node.landing_pads
-                .iter()
-                .for_each(|&(_, pad)| ways_in[pad as usize] = 2);
             for &to in &node.successors {
                 ways_in[to as usize] += 1;
                 self.only_predecessor[to as usize] = Some(from);
@@ -228,6 +224,24 @@ impl Skeleton {
         {
             *predecessor = None;
         }
+    }
+
+    /// By node. One that control can also reach from outside the copy has none: the entry, a landing pad, or a member
+    /// of a set that `is_uncloned`.
+    pub fn predecessors(&self, listing: &Listing, is_uncloned: &[bool]) -> Vec<Vec<u32>> {
+        let mut all = vec![Vec::new(); self.nodes.len()];
+        for &from in &self.order {
+            for &to in &self.nodes[from as usize].successors {
+                all[to as usize].push(from);
+            }
+        }
+        let sets = self.nodes[self.block_count..].iter().zip(is_uncloned);
+        let members = sets.filter(|&(_, &is_uncloned)| is_uncloned);
+        (members.flat_map(|(set, _)| set.successors.iter().copied()))
+            .chain(listing.landing_pads().map(|pad| self.node_of[pad]))
+            .chain([0])
+            .for_each(|node| all[node as usize].clear());
+        all
     }
 
     pub fn only_predecessor(&self, node: u32) -> Option<u32> {

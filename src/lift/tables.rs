@@ -1,18 +1,15 @@
-//! Resolves a function's jump tables.
+//! Finds a function's jump tables, and where their entries lead.
 //!
-//! The copy reads a clone of each table, at a fixed distance from the old one, so every register but the loaded one
-//! keeps its value. A clone's entry leads to the copy of where the old entry led, or else is unchanged; so reading too
-//! far is harmless. An index that isn't proven to stay within the clone is checked, and beyond it control goes to the
-//! old body. So does any jump that isn't resolved.
+//! A wrong answer costs only speed. A clone's entry leads to the copy of where the old entry led, or else is unchanged,
+//! so reading too far is harmless; and a jump that gets no clone goes on in the old body.
 
 use std::collections::BTreeMap;
 
 use fixedbitset::FixedBitSet;
 
-use super::labels::Labels;
 use super::listing::Listing;
 use super::skeleton::{Destinations, Skeleton};
-use crate::x86::{Bound, Dispatch, Flow, TableLoad};
+use crate::x86::{Bound, Dispatch, TableLoad};
 
 const ENTRY_LIMIT: u64 = 1 << 20;
 /// Each round finds the tables that only the last round's cases lead to.
@@ -26,24 +23,33 @@ pub struct FoundTable {
 }
 
 /// A jump that reads one of the found tables.
-#[derive(Clone, Copy)]
 pub struct TableJump {
+    pub instruction: usize,
     pub load: TableLoad,
     /// Indexes both the tables and, after the labels' set, the sets of destinations.
     pub table: usize,
-    pub needs_guard: bool,
+    /// If the index is proved to stay within the table: the instructions at which no other path may join.
+    pub proof_of_bound: Option<Vec<usize>>,
 }
 
 pub struct Resolution {
     pub skeleton: Skeleton,
     pub destinations: Destinations,
     pub tables: Vec<FoundTable>,
-    /// The jumps whose table is cloned, by their loads' instructions.
-    pub cloned: BTreeMap<usize, TableJump>,
+    pub jumps: Vec<TableJump>,
     /// The jumps that may land anywhere in the old body.
     pub computed: Vec<usize>,
-    /// Tables of whole addresses, bounded by proof, that can't be cloned because the loaded label may be used again.
-    pub label_tables: Vec<usize>,
+}
+
+impl Resolution {
+    /// The indirect jumps that read neither a table that we found nor a word at a fixed place.
+    pub fn free_jumps(&self, listing: &Listing) -> impl Iterator<Item = usize> {
+        let jumps = listing.indirect_jumps.iter().copied();
+        jumps.filter(|jump| {
+            listing.instructions()[*jump].slot().is_none()
+                && !self.destinations.jumps.contains_key(jump)
+        })
+    }
 }
 
 /// One round's findings.
@@ -51,18 +57,21 @@ pub struct Resolution {
 struct Findings {
     destinations: Destinations,
     tables: Vec<FoundTable>,
-    jumps: Vec<(usize, TableJump)>,
+    jumps: Vec<TableJump>,
     computed: Vec<usize>,
     known: BTreeMap<(u64, Option<u64>, Option<u64>), Option<usize>>,
 }
 
-pub fn resolve(listing: &Listing, leaders: &FixedBitSet, labels: &Labels) -> Resolution {
-    let mut destinations = labels.destinations(listing);
+/// A jump that reads no table is taken to lead to one of `labels`, if there are any.
+pub fn resolve(listing: &Listing, leaders: &FixedBitSet, labels: Vec<usize>) -> Resolution {
+    let at_first = Destinations {
+        labels: (!labels.is_empty()).then_some(0),
+        sets: Vec::from_iter(Some(labels).filter(|labels| !labels.is_empty())),
+        ..Destinations::default()
+    };
+    let mut destinations = at_first.clone();
     let mut skeleton = Skeleton::build(listing, leaders, &destinations);
-    let has_jumps = listing
-        .instructions()
-        .iter()
-        .any(|instruction| instruction.flow == Flow::IndirectJump);
+    let has_jumps = !listing.indirect_jumps.is_empty();
     // Jumps that stopped resolving as the graph grew. Leaving them out for good makes the rounds end.
     let mut given_up = FixedBitSet::with_capacity(listing.instructions().len());
     let mut findings = Findings::default();
@@ -70,7 +79,7 @@ pub fn resolve(listing: &Listing, leaders: &FixedBitSet, labels: &Labels) -> Res
         if round == ROUND_LIMIT {
             given_up.insert_range(..);
         }
-        findings = Findings::gather(listing, &skeleton, labels, &given_up);
+        findings = Findings::gather(listing, &skeleton, &at_first, &given_up);
         if findings.destinations == destinations {
             break;
         }
@@ -84,49 +93,12 @@ pub fn resolve(listing: &Listing, leaders: &FixedBitSet, labels: &Labels) -> Res
         destinations = findings.destinations.clone();
         skeleton = Skeleton::build(listing, leaders, &destinations);
     }
-
-    let Findings {
-        tables,
-        jumps,
-        mut computed,
-        ..
-    } = findings;
-    let mut cloned: BTreeMap<usize, TableJump> = BTreeMap::new();
-    let mut refused = Vec::new();
-    let mut label_tables = Vec::new();
-    for &(instruction, jump) in &jumps {
-        let table = &tables[jump.table];
-        // Entries that count from their own table are the compiler's private affair; any others are labels.
-        let is_private = table.base == Some(jump.load.register_value)
-            || listing
-                .body
-                .only_jumps(&jump.load, &skeleton.nodes, skeleton.node_of[instruction]);
-        let can_guard = || {
-            listing.body.are_flags_dead(
-                &jump.load,
-                &skeleton.nodes,
-                skeleton.node_of[jump.load.instruction],
-            )
-        };
-        let agrees = cloned.entry(jump.load.instruction).or_insert(jump).table == jump.table;
-        if !is_private || !agrees || (jump.needs_guard && !can_guard()) {
-            refused.push(jump.load.instruction);
-            computed.extend(table.base.map(|_| instruction));
-            label_tables.extend((table.base.is_none() && !jump.needs_guard).then_some(jump.table));
-        }
-    }
-    for load in refused {
-        cloned.remove(&load);
-    }
-    label_tables.sort_unstable();
-    label_tables.dedup();
     Resolution {
         skeleton,
         destinations,
-        tables,
-        cloned,
-        computed,
-        label_tables,
+        tables: findings.tables,
+        jumps: findings.jumps,
+        computed: findings.computed,
     }
 }
 
@@ -134,17 +106,19 @@ impl Findings {
     fn gather(
         listing: &Listing,
         skeleton: &Skeleton,
-        labels: &Labels,
+        at_first: &Destinations,
         given_up: &FixedBitSet,
     ) -> Self {
         let mut findings = Self {
-            destinations: labels.destinations(listing),
+            destinations: at_first.clone(),
             ..Self::default()
         };
         let first_set = findings.destinations.sets.len();
-        for (instruction, dispatch) in listing.body.dispatches(&skeleton.nodes, &skeleton.order) {
+        let (nodes, order) = (&skeleton.nodes, &skeleton.order);
+        for (instruction, dispatch) in
+            (listing.body).dispatches(nodes, order, listing.has_inner_mentions)
+        {
             let (load, base) = match dispatch {
-                Dispatch::Table { load, base: None } if labels.moves_word(load.table) => continue,
                 Dispatch::Table { load, base } => (load, base),
                 Dispatch::Pointer => continue,
                 Dispatch::Computed => {
@@ -153,7 +127,7 @@ impl Findings {
                 }
             };
             let node = skeleton.node_of[load.instruction];
-            let bound = listing.body.bound(&load, &skeleton.nodes, node, |node| {
+            let (bound, crossed) = listing.body.bound(&load, &skeleton.nodes, node, |node| {
                 skeleton.only_predecessor(node)
             });
             let table = if given_up.contains(instruction) {
@@ -166,16 +140,14 @@ impl Findings {
                 continue;
             };
             let count = findings.tables[table].targets.len() as u64;
-            let needs_guard =
-                !matches!(bound, Bound::Checked(limit) | Bound::Masked(limit) if limit <= count);
-            findings.jumps.push((
+            let is_bounded =
+                matches!(bound, Bound::Checked(limit) | Bound::Masked(limit) if limit <= count);
+            findings.jumps.push(TableJump {
                 instruction,
-                TableJump {
-                    load,
-                    table,
-                    needs_guard,
-                },
-            ));
+                load,
+                table,
+                proof_of_bound: is_bounded.then_some(crossed),
+            });
             findings
                 .destinations
                 .jumps
@@ -223,17 +195,16 @@ impl Findings {
 
 /// Without a check in the code, a table is taken to end at the next object, or at an entry that leads elsewhere.
 fn read_entries(listing: &Listing, address: u64, base: Option<u64>, bound: Bound) -> Vec<u64> {
-    let binary = listing.program.binary;
-    let is_constant =
-        binary.is_read_only(address) && (base.is_some() || !binary.is_position_independent());
-    let Some(mut cursor) = binary.cursor(address).filter(|_| is_constant) else {
-        return Vec::new();
-    };
-    let entries = std::iter::from_fn(move || match base {
-        Some(base) => Some(base.wrapping_add_signed((cursor.u32()? as i32).into())),
-        None => cursor.u64(),
-    });
+    let program = listing.program;
     let entry_size = if base.is_some() { 4 } else { 8 };
+    let places = (0..).map_while(move |number| address.checked_add(number * entry_size));
+    let entries = places.map_while(move |place| match base {
+        Some(base) if program.binary.is_read_only(place) => {
+            Some(base.wrapping_add_signed((program.binary.cursor(place)?.u32()? as i32).into()))
+        }
+        Some(_) => None,
+        None => program.constant_pointer(place),
+    });
     let room = listing
         .program
         .next_anchor(address)

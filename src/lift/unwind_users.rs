@@ -4,6 +4,7 @@ use object::elf;
 
 use super::evidence::{holds_program_data, words};
 use super::program::Program;
+use crate::rules::Rule;
 
 /// Code that reads a table may name one of its first fields.
 const HEADER_SIZE: u64 = 16;
@@ -11,6 +12,9 @@ const HEADER_SIZE: u64 = 16;
 impl Program<'_> {
     pub fn refers_to_unwind_tables(&self) -> bool {
         let binary = self.binary;
+        if Rule::UnwindUsers.is_off() {
+            return false;
+        }
         let tables = [".eh_frame", ".eh_frame_hdr"].map(|name| binary.section(name));
         let ([Some(frames), Some(header)], Some(_)) =
             (tables, binary.segment(elf::PT_GNU_EH_FRAME))

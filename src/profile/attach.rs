@@ -125,7 +125,7 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
         let is_inside = self.program.function_at(jump.to) == Some(self.cfg.function);
         let to = self.entered_at(jump.to);
         // A jump that we couldn't follow goes on in the old body, where it may land anywhere.
-        let is_unfollowed = matches!(self.cfg[from].exit, Exit::Indirect { targets: None, .. })
+        let is_unfollowed = matches!(self.cfg[from].exit, Exit::Indirect { targets, .. } if targets.is_none() || self.cfg.needs_old_address)
             && self.cfg[from]
                 .pieces
                 .last()

@@ -163,11 +163,16 @@ impl<'a> Rows<'a> {
 
     /// Whether every row can be made to describe a lowered stack pointer.
     pub fn can_be_lowered(&self) -> bool {
-        let is_near = |row: &Row| {
-            !matches!(row.cfa, Cfa::Register(STACK_POINTER, offset) if !(0..1 << 30).contains(&offset))
-                && row.argument_size < 1 << 30
-        };
         (self.rows.iter()).all(|row| is_near(row) && !self.reads(row, STACK_POINTER))
+    }
+
+    /// Whether code may push `rax`, `rdx` or `rcx` and change it, where `id` holds.
+    pub fn allows_borrowing(&self, id: RowId) -> bool {
+        let row = &self[id];
+        is_near(row)
+            && [0, 1, 2, STACK_POINTER]
+                .iter()
+                .all(|&it| !self.reads(row, it))
     }
 
     pub fn intern(&mut self, row: &Row<'a>) -> RowId {
@@ -375,6 +380,12 @@ impl<'a> Machine<'a> {
         }
         Some(0)
     }
+}
+
+/// Whether its offsets leave room to grow.
+fn is_near(row: &Row) -> bool {
+    !matches!(row.cfa, Cfa::Register(STACK_POINTER, offset) if !(0..1 << 30).contains(&offset))
+        && row.argument_size < 1 << 30
 }
 
 /// If a DWARF expression starts with the stack pointer plus an offset: that offset, and the rest.

@@ -8,18 +8,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use goblin::elf::SectionHeader;
 use goblin::elf::reloc::{
-    R_X86_64_32, R_X86_64_32S, R_X86_64_64, R_X86_64_GLOB_DAT, R_X86_64_IRELATIVE, R_X86_64_PLT32,
-    R_X86_64_RELATIVE,
-};
-use goblin::elf::section_header::{
-    SHT_FINI_ARRAY, SHT_INIT_ARRAY, SHT_PREINIT_ARRAY, SHT_PROGBITS,
+    R_X86_64_32, R_X86_64_32S, R_X86_64_64, R_X86_64_GLOB_DAT, R_X86_64_IRELATIVE, R_X86_64_PC32,
+    R_X86_64_PLT32, R_X86_64_RELATIVE,
 };
 use goblin::elf::sym::{STT_SECTION, STT_TLS};
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::image::Image;
-use super::relocations::Relocation;
+use super::relocations::{Relocation, Symbol};
 
 mod sweep;
 
@@ -58,21 +55,16 @@ pub struct Census<'a> {
     pub anchors: Vec<u64>,
     /// The instructions that come by a function's address, each with that address.
     pub takers: Vec<(u64, u64)>,
+    /// The `nop`s of a jump's size that align nothing, and so are there to be replaced.
+    pub patch_sites: Vec<u64>,
+    /// By place.
+    loader_s: Vec<Relocation>,
     /// The code that unwind entries and symbols describe, ascending.
     functions: Vec<Range<u64>>,
     /// Their starts that a pointer may hold.
     pub pointed_at: Vec<u64>,
     /// The starts that follow something other than padding after the end of a function.
     crowded: FxHashSet<u64>,
-}
-
-/// What relocations say, which the sweep needs.
-#[derive(Default)]
-struct Evidence {
-    /// In code at a fixed address, the places of the numbers that are addresses of code, if the linker told.
-    addresses: Option<FxHashSet<u64>>,
-    /// The addresses of code that the loader stores, by place.
-    slots: FxHashMap<u64, u64>,
 }
 
 impl Marks {
@@ -95,7 +87,11 @@ impl Marks {
 
 impl<'a> Census<'a> {
     /// `described` is the code of the unwind entries.
-    pub fn take(old: &'a Image<'a>, described: Vec<Range<u64>>) -> Self {
+    pub fn take(
+        old: &'a Image<'a>,
+        described: Vec<Range<u64>>,
+        release_pages: &(dyn Fn() + Sync),
+    ) -> Self {
         let mut census = Self {
             old,
             starts: Marks::new(old),
@@ -103,15 +99,21 @@ impl<'a> Census<'a> {
             references: Vec::new(),
             anchors: Vec::new(),
             takers: Vec::new(),
+            patch_sites: Vec::new(),
+            loader_s: Vec::new(),
             functions: with_symbols(old, described),
             pointed_at: Vec::new(),
             crowded: FxHashSet::default(),
         };
-        let mut evidence = Evidence::default();
-        let loader_s = old.loader_relocations();
-        census.read_loader_relocations(&loader_s, &mut evidence);
-        census.read_linker_relocations(&loader_s, &mut evidence);
-        let mut tables = census.sweep(&evidence);
+        let mut loader_s = old.loader_relocations();
+        loader_s.par_sort_by_key(|relocation| relocation.place);
+        census.read_loader_relocations(&loader_s);
+        census.loader_s = loader_s;
+        let addresses = census.read_linker_relocations();
+        let symbols = old.symbols().iter().chain(old.dynamic_symbols().iter());
+        (symbols.filter(Symbol::is_function)).for_each(|symbol| census.land(symbol.address));
+        release_pages();
+        let mut tables = census.sweep(addresses.as_ref(), release_pages);
         census.references.par_sort_unstable();
         for list in [&mut census.anchors, &mut tables] {
             list.par_sort_unstable();
@@ -137,6 +139,54 @@ impl<'a> Census<'a> {
         &self.references[before(targets.start)..before(targets.end.max(targets.start))]
     }
 
+    /// Whether bytes that start in `places` hold `target` as an address that can be changed.
+    pub fn is_address(&self, target: u64, places: Range<u64>) -> bool {
+        let first =
+            (self.references).partition_point(|it| (it.target, it.place) < (target, places.start));
+        (self.references[first..].iter())
+            .take_while(|it| it.target == target && it.place < places.end)
+            .any(|it| matches!(it.kind, Kind::Operand | Kind::Word))
+    }
+
+    /// The words of data that surely point into code, each with its target.
+    pub fn pointers(&self) -> impl Iterator<Item = (u64, u64)> {
+        let relative = self
+            .loader_s
+            .iter()
+            .filter(|it| it.kind == R_X86_64_RELATIVE);
+        let words = self.references.iter().filter(|it| it.kind == Kind::Word);
+        (relative.map(|it| (it.place, it.addend))).chain(words.map(|it| (it.place, it.target)))
+    }
+
+    fn loader_s_at(&self, place: u64) -> Option<&Relocation> {
+        let found = self.loader_s.binary_search_by_key(&place, |it| it.place);
+        Some(&self.loader_s[found.ok()?])
+    }
+
+    /// The address in this file that the word at `place` holds for as long as the program runs.
+    pub fn sealed_pointer(&self, place: u64) -> Option<u64> {
+        match self.loader_s_at(place) {
+            _ if !self.old.is_in_relro(place) && !self.old.is_constant(place) => None,
+            Some(relocation) => (relocation.kind == R_X86_64_RELATIVE).then_some(relocation.addend),
+            None => self.old.u64_at(place).filter(|_| self.old.is_fixed()),
+        }
+    }
+
+    /// The address in this file that the word at `place` may hold when the program starts.
+    fn first_pointer(&self, place: u64) -> Option<u64> {
+        if self.old.is_fixed() {
+            return self.old.u64_at(place);
+        }
+        let relocation = self.loader_s_at(place)?;
+        match relocation.kind {
+            R_X86_64_RELATIVE => Some(relocation.addend),
+            R_X86_64_GLOB_DAT | R_X86_64_64 if relocation.addend == 0 => {
+                Some(self.old.dynamic_symbols().get(relocation.symbol)?.address)
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_instruction_start(&self, address: u64) -> bool {
         (self.old.offset_of(address)).is_some_and(|offset| self.starts.has(offset))
     }
@@ -152,9 +202,21 @@ impl<'a> Census<'a> {
     }
 
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        (address < self.functions.last()?.end).then_some(())?;
         let index = self.functions.partition_point(|code| code.end <= address);
         let found = self.functions.get(index)?;
         found.contains(&address).then(|| found.clone())
+    }
+
+    pub fn functions(&self) -> &[Range<u64>] {
+        &self.functions
+    }
+
+    /// Whether the function around `address` surely has inner addresses that are used as values.
+    pub fn has_labels(&self, address: u64) -> bool {
+        let code = self.function_at(address).unwrap_or_default();
+        let mut inner = self.references(code.start + 1..code.end).iter();
+        inner.any(|it| it.kind == Kind::Operand || (it.kind == Kind::Word && !self.old.is_fixed()))
     }
 
     fn is_function_start(&self, address: u64) -> bool {
@@ -189,111 +251,117 @@ impl<'a> Census<'a> {
             .for_each(|target| self.land(target));
     }
 
-    fn read_loader_relocations(&mut self, relocations: &[Relocation], evidence: &mut Evidence) {
+    fn read_loader_relocations(&mut self, relocations: &[Relocation]) {
         let symbols = self.old.dynamic_symbols();
-        for relocation in relocations {
-            let symbol = symbols.get(relocation.symbol).filter(|it| it.is_defined);
-            let stored = match (relocation.kind, symbol) {
+        for &Relocation {
+            place,
+            kind,
+            symbol,
+            addend,
+            addend_place,
+        } in relocations
+        {
+            let symbol = symbols
+                .get(symbol)
+                .filter(|it| it.is_defined && it.kind != STT_TLS);
+            match (kind, symbol) {
                 (R_X86_64_RELATIVE, _) => {
-                    self.add(relocation.addend, relocation.addend_place, Kind::Word);
-                    relocation.addend
-                }
-                (R_X86_64_IRELATIVE, _) => {
-                    self.add(relocation.addend, relocation.addend_place, Kind::Pinned);
-                    continue;
-                }
-                (_, Some(symbol)) if symbol.kind == STT_TLS => continue,
-                (_, Some(symbol)) if relocation.addend != 0 => {
-                    for target in [0, relocation.addend].map(|it| symbol.address.wrapping_add(it)) {
-                        self.add(target, relocation.addend_place, Kind::Pinned);
+                    self.add(addend, addend_place, Kind::Word);
+                    // Some linkers also store the value where the loader will put it.
+                    if place != addend_place
+                        && self.old.is_code(addend)
+                        && self.old.u64_at(place) == Some(addend)
+                    {
+                        self.add(addend, place, Kind::Word);
                     }
-                    continue;
                 }
-                (R_X86_64_GLOB_DAT | R_X86_64_64, Some(symbol)) => symbol.address,
-                _ => continue,
-            };
-            if self.function_at(stored).is_some() {
-                evidence.slots.insert(relocation.place, stored);
+                (R_X86_64_IRELATIVE, _) => self.add(addend, place, Kind::Pinned),
+                (_, Some(symbol)) if addend != 0 => {
+                    self.add(symbol.address, place, Kind::Pinned);
+                    self.add(symbol.address.wrapping_add(addend), place, Kind::Pinned);
+                }
+                _ => {}
             }
         }
     }
 
-    fn read_linker_relocations(&mut self, loader_s: &[Relocation], evidence: &mut Evidence) {
+    /// For code at a fixed address, gives the places of the numbers in it that are addresses of code, if the linker
+    /// kept the relocations that tell.
+    fn read_linker_relocations(&mut self) -> Option<FxHashSet<u64>> {
         let (old, tables) = (self.old, self.old.linker_tables());
-        let loaded: FxHashSet<_> = match old.is_fixed() {
-            true => loader_s.iter().map(|relocation| relocation.place).collect(),
-            false => FxHashSet::default(),
-        };
-        let mut addresses = FxHashSet::default();
-        let symbols = old.symbols();
+        let (mut addresses, symbols) = (FxHashSet::default(), old.symbols());
         for table in &tables {
             let is_in_code = old.sections[table.sh_info as usize].is_executable();
-            old.each_relocation(table, |relocation| {
-                let is_absolute =
-                    matches!(relocation.kind, R_X86_64_64 | R_X86_64_32 | R_X86_64_32S);
-                if relocation.kind == R_X86_64_PLT32 || (!is_absolute && !old.is_fixed()) {
-                    return;
-                }
-                let Some(symbol) = symbols.get(relocation.symbol).filter(|symbol| {
-                    symbol.kind != STT_TLS && old.is_in_code_section(symbol.address)
-                }) else {
-                    return;
-                };
-                let (place, target) = (
-                    relocation.place,
-                    symbol.address.wrapping_add(relocation.addend),
-                );
-                addresses.extend((is_in_code && old.is_fixed()).then_some(place));
-                if is_absolute && symbol.kind != STT_SECTION && relocation.addend != 0 {
-                    self.add(symbol.address, place, Kind::Pinned);
-                    self.add(target, place, Kind::Pinned);
-                } else if is_absolute && !is_in_code && old.is_fixed() && !loaded.contains(&place) {
-                    let is_word = relocation.kind == R_X86_64_64;
-                    self.add(
-                        target,
-                        place,
-                        if is_word { Kind::Word } else { Kind::Pinned },
-                    );
-                }
-            });
-        }
-        if !old.is_fixed() {
-            return;
+            old.each_relocation(
+                table,
+                |Relocation {
+                     place,
+                     kind,
+                     symbol,
+                     addend,
+                     ..
+                 }| {
+                    let is_absolute = matches!(kind, R_X86_64_64 | R_X86_64_32 | R_X86_64_32S);
+                    // In an instruction, a distance counts from the end of its field.
+                    let is_offset = kind == R_X86_64_PC32 && is_in_code && addend as i64 != -4;
+                    if kind == R_X86_64_PLT32
+                        || !(old.is_fixed() || is_offset || (is_absolute && addend != 0))
+                    {
+                        return;
+                    }
+                    let names_code =
+                        |it: &Symbol| it.kind != STT_TLS && old.is_in_code_section(it.address);
+                    let Some(symbol) = symbols.get(symbol).filter(names_code) else {
+                        return;
+                    };
+                    let target = symbol.address.wrapping_add(addend);
+                    addresses.extend((is_in_code && old.is_fixed()).then_some(place));
+                    let is_lea = || old.from(place.wrapping_sub(2)).first() == Some(&0x8d);
+                    if symbol.kind != STT_SECTION
+                        && ((is_absolute && addend != 0) || (is_offset && is_lea()))
+                    {
+                        for pinned in [
+                            symbol.address,
+                            target.wrapping_add(4 * u64::from(is_offset)),
+                        ] {
+                            if self.is_function_start(pinned) {
+                                self.add(pinned, place, Kind::Pinned);
+                            }
+                        }
+                    }
+                    if is_absolute
+                        && !is_in_code
+                        && old.is_fixed()
+                        && self.loader_s_at(place).is_none()
+                    {
+                        self.add(
+                            target,
+                            place,
+                            if kind == R_X86_64_64 {
+                                Kind::Word
+                            } else {
+                                Kind::Pinned
+                            },
+                        );
+                    }
+                },
+            );
         }
         // The linker keeps no relocations for the GOT, which it fills itself.
         let (kind, prefix): (_, &[u8]) = match tables.is_empty() {
             true => (Kind::Maybe, b""),
             false => (Kind::Word, b".got"),
         };
-        evidence.addresses = (!tables.is_empty()).then_some(addresses);
         let is_searched = |section: &&SectionHeader| {
-            old.is_data(section) && old.name_of(section).starts_with(prefix)
+            old.is_fixed() && old.is_data(section) && old.name_of(section).starts_with(prefix)
         };
-        for section in old.sections.iter().filter(is_searched) {
-            let end = (section.sh_addr + section.sh_size).saturating_sub(7);
-            for place in (section.sh_addr.next_multiple_of(8)..end).step_by(8) {
-                let Some(word) = old.u64_at(place) else {
-                    break;
-                };
-                if self.function_at(word).is_some() && !loaded.contains(&place) {
-                    self.add(word, place, kind);
-                }
+        let sections = old.sections.iter().filter(is_searched);
+        for (place, word) in sections.flat_map(|section| old.words(section)) {
+            if self.function_at(word).is_some() && self.loader_s_at(place).is_none() {
+                self.add(word, place, kind);
             }
         }
-    }
-}
-
-impl Image<'_> {
-    /// Whether the section holds the program's own data.
-    pub fn is_data(&self, section: &SectionHeader) -> bool {
-        let has_content = matches!(
-            section.sh_type,
-            SHT_PROGBITS | SHT_INIT_ARRAY | SHT_FINI_ARRAY | SHT_PREINIT_ARRAY
-        );
-        has_content
-            && section.is_alloc()
-            && !section.is_executable()
-            && !self.name_of(section).starts_with(b".eh_frame")
+        (!tables.is_empty()).then_some(addresses)
     }
 }
 

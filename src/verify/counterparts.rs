@@ -1,13 +1,10 @@
 //! The pairs of old and new addresses that the map claims, each of which the walk then checks; and the facts that
 //! can only be judged once every function has been seen.
 
-use std::ops::Range;
-
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Checked;
-use super::frames::FrameIndex;
 use super::image::Image;
 use super::routines::Runtime;
 use crate::address_map::AddressMap;
@@ -20,29 +17,28 @@ pub struct Counterparts {
     past_checks: FxHashMap<u64, u64>,
     /// Where old code is said to jump to the middle of its copy.
     ways_back: FxHashSet<u64>,
-    /// The new code, ascending.
-    fragments: Vec<Range<u64>>,
+    /// The reverse of `entries`.
+    origins: FxHashMap<u64, u64>,
 }
 
 #[derive(Default)]
 pub struct Findings {
-    /// Labels whose stored value changed: the new value, then the old.
-    pub labels: Vec<(u64, u64)>,
+    /// The places in old code and data whose values changed, each with its old value.
+    pub changed_values: Vec<(u64, u64)>,
     /// The old values of the code addresses that changed somewhere.
     pub moved: FxHashSet<u64>,
     /// The code addresses that are used as values, unchanged, somewhere.
     pub kept: FxHashSet<u64>,
     /// The jumps that overwrite old code.
     pub entry_patches: Vec<u64>,
-    /// Old addresses that control may come to, as far as they could lie in an entry patch.
-    pub landings: Vec<u64>,
+    /// The old addresses that copies branch to.
+    pub departures: Vec<u64>,
     pub instructions: u64,
     pub patches: u64,
 }
 
 impl Counterparts {
     pub fn new(old: &Image, new: &Image, map: &AddressMap) -> Checked<Self> {
-        let mut fragments = Vec::new();
         for fragment in map
             .functions
             .iter()
@@ -58,9 +54,7 @@ impl Counterparts {
                     range.start
                 ));
             }
-            fragments.push(range);
         }
-        fragments.sort_unstable_by_key(|range| range.start);
         Ok(Self {
             entries: map
                 .functions
@@ -74,7 +68,9 @@ impl Counterparts {
                 .flat_map(|function| &function.ways_back)
                 .copied()
                 .collect(),
-            fragments,
+            origins: (map.functions.iter())
+                .map(|function| (function.new_entry(), function.old_entry))
+                .collect(),
         })
     }
 
@@ -99,46 +95,26 @@ impl Counterparts {
         new == old || self.entry(old) == Some(new) || self.past_checks.get(&old) == Some(&new)
     }
 
-    pub fn is_new_code(&self, address: u64) -> bool {
-        self.fragments
-            .get(self.fragments.partition_point(|range| range.end <= address))
-            .is_some_and(|range| range.start <= address)
+    /// The old entry that `address` is the copy of, or else `address`.
+    pub fn origin(&self, address: u64) -> u64 {
+        self.origins.get(&address).copied().unwrap_or(address)
     }
 }
 
 impl Findings {
     pub fn absorb(&mut self, mut other: Self) {
-        self.labels.append(&mut other.labels);
+        self.changed_values.append(&mut other.changed_values);
         self.moved.extend(other.moved);
         self.kept.extend(other.kept);
         self.entry_patches.append(&mut other.entry_patches);
-        self.landings.append(&mut other.landings);
+        self.departures.append(&mut other.departures);
         self.instructions += other.instructions;
         self.patches += other.patches;
     }
 
-    pub fn check(&mut self, old_frames: &FrameIndex) -> Checked {
-        if let Some(address) = self.moved.intersection(&self.kept).min() {
-            return Err(format!(
-                "the code at {address:#x} now has two addresses: some uses moved and some did not"
-            ));
-        }
-        self.landings.par_sort_unstable();
-        for &patch in &self.entry_patches {
-            let next_landing = self
-                .landings
-                .get(self.landings.partition_point(|&landing| landing <= patch))
-                .copied();
-            if let Some(landing) = next_landing
-                .into_iter()
-                .chain(old_frames.next_start(patch))
-                .find(|&landing| landing < patch + PATCH_SIZE)
-            {
-                return Err(format!(
-                    "control can land at {landing:#x}, inside the jump that was patched in at {patch:#x}"
-                ));
-            }
-        }
-        Ok(())
+    pub fn sort(&mut self) {
+        self.changed_values.par_sort_unstable();
+        self.entry_patches.par_sort_unstable();
+        self.departures.par_sort_unstable();
     }
 }

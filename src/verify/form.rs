@@ -173,17 +173,25 @@ fn check_other_segments(old: &Image, new: &Image) -> Checked {
         "it has no build id of its own",
     )?;
 
-    for segment in new.segments.iter().filter(|segment| {
-        segment.p_type != PT_LOAD && segment.p_filesz != 0 && segment.p_vaddr != 0
-    }) {
-        let offset = new
-            .load_at(segment.p_vaddr)
-            .map(|load| load.p_offset + (segment.p_vaddr - load.p_vaddr));
-        require(
-            offset == Some(segment.p_offset),
-            "a segment is not loaded where its header says",
-        )?;
-    }
+    let misplaced = |image: &Image| -> Vec<_> {
+        let is_misplaced = |segment: &&ProgramHeader| {
+            let offset = image
+                .load_at(segment.p_vaddr)
+                .map(|load| load.p_offset + (segment.p_vaddr - load.p_vaddr));
+            segment.p_type != PT_LOAD
+                && segment.p_filesz != 0
+                && segment.p_vaddr != 0
+                && offset != Some(segment.p_offset)
+        };
+        let segments = image.segments.iter().filter(is_misplaced);
+        segments.map(|it| (it.p_type, it.p_vaddr)).collect()
+    };
+    // Loaders go by the address, so an input's wrong offset is harmless. mold gives RELRO one if `.tbss` starts it.
+    let already = misplaced(old);
+    require(
+        misplaced(new).iter().all(|it| already.contains(it)),
+        "a segment is not loaded where its header says",
+    )?;
     let table = (
         new.header.e_phoff,
         u64::from(new.header.e_phnum) * u64::from(new.header.e_phentsize),

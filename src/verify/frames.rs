@@ -62,10 +62,10 @@ fn with_offsets(hash: u64, cfa_offset: u64, argument_size: u64) -> u64 {
 }
 
 impl RowBasis {
-    /// What `row` becomes when the stack pointer is lowered by `depth`, and perhaps `rax` is borrowed. On the way to
+    /// What `row` becomes when the stack pointer is lowered by `depth`, and the registers in `borrowed` change. On the way to
     /// a landing pad, the unwinder must pop those bytes as arguments. `None` if no row can say it.
-    pub fn moved(self, row: u64, depth: u64, has_pad: bool, borrows_rax: bool) -> Option<u64> {
-        let changed = u32::from(depth != 0) << STACK_POINTER | u32::from(borrows_rax);
+    pub fn moved(self, row: u64, depth: u64, has_pad: bool, borrowed: u32) -> Option<u64> {
+        let changed = u32::from(depth != 0) << STACK_POINTER | borrowed;
         let depth_if = |holds| if holds { depth } else { 0 };
         (self.reads & changed == 0)
             .then(|| with_offsets(row, depth_if(self.follows_stack), depth_if(has_pad)))

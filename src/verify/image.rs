@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use goblin::container::{Container, Ctx, Endian};
-use goblin::elf::program_header::{PF_W, PF_X, PT_LOAD, PT_NOTE};
-use goblin::elf::section_header::SHT_NOBITS;
+use goblin::elf::program_header::{PF_W, PF_X, PT_GNU_RELRO, PT_LOAD, PT_NOTE};
+use goblin::elf::section_header::{
+    SHT_FINI_ARRAY, SHT_INIT_ARRAY, SHT_NOBITS, SHT_PREINIT_ARRAY, SHT_PROGBITS,
+};
 use goblin::elf::{Elf, Header, ProgramHeader, SectionHeader, header};
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 
@@ -132,6 +134,12 @@ impl<'a> Image<'a> {
         Decoder::with_ip(64, self.from(address), address, DecoderOptions::NONE).decode()
     }
 
+    /// In a straight line.
+    pub fn instructions(&self, code: Range<u64>) -> impl Iterator<Item = Instruction> + use<'a> {
+        let bytes = self.range(code.clone()).unwrap_or_default();
+        Decoder::with_ip(64, bytes, code.start, DecoderOptions::NONE).into_iter()
+    }
+
     pub fn range(&self, range: Range<u64>) -> Option<&'a [u8]> {
         self.from(range.start)
             .get(..range.end.checked_sub(range.start)? as usize)
@@ -159,6 +167,12 @@ impl<'a> Image<'a> {
             .is_some_and(|load| load.p_flags & PF_W == 0)
     }
 
+    /// Whether the loader makes `address` read-only once it has relocated the file. It protects whole pages.
+    pub fn is_in_relro(&self, address: u64) -> bool {
+        let relro = self.segment(PT_GNU_RELRO);
+        relro.is_some_and(|it| (it.p_vaddr..(it.p_vaddr + it.p_memsz) & !0xfff).contains(&address))
+    }
+
     pub fn content(&self, section: &SectionHeader) -> &'a [u8] {
         section
             .file_range()
@@ -176,6 +190,30 @@ impl<'a> Image<'a> {
     pub fn section(&self, name: &str) -> Option<&SectionHeader> {
         let mut sections = self.sections.iter();
         sections.find(|section| self.name_of(section) == name.as_bytes())
+    }
+
+    /// Whether the section holds the program's own data.
+    pub fn is_data(&self, section: &SectionHeader) -> bool {
+        let has_content = matches!(
+            section.sh_type,
+            SHT_PROGBITS | SHT_INIT_ARRAY | SHT_FINI_ARRAY | SHT_PREINIT_ARRAY
+        );
+        has_content
+            && section.is_alloc()
+            && !section.is_executable()
+            && !self.name_of(section).starts_with(b".eh_frame")
+    }
+
+    /// The section's aligned words, after their addresses.
+    pub fn words(&self, section: &SectionHeader) -> impl Iterator<Item = (u64, u64)> + use<'a> {
+        let first = section.sh_addr.next_multiple_of(8);
+        let bytes = self
+            .content(section)
+            .get((first - section.sh_addr) as usize..);
+        let words = bytes.unwrap_or_default().as_chunks().0.iter();
+        (first..)
+            .step_by(8)
+            .zip(words.map(|&word| u64::from_le_bytes(word)))
     }
 
     pub fn is_in_code_section(&self, address: u64) -> bool {

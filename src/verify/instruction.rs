@@ -93,20 +93,12 @@ impl<'a> Side<'a> {
         }
     }
 
-    /// The code that shares an unwind entry with `address`, and its landing pads.
-    pub fn frame(&mut self, address: u64) -> Checked<Option<(Range<u64>, Vec<u64>)>> {
+    /// Those of the code that shares an unwind entry with `address`.
+    pub fn landing_pads(&mut self, address: u64) -> Checked<Vec<u64>> {
         self.unwinding(address)?;
-        let frame = self
-            .frames
-            .iter()
-            .find(|frame| frame.code.contains(&address));
-        Ok(frame.map(|frame| {
-            let sites = frame.call_sites.iter().flatten();
-            (
-                frame.code.clone(),
-                sites.filter_map(|site| site.landing_pad).collect(),
-            )
-        }))
+        let frames = self.frames.iter().filter(|it| it.code.contains(&address));
+        let sites = frames.flat_map(|frame| frame.call_sites.iter().flatten());
+        Ok(sites.filter_map(|site| site.landing_pad).collect())
     }
 
     pub fn unwinding(&mut self, address: u64) -> Checked<Unwinding> {

@@ -3,7 +3,9 @@
 //! Calls are followed into their callees, and no convention is believed. Where a path can't be followed, the value
 //! counts as read.
 
+use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
@@ -22,19 +24,28 @@ pub struct Liveness<'a> {
     /// The functions that a pointer may call.
     pointed_at: &'a [u64],
     entries_ignore_flags: OnceLock<bool>,
+    /// The first address whose flags were taken for dead because no caller reads those that a call comes back with.
+    counts_on_returns: AtomicU64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Question {
     Register(Register),
     Flags,
+    /// The same, if they are dead at every return and indirect call.
+    FlagsInFunction,
+    /// And also at every label between these addresses, and so at the jumps there that lead to one.
+    FlagsBetweenLabels(u64, u64),
     /// Whether the function itself reads the flags that it was called with. What follows its return is the caller's
     /// question.
     EntryFlags,
+    /// The same from a return address, up to the next one, which is a question of its own.
+    ReturnFlags,
 }
 
 /// An address, the bits that are still unwritten there, and the two innermost return addresses if they are sure.
-type State = (u64, u32, [Option<u64>; 2]);
+type State = (u64, u32, Returns);
+type Returns = [Option<u64>; 2];
 
 impl<'a> Liveness<'a> {
     pub fn new(
@@ -47,12 +58,34 @@ impl<'a> Liveness<'a> {
             constant_slots,
             pointed_at,
             entries_ignore_flags: OnceLock::new(),
+            counts_on_returns: u64::MAX.into(),
         }
     }
 
     /// Just before the instruction at `address`.
     pub fn are_flags_dead(&self, address: u64) -> bool {
         self.search(Question::Flags, address)
+            || (self.search(Question::FlagsInFunction, address)
+                && self.are_flags_dead_at_calls(address))
+    }
+
+    /// The same at a label of the function in `code`. It holds only if it does for all of those.
+    pub fn are_flags_dead_at_label(&self, address: u64, code: &Range<u64>) -> bool {
+        self.are_flags_dead(address)
+            || (self.search(Question::FlagsBetweenLabels(code.start, code.end), address)
+                && self.are_flags_dead_at_calls(address))
+    }
+
+    /// Whether the flags at `address` are dead if they reach only returns and calls through pointers. For the returns,
+    /// that is left to prove.
+    pub fn are_flags_dead_at_calls(&self, address: u64) -> bool {
+        self.counts_on_returns.fetch_min(address, Relaxed);
+        self.do_entries_ignore_flags()
+    }
+
+    /// An address whose answer holds only if no code reads the flags that a call comes back with.
+    pub fn counts_on_returns(&self) -> Option<u64> {
+        Some(self.counts_on_returns.load(Relaxed)).filter(|&address| address != u64::MAX)
     }
 
     /// `register` has 64 bits.
@@ -60,16 +93,28 @@ impl<'a> Liveness<'a> {
         self.search(Question::Register(register), address)
     }
 
+    /// Whether the code at `entry` reads none of the flags before it overwrites them or leaves its function.
+    pub fn ignores_flags(&self, entry: u64) -> bool {
+        self.search(Question::EntryFlags, entry)
+    }
+
+    /// Whether the code at a return address reads none of the flags before the next one.
+    pub fn ignores_returned_flags(&self, address: u64) -> bool {
+        self.search(Question::ReturnFlags, address)
+    }
+
+    /// Whether every function that a pointer may call ignores them.
+    fn do_entries_ignore_flags(&self) -> bool {
+        let all_ignore = || self.pointed_at.iter().all(|&it| self.ignores_flags(it));
+        *self.entries_ignore_flags.get_or_init(all_ignore)
+    }
+
     /// Whether the value can at most pass through a callee that we can't name.
     fn passes_unknown_callee(&self, question: Question) -> bool {
-        let all_ignore = || {
-            let mut entries = self.pointed_at.iter();
-            entries.all(|&entry| self.search(Question::EntryFlags, entry))
-        };
         match question {
             Question::Register(_) => false,
-            Question::Flags => *self.entries_ignore_flags.get_or_init(all_ignore),
-            Question::EntryFlags => true,
+            Question::Flags => self.do_entries_ignore_flags(),
+            _ => true,
         }
     }
 
@@ -96,7 +141,7 @@ impl<'a> Liveness<'a> {
                 continue;
             }
             let Some(ways) = self.ways_on(&instruction, returns, question) else {
-                if question == Question::EntryFlags {
+                if matches!(question, Question::EntryFlags | Question::ReturnFlags) {
                     continue;
                 }
                 return false;
@@ -114,18 +159,65 @@ impl<'a> Liveness<'a> {
     fn ways_on(
         &self,
         instruction: &Instruction,
-        returns: [Option<u64>; 2],
+        returns: Returns,
         question: Question,
-    ) -> Option<[Option<(u64, [Option<u64>; 2])>; 2]> {
+    ) -> Option<[Option<(u64, Returns)>; 2]> {
         let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
         let back = || Some((returns[0]?, [returns[1], None]));
+        let (stays_in_function, labelled) = match question {
+            Question::FlagsBetweenLabels(start, end) => (true, start..end),
+            _ => (question == Question::FlagsInFunction, 0..0),
+        };
+        let sets_return_address = instruction.mnemonic() == Mnemonic::Push
+            || (
+                instruction.op0_kind(),
+                instruction.memory_base(),
+                instruction.memory_displacement64(),
+            ) == (OpKind::Memory, Register::RSP, 0);
         let only = match instruction.flow_control() {
             _ if instruction.is_invalid() => return None,
+            FlowControl::Return | FlowControl::IndirectCall if stays_in_function => {
+                return Some([None; 2]);
+            }
+            FlowControl::IndirectBranch
+                if stays_in_function && instruction.is_ip_rel_memory_operand() =>
+            {
+                return Some([None; 2]);
+            }
+            FlowControl::IndirectBranch if labelled.contains(&instruction.ip()) => {
+                return Some([None; 2]);
+            }
+            // The cases of a table of distances are no labels.
+            FlowControl::Next
+                if !labelled.is_empty()
+                    && instruction.memory_index() != Register::None
+                    && instruction.memory_size().size() == 4 =>
+            {
+                return None;
+            }
+            // A retpoline jumps by returning.
+            FlowControl::Next
+                if stays_in_function
+                    && sets_return_address
+                    && self.old.decode(next).mnemonic() == Mnemonic::Ret =>
+            {
+                return None;
+            }
             FlowControl::Exception => return Some([None; 2]),
             FlowControl::ConditionalBranch => {
                 return Some([Some((target, returns)), Some((next, returns))]);
             }
             FlowControl::Next if uses_stack(instruction) => (next, [None; 2]),
+            FlowControl::IndirectCall | FlowControl::IndirectBranch
+                if question == Question::ReturnFlags =>
+            {
+                return None;
+            }
+            FlowControl::Call
+                if instruction.is_call_near() && question == Question::ReturnFlags =>
+            {
+                (target, [None; 2])
+            }
             FlowControl::Call if instruction.is_call_near() => (target, [Some(next), returns[0]]),
             FlowControl::Next | FlowControl::Call | FlowControl::Interrupt => (next, returns),
             FlowControl::UnconditionalBranch => (target, returns),
@@ -170,7 +262,10 @@ fn flags_left(instruction: &Instruction, unwritten: u32) -> Option<u32> {
         FlowControl::Next if !has_count => instruction.rflags_modified(),
         _ => 0,
     };
-    (instruction.rflags_read() & unwritten == 0).then_some(unwritten & !written)
+    // A system call only saves them, to restore them.
+    let is_read =
+        instruction.rflags_read() & unwritten != 0 && instruction.mnemonic() != Mnemonic::Syscall;
+    (!is_read).then_some(unwritten & !written)
 }
 
 /// `None` if it may read `register`, and 0 if it replaces all of it.

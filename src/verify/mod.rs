@@ -9,11 +9,15 @@ mod exceptions;
 mod form;
 mod frames;
 mod image;
+mod inspected;
 mod instruction;
 mod liveness;
 mod machine;
 mod old_bytes;
+mod overwrites;
+mod pointers;
 mod relocations;
+mod returns;
 mod routines;
 mod walk;
 
@@ -110,7 +114,7 @@ fn compare(
             frames.0.check_kept_in(&frames.1)?;
             Ok(frames)
         },
-        || old_bytes::check(old, new, holes, &counterparts, release_pages),
+        || old_bytes::check(old, new, holes.clone(), &counterparts, release_pages),
     );
     let ((old_frames, new_frames), mut findings) = (frames?, patched?);
     routines::check_entry(old, new, &new_frames)?;
@@ -119,8 +123,9 @@ fn compare(
     if let Some(runtime) = &runtime {
         counterparts.add_ways_past_checks(new, runtime);
     }
-    findings.labels.sort_unstable();
-    let census = Census::take(old, old_frames.extents()?);
+    let census = Census::take(old, old_frames.extents()?, release_pages);
+    inspected::check_holes(old, &census, &holes)?;
+    inspected::check_code(old, new, &census, &counterparts)?;
     let constant_slots = walk::constant_slots(old);
     let files = walk::Files {
         old,
@@ -132,7 +137,6 @@ fn compare(
         census: &census,
         liveness: &Liveness::new(old, &constant_slots, &census.pointed_at),
         runtime: runtime.as_ref(),
-        labels: &findings.labels,
     };
     let walked: Vec<Checked<Findings>> = map
         .functions
@@ -148,8 +152,13 @@ fn compare(
     for other in walked {
         findings.absorb(other?);
     }
-    old_bytes::note_kept_pointers(new, &counterparts, &mut findings);
-    findings.check(&old_frames)?;
+    if let Some(place) = files.liveness.counts_on_returns() {
+        returns::check(old, &census, files.liveness, place)?;
+    }
+    findings.sort();
+    pointers::check(old, &census, &counterparts, &findings)?;
+    let (patches, departures) = (&findings.entry_patches, &findings.departures);
+    overwrites::check(old, &old_frames, &census, patches, departures)?;
     Ok(Verified {
         functions: map.functions.len(),
         instructions: findings.instructions,

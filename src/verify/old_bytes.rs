@@ -3,18 +3,16 @@
 use std::ops::Range;
 
 use goblin::elf::dynamic::{
-    DT_GNU_HASH, DT_HASH, DT_JMPREL, DT_RELA, DT_RELASZ, DT_STRTAB, DT_SYMTAB, DT_VERDEF,
-    DT_VERNEED, DT_VERSYM,
+    DT_GNU_HASH, DT_HASH, DT_JMPREL, DT_RELA, DT_STRTAB, DT_SYMTAB, DT_VERDEF, DT_VERNEED,
+    DT_VERSYM,
 };
 use goblin::elf::program_header::{PT_DYNAMIC, PT_INTERP, PT_NOTE};
-use goblin::elf::reloc::R_X86_64_RELATIVE;
 use rayon::prelude::*;
 
 use super::Checked;
 use super::counterparts::{Counterparts, Findings, PATCH_SIZE};
 use super::image::Image;
 
-const DT_RELRSZ: u64 = 35;
 const DT_RELR: u64 = 36;
 const TABLE_TAGS: [u64; 10] = [
     DT_HASH,
@@ -274,26 +272,13 @@ impl Judge<'_> {
                     .filter(|_| region.is_code && self.old.is_fixed()),
             ),
         ];
-        readings
-            .into_iter()
-            .find(|&(size, values)| {
-                changed < start + size
-                    && values.is_some_and(|(old, new)| self.moved_value(old, new))
-            })
-            .map(|(size, _)| start + size)
-    }
-
-    /// Accepts a function's copy at once, and leaves a label for the walk to check.
-    fn moved_value(&mut self, old: u64, new: u64) -> bool {
-        match self.counterparts.entry(old) {
-            Some(copy) if copy == new => {}
-            None if self.old.is_code(old) && self.counterparts.is_new_code(new) => {
-                self.findings.labels.push((new, old))
-            }
-            _ => return false,
-        }
+        let (size, old) = readings.into_iter().find_map(|(size, values)| {
+            let (old, new) = values.filter(|_| changed < start + size)?;
+            (self.counterparts.entry(old) == Some(new)).then_some((size, old))
+        })?;
         self.findings.moved.insert(old);
-        true
+        (self.findings.changed_values).push((region.address + start as u64, old));
+        Some(start + size)
     }
 
     fn symbols(&mut self, table: &Region) -> Checked {
@@ -336,41 +321,4 @@ fn relative_target(bytes: &[u8], offset: usize, base: u64) -> Option<u64> {
         (base + offset as u64 + 4)
             .wrapping_add_signed(i32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?).into()),
     )
-}
-
-/// Adds the addresses of old code that the output's relocations still give out.
-pub fn note_kept_pointers(new: &Image, counterparts: &Counterparts, findings: &mut Findings) {
-    let words = |table| {
-        new.range(table)
-            .unwrap_or_default()
-            .as_chunks::<8>()
-            .0
-            .iter()
-            .map(|&word| u64::from_le_bytes(word))
-            .collect::<Vec<_>>()
-    };
-    let mut keep = |value: u64| {
-        if findings.moved.contains(&value) && !counterparts.is_new_code(value) {
-            findings.kept.insert(value);
-        }
-    };
-    for &[_, kind, addend] in words(new.table(DT_RELA, DT_RELASZ)).as_chunks().0 {
-        if kind == u64::from(R_X86_64_RELATIVE) {
-            keep(addend);
-        }
-    }
-    let mut next = 0u64;
-    for entry in words(new.table(DT_RELR, DT_RELRSZ)) {
-        // An even entry is a place, and an odd one a bitmap of the 63 words after the last.
-        let (first, bits, count) = if entry & 1 == 0 {
-            (entry, 1, 1)
-        } else {
-            (next, entry >> 1, 63)
-        };
-        (0..count)
-            .filter(|bit| bits >> bit & 1 != 0)
-            .filter_map(|bit| new.u64_at(first.wrapping_add(8 * bit)))
-            .for_each(&mut keep);
-        next = first.wrapping_add(8 * count);
-    }
 }

@@ -3,13 +3,13 @@
 //! Padding and unconditional jumps are passed over on both sides, and probes on the new. Every other instruction must have its equal, with
 //! the same unwind row and handler; and where control divides, each way must again lead to equal code.
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Checked;
 use super::census::Census;
-use super::counterparts::{Counterparts, Findings, PATCH_SIZE};
+use super::counterparts::{Counterparts, Findings};
 use super::frames::FrameIndex;
 use super::image::Image;
 use super::instruction::{Side, Unwinding};
@@ -21,16 +21,18 @@ use crate::address_map::{MappedFunction, Span};
 mod added;
 mod calls;
 mod changes;
+mod dispatch;
+mod graph;
 mod probes;
 mod remainder;
+mod tables;
 
-use changes::Tables;
 pub use changes::constant_slots;
+use graph::Source;
+use tables::Tables;
 
 /// More padding and jumps in a row than this can only be a loop of them.
 const HOP_LIMIT: usize = 1 << 16;
-/// An entry patch ends within this many bytes of the entry.
-const ENTRY_ZONE: u64 = 9;
 
 pub struct Files<'a> {
     pub old: &'a Image<'a>,
@@ -43,8 +45,6 @@ pub struct Files<'a> {
     pub constant_slots: &'a FxHashMap<u64, u64>,
     pub census: &'a Census<'a>,
     pub liveness: &'a Liveness<'a>,
-    /// Labels that moved in data: their new and old values, ascending.
-    pub labels: &'a [(u64, u64)],
 }
 
 /// Two addresses from which the programs should do the same.
@@ -54,6 +54,7 @@ struct Pair {
     old: u64,
     /// The unwind row of the instruction that led here.
     row: Option<u64>,
+    source: Source,
 }
 
 struct Walker<'a> {
@@ -131,21 +132,9 @@ impl<'a> Walker<'a> {
         self.origins.clear();
         self.spans.clear();
         self.tables = Tables::new(&function.tables);
-        self.pending.push(Pair {
-            new: function.new_entry(),
-            old: function.old_entry,
-            row: None,
-        });
+        self.enter(function.new_entry(), function.old_entry);
         for fragment in &function.fragments {
             let code = fragment.address..fragment.address + fragment.size();
-            let labels = &self.files.labels[self
-                .files
-                .labels
-                .partition_point(|&(new, _)| new < code.start)..];
-            labels
-                .iter()
-                .take_while(|&&(new, _)| new < code.end)
-                .for_each(|&(new, old)| self.enter(new, old));
             self.fragments.push((code.clone(), self.origins.len()));
             self.origins
                 .resize(self.origins.len() + (code.end - code.start) as usize, 0);
@@ -157,34 +146,23 @@ impl<'a> Walker<'a> {
                 next = self.step(pair)?;
             }
         }
-        Ok(())
+        self.finish_tables()
     }
 
     /// Adds a way in that no direct branch takes.
     fn enter(&mut self, new: u64, old: u64) {
-        self.note_landing(old);
         self.pending.push(Pair {
             new,
             old,
             row: None,
+            source: Source::OUTSIDE,
         });
     }
 
-    /// The old body may run as well, so nothing that it branches to may lie under one of its patches.
-    fn note_landing(&mut self, old: u64) {
-        let ways_back = &self.function.ways_back;
-        let way_back = ways_back[..ways_back.partition_point(|&start| start < old)].last();
-        if old.wrapping_sub(self.function.old_entry + 1) < ENTRY_ZONE
-            || way_back.is_some_and(|start| old - start < PATCH_SIZE)
-        {
-            self.findings.landings.push(old);
-        }
-    }
-
-    /// The same for a branch or call out of the copy, which may enter any function.
+    /// Where a copy branches to old code, no jump may have cut into that.
     fn note_departure(&mut self, target: u64) {
         if self.old.image.is_code(target) {
-            self.findings.landings.push(target);
+            self.findings.departures.push(target);
         }
     }
 
@@ -197,9 +175,15 @@ impl<'a> Walker<'a> {
 
     /// Checks one instruction, and gives the pair that follows it in line.
     fn step(&mut self, mut pair: Pair) -> Checked<Option<Pair>> {
-        let mut hops = 0;
+        let (mut hops, awaited) = (0, self.tables.awaited.take());
         let (new, slot) = loop {
             let Some(slot) = self.origin_slot(pair.new) else {
+                if awaited.is_some() {
+                    return Err(format!(
+                        "the jump through a table at {:#x} is lost",
+                        pair.old
+                    ));
+                }
                 return self.leave(pair).map(|()| None);
             };
             let new = self.new.decode(pair.new);
@@ -225,9 +209,23 @@ impl<'a> Walker<'a> {
         let old = self
             .old_instruction(pair.old, &new)
             .ok_or_else(|| format!("the code at {:#x} stands for an endless loop", pair.new))?;
+        if let Some(register) = awaited {
+            // No other path may come here, as this one has changed the register.
+            let is_jump = self.origins[slot] == 0
+                && (new.code(), new.op0_register()) == (Code::Jmp_rm64, register)
+                && new.segment_prefix() == old.segment_prefix();
+            self.origins[slot] = u64::MAX;
+            self.check_unwinding(&old, &new)?;
+            return is_jump
+                .then_some(None)
+                .ok_or_else(|| differs(&old, &new, "operation"));
+        }
         match std::mem::replace(&mut self.origins[slot], old.ip()) {
             0 => self.findings.instructions += 1,
-            known if known == old.ip() => return Ok(None),
+            known if known == old.ip() => {
+                self.tables.note_arrival(&pair, &old, &new);
+                return Ok(None);
+            }
             known => {
                 return Err(format!(
                     "a branch that led to {:#x} now leads to {:#x}, the copy of {known:#x}",
@@ -239,35 +237,57 @@ impl<'a> Walker<'a> {
         if old.is_invalid() || new.is_invalid() {
             return Err(differs(&old, &new, "operation"));
         }
-        let row = self.check_unwinding(&old, &new)?;
-        if calls::is_indirect(&old) && self.starts_promotion(&old, &new) {
-            return self.check_promotion(&old, &new, row).map(Some);
+        let onward = self.pass_guard(&old, &new)?;
+        self.tables.note_arrival(&pair, &old, &new);
+        if onward.is_some() {
+            return Ok(onward);
         }
+        let row = self.check_unwinding(&old, &new)?;
         let in_line = Pair {
             new: new.next_ip(),
             old: old.next_ip(),
             row,
+            source: Source::after(old.ip()),
         };
+        if old.mnemonic() == Mnemonic::Call {
+            self.check_return_address(&old)?;
+        }
+        if let Some(otherwise) = self.check_promotion(&old, &new, in_line)? {
+            return Ok(Some(otherwise));
+        }
         if old.is_jcc_short_or_near() && new.is_jcc_short_or_near() {
             // iced numbers the conditions from 1, each beside its inverse.
-            let (taken, not_taken) =
+            let is_inverted =
                 match (old.condition_code() as u8 - 1) ^ (new.condition_code() as u8 - 1) {
-                    0 => (old.near_branch_target(), old.next_ip()),
-                    1 => (old.next_ip(), old.near_branch_target()),
+                    0 => false,
+                    1 => true,
                     _ => return Err(differs(&old, &new, "condition")),
                 };
-            self.note_landing(old.near_branch_target());
-            self.pending.push(Pair {
-                new: new.near_branch_target(),
-                old: taken,
+            let way = |new, is_taken| Pair {
+                new,
+                old: if is_taken {
+                    old.near_branch_target()
+                } else {
+                    old.next_ip()
+                },
                 row,
-            });
+                source: Source {
+                    node: old.ip(),
+                    is_taken,
+                },
+            };
+            self.pending
+                .push(way(new.near_branch_target(), !is_inverted));
+            return Ok(Some(way(new.next_ip(), is_inverted)));
+        }
+        let new = self.check_instruction(&pair, &old, &new)?;
+        if self.tables.awaited.is_some() {
             return Ok(Some(Pair {
-                old: not_taken,
+                new,
+                old: old.ip(),
                 ..in_line
             }));
         }
-        let new = self.check_instruction(&old, &new)?;
         let stops = matches!(
             old.flow_control(),
             FlowControl::Return | FlowControl::IndirectBranch
@@ -299,9 +319,6 @@ impl<'a> Walker<'a> {
             else {
                 return Some(old);
             };
-            if is_jump(&old) {
-                self.note_landing(next);
-            }
             address = next;
         }
         None
@@ -340,7 +357,7 @@ impl<'a> Walker<'a> {
     /// Control leaves the copy, for the old code or another function's copy.
     fn leave(&mut self, pair: Pair) -> Checked {
         self.note_departure(pair.new);
-        if pair.row.is_none()
+        if pair.source == Source::OUTSIDE
             && pair.new == pair.old
             && self.files.counterparts.is_way_back(pair.new)
         {
@@ -409,7 +426,12 @@ impl<'a> Walker<'a> {
 
     /// Gives the end of the new code that stands for `old`.
     #[inline]
-    fn check_instruction(&mut self, old: &Instruction, new: &Instruction) -> Checked<u64> {
+    fn check_instruction(
+        &mut self,
+        pair: &Pair,
+        old: &Instruction,
+        new: &Instruction,
+    ) -> Checked<u64> {
         if old.is_call_near() && new.is_call_near() {
             self.note_departure(new.near_branch_target());
             let is_same = self
@@ -423,17 +445,12 @@ impl<'a> Walker<'a> {
             };
         }
         if old != new {
-            return self.check_change(old, new);
+            return self.check_change(pair, old, new);
         }
         if old.op0_kind() == OpKind::NearBranch64 {
             return Err(differs(old, new, "target"));
         }
-        if old.code() == Code::Lea_r64_m
-            && old.memory_base() == Register::RIP
-            && self.old.image.is_code(old.memory_displacement64())
-        {
-            self.findings.kept.insert(old.memory_displacement64());
-        }
+        self.note_kept_values(old);
         Ok(new.next_ip())
     }
 }

@@ -104,7 +104,8 @@ impl Search {
                 let (_, size) =
                     place_of(raw, 0).filter(|&(place, size)| place == self.place && size >= 4)?;
                 match raw.mnemonic() {
-                    Mnemonic::Mov | Mnemonic::Movzx => {
+                    // Any bound that is of use leaves the sign bit clear.
+                    Mnemonic::Mov | Mnemonic::Movzx | Mnemonic::Movsxd => {
                         let (source, size) = place_of(raw, 1)?;
                         (self.place, self.width) = (source, self.width.min(size));
                         Some(())
@@ -135,16 +136,18 @@ impl Search {
 }
 
 impl Body {
-    /// `load` is in `node`. `only_predecessor` knows the nodes that have one way in.
+    /// `load` is in `node`. `only_predecessor` knows the nodes that have one way in. Also gives the instructions at
+    /// which no other path may join.
     pub fn bound(
         &self,
         load: &TableLoad,
         nodes: &[Node],
         mut node: u32,
         only_predecessor: impl Fn(u32) -> Option<u32>,
-    ) -> Bound {
+    ) -> (Bound, Vec<usize>) {
+        let (mut bound, mut crossed, mut needed) = (Bound::Unknown, Vec::new(), 0);
         if load.stride != 1 {
-            return Bound::Unknown;
+            return (bound, crossed);
         }
         let mut search = Search {
             place: Place::Register(load.index),
@@ -156,6 +159,9 @@ impl Body {
         let mut factory = InstructionInfoFactory::new();
         let mut position = load.instruction;
         for _ in 0..STEP_LIMIT {
+            if position < nodes[node as usize].instructions.end {
+                crossed.push(position);
+            }
             if position == nodes[node as usize].instructions.start {
                 let Some(previous) = only_predecessor(node) else {
                     break;
@@ -180,11 +186,16 @@ impl Body {
                 self.instructions[position].flow,
                 Flow::Call(_) | Flow::IndirectCall | Flow::SystemCall
             );
-            if is_call || search.step(&self.raw[position], &mut factory).is_none() {
+            let goes_on = !is_call && search.step(&self.raw[position], &mut factory).is_some();
+            if search.bound() != bound {
+                (bound, needed) = (search.bound(), crossed.len());
+            }
+            if !goes_on || matches!(bound, Bound::Checked(_)) {
                 break;
             }
         }
-        search.bound()
+        crossed.truncate(needed);
+        (bound, crossed)
     }
 
     /// For a branch whose other side leaves the function, as to a default case that is a tail call.

@@ -6,6 +6,9 @@ use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Reg
 
 use super::plain::{plain_branch, plain_size};
 
+/// The `nop` that programs and tracers replace by a jump or a call.
+pub const PATCH_SITE: [u8; 5] = [0x0f, 0x1f, 0x44, 0, 0];
+
 /// The low four bits of a conditional branch's opcode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Condition(pub(super) u8);
@@ -314,6 +317,22 @@ pub fn is_jump_stub(code: &[u8]) -> bool {
     matches!(code, [0xe9, _, _, _, _, 0xcc, ..])
 }
 
+/// Whether `code`, the rest of a function, starts with a `nop` of a jump's size that aligns nothing, and so is there
+/// to be replaced by one.
+pub fn is_patch_site(code: &[u8], address: u64) -> bool {
+    code.strip_prefix(&PATCH_SITE).is_some_and(|rest| {
+        !(address + PATCH_SITE.len() as u64).is_multiple_of(8)
+            && !rest.is_empty()
+            && decode_one(rest, 0).flow != Flow::Padding
+    })
+}
+
+/// Whether the instruction that `code` starts with has the `gs` prefix.
+pub fn has_spare_segment(code: &[u8]) -> bool {
+    let is_prefix = |byte: &&u8| matches!(byte, 0x2e | 0x3e | 0x64..=0x67 | 0xf2);
+    code.iter().take_while(is_prefix).any(|&byte| byte == 0x65)
+}
+
 pub fn starts_with_padding(code: &[u8]) -> bool {
     code.starts_with(&[0xcc]) || decode_one(code, 0).flow == Flow::Padding
 }
@@ -333,6 +352,12 @@ pub fn is_padding(mut bytes: &[u8]) -> bool {
             }
         }
     }
+}
+
+/// The same without zeros, which may well be data.
+pub fn is_code_padding(bytes: &[u8]) -> bool {
+    let mut instructions = Decoder::new(64, bytes, DecoderOptions::NONE).into_iter();
+    instructions.all(|raw| matches!(raw.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
 }
 
 /// A whole function's instructions, kept only while it is being lifted.

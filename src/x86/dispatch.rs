@@ -3,6 +3,8 @@
 //! A switch in position-independent code is `lea table, base; movslq (base,index,4), entry; add base, entry;
 //! jmp *entry`. Compilers hoist the `lea` out of loops, share it and spill it, so no window of instructions holds the
 //! whole idiom. We follow constants and table entries through registers and stack slots instead.
+//!
+//! The result is a guess, as it trusts callees and memory. What the copy relies on is then proved, or guarded.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -13,6 +15,8 @@ use smallvec::SmallVec;
 use super::decode::{Body, Flow};
 
 const SLOT_LIMIT: usize = 32;
+/// Linux maps nothing lower, so smaller numbers aren't worth a slot.
+const LOWEST_ADDRESS: u64 = 1 << 16;
 
 /// A run of instructions in a function's graph; or, with none, a meeting point of indirect jumps.
 #[derive(Default)]
@@ -21,8 +25,6 @@ pub struct Node {
     pub successors: SmallVec<[u32; 2]>,
     /// Each instruction that may throw, ascending, with the node where it lands.
     pub landing_pads: Vec<(usize, u32)>,
-    /// Whether control may go on to code of this function that the graph doesn't show.
-    pub is_open: bool,
 }
 
 /// An indexed load from a table at a known address.
@@ -32,6 +34,7 @@ pub struct TableLoad {
     pub table: u64,
     /// What the register that locates the table holds; 0 if there is none.
     pub register_value: u64,
+    pub base: Register,
     pub(super) index: Register,
     /// How much the index register grows from one entry to the next.
     pub(super) stride: u8,
@@ -118,12 +121,9 @@ impl State {
     fn operand(&self, raw: &Instruction, operand: u32, index: usize) -> Value {
         match raw.op_kind(operand) {
             OpKind::Register => self.register(raw.op_register(operand)),
-            OpKind::Memory
-                if raw.memory_base() == Register::None && raw.memory_index_scale() == 8 =>
-            {
-                self.table_load(raw, index, 8)
-                    .map_or(Value::Unknown, |load| Value::Destination(load, None))
-            }
+            OpKind::Memory if raw.memory_index_scale() == 8 => self
+                .table_load(raw, index, 8)
+                .map_or(Value::Unknown, |load| Value::Destination(load, None)),
             OpKind::Memory => self
                 .slots
                 .iter()
@@ -150,10 +150,10 @@ impl State {
         {
             return None;
         }
-        let (register_value, index) = match (self.register(base), self.register(index)) {
-            _ if base == Register::None => (0, index),
-            (Value::Constant(value), _) => (value, index),
-            (_, Value::Constant(value)) if scale == 1 => (value, base),
+        let (register_value, base, index) = match (self.register(base), self.register(index)) {
+            _ if base == Register::None => (0, base, index),
+            (Value::Constant(value), _) => (value, base, index),
+            (_, Value::Constant(value)) if scale == 1 => (value, index, base),
             _ => return None,
         };
         let table = register_value.wrapping_add(raw.memory_displacement64());
@@ -161,6 +161,7 @@ impl State {
             instruction,
             table,
             register_value,
+            base,
             index,
             stride: (entry_size / scale) as u8,
         })
@@ -173,10 +174,12 @@ impl State {
             Value::NarrowEntry(load) => Value::Entry(load),
             _ => Value::Unknown,
         };
+        if let Some(value) = constant_of(raw)
+            .filter(|&value| value >= LOWEST_ADDRESS || raw.op1_kind() == OpKind::Memory)
+        {
+            return Value::Constant(value);
+        }
         match raw.code() {
-            Code::Lea_r64_m if raw.memory_base() == Register::RIP => {
-                Value::Constant(raw.memory_displacement64())
-            }
             Code::Lea_r64_m
                 if raw.memory_index_scale() == 1 && raw.memory_displacement64() == 0 =>
             {
@@ -264,6 +267,19 @@ impl State {
     }
 }
 
+/// The address, or the number that may be one, that `raw` puts in a register.
+pub(super) fn constant_of(raw: &Instruction) -> Option<u64> {
+    match raw.code() {
+        Code::Lea_r64_m if raw.memory_base() == Register::RIP => Some(raw.memory_displacement64()),
+        Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 | Code::Mov_r64_imm64
+            if raw.op0_kind() == OpKind::Register =>
+        {
+            Some(raw.immediate(1))
+        }
+        _ => None,
+    }
+}
+
 pub(super) fn writes(access: OpAccess) -> bool {
     matches!(
         access,
@@ -289,7 +305,12 @@ fn stack_rise(raw: &Instruction) -> Option<i64> {
 impl Body {
     /// What each indirect jump in a node of `order` does, by instruction. The entry comes first in `order`, and
     /// the sooner each node follows its predecessors, the less work this is.
-    pub fn dispatches(&self, nodes: &[Node], order: &[u32]) -> Vec<(usize, Dispatch)> {
+    pub fn dispatches(
+        &self,
+        nodes: &[Node],
+        order: &[u32],
+        has_labels: bool,
+    ) -> Vec<(usize, Dispatch)> {
         let jumps = || {
             let runs = order
                 .iter()
@@ -301,6 +322,10 @@ impl Body {
         let mut factory = InstructionInfoFactory::new();
         let local: Option<Vec<_>> = jumps()
             .map(|run| Some((run.end - 1, self.local_dispatch(run, &mut factory)?)))
+            // What looks like any pointer may come from a table of labels whose address an earlier block took.
+            .map(|found| {
+                found.filter(|&(_, dispatch)| !has_labels || dispatch != Dispatch::Pointer)
+            })
             .collect();
         let mut found = local.unwrap_or_else(|| self.solve(nodes, order));
         found.sort_unstable_by_key(|&(jump, _)| jump);

@@ -5,7 +5,7 @@
 
 use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
-    OpAccess, Register, RflagsBits,
+    OpAccess, OpKind, Register, RflagsBits,
 };
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
@@ -18,21 +18,33 @@ const WORK_LIMIT: usize = 96;
 const ENTRY_WORK_LIMIT: usize = 1 << 16;
 const CALL_DEPTH: usize = 2;
 
-const STATUS_FLAGS: u32 = RflagsBits::OF
+pub(super) const STATUS_FLAGS: u32 = RflagsBits::OF
     | RflagsBits::SF
     | RflagsBits::ZF
     | RflagsBits::AF
     | RflagsBits::CF
     | RflagsBits::PF;
 
+/// What has been shown of the whole file. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trust {
+    Nothing,
+    /// No code that a pointer can call reads the flags, so they only pass through an unknown callee.
+    Entries,
+    /// No code reads the flags that a call comes back with.
+    Returns,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
-    /// With whether no code that a pointer can call reads them. If so they only pass through an unknown callee.
-    Flags {
-        pass_calls: bool,
-    },
+    Flags(Trust),
     /// The flags, as far as a function that starts here reads them itself.
     FlagsAtEntry,
+    /// The same from a return address, up to the next one, which gets a search of its own.
+    FlagsAtReturn,
+    /// The flags, with all trust, and if they are dead at every label of the function between these addresses. A jump
+    /// to one then ends a path.
+    FlagsAtLabel(u64, u64),
     Register(Register),
 }
 
@@ -82,8 +94,12 @@ pub fn ends_with_unread_flags(code: &[u8]) -> bool {
 }
 
 pub fn is_dead(binary: &Binary, subject: Subject, address: u64) -> bool {
-    let is_lenient = subject == Subject::FlagsAtEntry;
-    let passes_calls = is_lenient || subject == Subject::Flags { pass_calls: true };
+    let is_lenient = matches!(subject, Subject::FlagsAtEntry | Subject::FlagsAtReturn);
+    let (ends_at_calls, dispatching) = match subject {
+        Subject::FlagsAtLabel(start, end) => (true, start..end),
+        _ => (subject == Subject::Flags(Trust::Returns), 0..0),
+    };
+    let passes_calls = is_lenient || ends_at_calls || subject == Subject::Flags(Trust::Entries);
     let mut work = if is_lenient {
         ENTRY_WORK_LIMIT
     } else {
@@ -114,7 +130,8 @@ pub fn is_dead(binary: &Binary, subject: Subject, address: u64) -> bool {
                         _ => return false,
                     }
                 }
-            } else if raw.rflags_read() & path.pending != 0 {
+            } else if raw.rflags_read() & path.pending != 0 && raw.mnemonic() != Mnemonic::Syscall {
+                // A system call only saves the flags, to restore them.
                 return false;
             } else {
                 path.pending &= !overwritten_flags(&raw);
@@ -130,11 +147,27 @@ pub fn is_dead(binary: &Binary, subject: Subject, address: u64) -> bool {
             path.address = raw.next_ip();
             match flow {
                 _ if is_system_call => continue,
+                FlowControl::Next if ends_at_calls && is_jump_by_return(binary, &raw) => {
+                    return false;
+                }
+                FlowControl::IndirectCall | FlowControl::Return if ends_at_calls => continue 'paths,
+                FlowControl::IndirectBranch if ends_at_calls && raw.is_ip_rel_memory_operand() => {
+                    continue 'paths;
+                }
+                // This may load from a table of distances, whose cases are no labels.
+                FlowControl::Next if !dispatching.is_empty() && loads_narrow_entry(&raw) => {
+                    return false;
+                }
+                FlowControl::IndirectBranch if dispatching.contains(&raw.ip()) => continue 'paths,
                 FlowControl::Next => {
                     if touches_stack(&raw) {
                         path.returns.clear();
                     }
                     continue;
+                }
+                FlowControl::IndirectCall if subject == Subject::FlagsAtReturn => continue 'paths,
+                FlowControl::Call if subject == Subject::FlagsAtReturn => {
+                    path.address = raw.near_branch_target();
                 }
                 FlowControl::IndirectCall if passes_calls => continue,
                 FlowControl::Call => {
@@ -172,6 +205,19 @@ pub fn is_dead(binary: &Binary, subject: Subject, address: u64) -> bool {
         }
     }
     true
+}
+
+/// Whether `raw` gives the return that follows it its target, as in a retpoline.
+fn is_jump_by_return(binary: &Binary, raw: &Instruction) -> bool {
+    let writes_top = raw.mnemonic() == Mnemonic::Push
+        || (raw.op0_kind() == OpKind::Memory
+            && raw.memory_base() == Register::RSP
+            && raw.memory_displacement64() == 0);
+    writes_top && instruction_at(binary, raw.next_ip()).mnemonic() == Mnemonic::Ret
+}
+
+fn loads_narrow_entry(raw: &Instruction) -> bool {
+    raw.memory_index() != Register::None && raw.memory_size().size() == 4
 }
 
 /// After such an instruction, a return might lead anywhere.

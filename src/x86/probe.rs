@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 pub const RED_ZONE: i32 = 128;
 
 pub const SKIP_RED_ZONE: &[u8] = &[0x48, 0x8d, 0x64, 0x24, 0x80];
-const RETURN_OVER_RED_ZONE: &[u8] = &[0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0];
+pub(super) const RETURN_OVER_RED_ZONE: &[u8] = &[0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0];
 pub const BRANCH_MARK: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 /// The DWARF number of `rax`, which [`Keeping::InRegister`] borrows.
 pub const BORROWED: u8 = 0;
@@ -56,7 +56,9 @@ pub fn increment(sharing: Sharing, keeping: Keeping) -> SmallVec<[Step; 7]> {
         // lock incq counter(%rip)
         Sharing::Atomic => &[0xf0, 0x48, 0xff, 0x05, 0, 0, 0, 0],
     };
-    let (push, middle, pop): (&[u8], &[(&[u8], bool)], &[u8]) = match (keeping, sharing) {
+    /// Code, and whether it ends with the counter's address.
+    type Stretch<'c> = (&'c [u8], bool);
+    let (push, middle, pop): (&[u8], &[Stretch], &[u8]) = match (keeping, sharing) {
         (Keeping::Nothing, _) => return smallvec![step(add, 0, true)],
         // pushfq; the addition; popfq
         (Keeping::OnStack, _) => (&[0x9c], &[(add, true)], &[0x9d]),

@@ -12,6 +12,7 @@ mod matrix;
 mod mutations;
 mod output;
 mod profiles;
+mod proofs;
 mod size;
 mod speedups;
 mod verification;
@@ -64,6 +65,7 @@ fn main() -> std::process::ExitCode {
         mutations::TESTS,
         output::TESTS,
         profiles::TESTS,
+        proofs::TESTS,
         size::TESTS,
         speedups::TESTS,
         verification::TESTS,

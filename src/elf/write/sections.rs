@@ -11,6 +11,7 @@ use crate::elf::{Binary, LE, PAGE_SIZE, Section};
 
 /// Put before the name of a section that a new one replaces, but whose bytes stay loaded.
 const OLD_PREFIX: &[u8] = b".rbolt.old";
+const OLD_HEADERS: &[u8] = b".rbolt.old.headers";
 
 pub struct Entry<'a> {
     /// `data` is what is still to be copied, for a section that isn't loaded.
@@ -68,6 +69,25 @@ impl<'a> SectionTable<'a> {
             bytes
         };
         let mut entries = vec![Entry::new(Section::default(), Some(0))];
+        if headroom.shift != 0 {
+            // The program finds its old headers at `__ehdr_start`, and GNU strip keeps only what sections cover.
+            let first = binary.loads()[0];
+            let next = binary
+                .loaded_sections()
+                .first()
+                .map_or(u64::MAX, |it| it.address);
+            let header = Section {
+                name: OLD_HEADERS,
+                kind: elf::SHT_PROGBITS,
+                flags: elf::SHF_ALLOC.0,
+                address: first.address,
+                offset: headroom.offset(0),
+                size: next.saturating_sub(first.address).min(first.file_size),
+                alignment: 1,
+                ..Section::default()
+            };
+            entries.push(Entry::new(header, None));
+        }
         for (index, section) in binary
             .sections
             .iter()

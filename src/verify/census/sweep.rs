@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
-use super::{Census, Evidence, Kind, Reference};
+use super::{Census, Kind, Reference};
 
 const STRETCHES_PER_TASK: usize = 512;
 
@@ -27,7 +28,8 @@ enum Ending {
 
 struct Sweeper<'s> {
     census: &'s Census<'s>,
-    evidence: &'s Evidence,
+    /// The places of the numbers that are addresses of code, if relocations tell.
+    addresses: Option<&'s FxHashSet<u64>>,
     /// The numbers that could be addresses.
     absolute: Range<u64>,
     found: Found,
@@ -39,22 +41,30 @@ struct Found {
     anchors: Vec<u64>,
     tables: Vec<u64>,
     takers: Vec<(u64, u64)>,
+    patch_sites: Vec<u64>,
     endings: Vec<Ending>,
 }
 
 impl Census<'_> {
     /// Gives the addresses of data that functions take with `lea`, any of which may be a jump table.
-    pub(super) fn sweep(&mut self, evidence: &Evidence) -> Vec<u64> {
+    pub(super) fn sweep(
+        &mut self,
+        addresses: Option<&FxHashSet<u64>>,
+        release_pages: &(dyn Fn() + Sync),
+    ) -> Vec<u64> {
         let stretches = self.stretches();
         let loads = self.old.loads.iter().map(|load| load.vm_range());
         let absolute = loads
             .reduce(|all, next| all.start.min(next.start)..all.end.max(next.end))
             .filter(|_| self.old.is_fixed())
             .map_or(0..0, |all| all.start as u64..all.end as u64);
-        let sweep_some = |stretches: &[Stretch]| {
+        let sweep_some = |(number, stretches): (usize, &[Stretch])| {
+            if number % 64 == 63 {
+                release_pages();
+            }
             let mut sweeper = Sweeper {
                 census: self,
-                evidence,
+                addresses,
                 absolute: absolute.clone(),
                 found: Found::default(),
             };
@@ -65,6 +75,7 @@ impl Census<'_> {
             sweeper.found
         };
         let tasks: Vec<_> = (stretches.par_chunks(STRETCHES_PER_TASK))
+            .enumerate()
             .map(sweep_some)
             .collect();
         let (mut tables, mut endings) = (Vec::new(), Vec::new());
@@ -72,6 +83,7 @@ impl Census<'_> {
             self.references.append(&mut found.references);
             self.anchors.append(&mut found.anchors);
             self.takers.append(&mut found.takers);
+            self.patch_sites.append(&mut found.patch_sites);
             tables.append(&mut found.tables);
             endings.append(&mut found.endings);
         }
@@ -134,7 +146,18 @@ impl Sweeper<'_> {
             starts |= 1 << (offset % 64);
             decoder.decode_out(&mut instruction);
             match instruction.mnemonic() {
-                Mnemonic::Nop => continue,
+                Mnemonic::Nop => {
+                    let rest = &bytes[(instruction.ip() - start) as usize..];
+                    let end = instruction.next_ip();
+                    let is_site = stretch.is_function
+                        && end % 8 != 0
+                        && matches!(rest, [0x0f, 0x1f, 0x44, 0, 0, _, ..])
+                        && census.old.decode(end).mnemonic() != Mnemonic::Nop;
+                    self.found
+                        .patch_sites
+                        .extend(is_site.then_some(instruction.ip()));
+                    continue;
+                }
                 Mnemonic::Int3 if !stretch.is_function => continue,
                 _ => {}
             }
@@ -187,7 +210,7 @@ impl Sweeper<'_> {
             if is_function && is_relative && is_taken {
                 let is_data = self.census.function_at(displacement).is_none();
                 self.found.tables.extend(is_data.then_some(displacement));
-            } else if is_function && is_relative {
+            } else if is_relative && !is_taken {
                 self.note_slot(instruction, displacement);
             }
         }
@@ -222,13 +245,13 @@ impl Sweeper<'_> {
         let Some(code) = self.census.function_at(target) else {
             return self.found.anchors.push(target);
         };
-        let is_sure = match &self.evidence.addresses {
+        let is_sure = match self.addresses {
             _ if is_relative || !is_function => is_function,
             Some(places) if places.contains(&place) => true,
             Some(_) => return,
             None => false,
         };
-        if is_function && kind == Kind::Operand && code.start == target {
+        if kind == Kind::Operand && code.start == target {
             self.found.takers.push((instruction.ip(), target));
         }
         self.found.references.push(Reference {
@@ -244,11 +267,7 @@ impl Sweeper<'_> {
         {
             return;
         }
-        let old = self.census.old;
-        let stored = match old.is_fixed() {
-            true => old.u64_at(slot),
-            false => self.evidence.slots.get(&slot).copied(),
-        };
+        let stored = self.census.first_pointer(slot);
         if let Some(entry) = stored.filter(|&entry| self.census.is_function_start(entry)) {
             self.found.takers.push((instruction.ip(), entry));
         }

@@ -3,11 +3,10 @@
 use goblin::elf::dynamic::{DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELASZ};
 use goblin::elf::program_header::PT_GNU_RELRO;
 use goblin::elf::reloc::R_X86_64_RELATIVE;
-use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
-use super::{Walker, differs};
-use crate::address_map::MappedTable;
+use super::{Pair, Walker, differs};
 use crate::verify::Checked;
 use crate::verify::image::Image;
 
@@ -41,38 +40,6 @@ pub fn constant_slots(image: &Image) -> FxHashMap<u64, u64> {
     slots
 }
 
-/// What a load shows of its table. Tables that were neighbours may be again, and then several have one form.
-#[derive(PartialEq, Eq, Hash)]
-struct LoadForm {
-    old_displacement: u64,
-    distance: u64,
-    has_base_register: bool,
-    entry_size: u64,
-}
-
-/// A function's tables by their form: the largest one's size in bytes, and those that are not yet checked.
-#[derive(Default)]
-pub struct Tables<'a>(FxHashMap<LoadForm, (u64, Vec<&'a MappedTable>)>);
-
-impl<'a> Tables<'a> {
-    pub fn new(tables: &'a [MappedTable]) -> Self {
-        let mut by_form = Self::default();
-        for table in tables {
-            let entry_size = if table.base == 0 { 8 } else { 4 };
-            let form = LoadForm {
-                old_displacement: table.old_address.wrapping_sub(table.register_value),
-                distance: table.new_address.wrapping_sub(table.old_address),
-                has_base_register: table.register_value != 0,
-                entry_size,
-            };
-            let (largest, unchecked) = by_form.0.entry(form).or_default();
-            *largest = (*largest).max(entry_size * u64::from(table.entry_count));
-            unchecked.push(table);
-        }
-        by_form
-    }
-}
-
 impl Walker<'_> {
     /// Where an indirect call or jump always goes, if it reads a constant slot.
     pub(super) fn constant_callee(&self, old: &Instruction) -> Option<u64> {
@@ -86,7 +53,12 @@ impl Walker<'_> {
     }
 
     /// Gives the end of the new code that stands for `old`.
-    pub(super) fn check_change(&mut self, old: &Instruction, new: &Instruction) -> Checked<u64> {
+    pub(super) fn check_change(
+        &mut self,
+        pair: &Pair,
+        old: &Instruction,
+        new: &Instruction,
+    ) -> Checked<u64> {
         if old.is_call_near() && new.code() == Code::Call_rm64 {
             return if self.skips_stub(old, new) {
                 Ok(new.next_ip())
@@ -106,11 +78,10 @@ impl Walker<'_> {
                 Err(differs(old, new, "target"))
             };
         }
-        if new.mnemonic() == Mnemonic::Cmp
-            && old.mnemonic() != Mnemonic::Cmp
-            && old.memory_index() != Register::None
+        if old.mnemonic() != Mnemonic::Lea
+            && let Some(end) = self.check_table_load(pair, old, new)?
         {
-            return self.check_guard(old, new);
+            return Ok(end);
         }
         if old.code() != new.code() {
             return Err(differs(old, new, "operation"));
@@ -119,11 +90,9 @@ impl Walker<'_> {
         let (old_displacement, new_displacement) =
             (old.memory_displacement64(), new.memory_displacement64());
         if old_displacement != new_displacement {
-            let is_explained = match old.mnemonic() {
-                Mnemonic::Lea => self.check_value(old_displacement, new_displacement),
-                _ => self.check_table_load(old, new)?.is_some(),
-            };
-            if !is_explained {
+            if old.mnemonic() != Mnemonic::Lea
+                || !self.check_value(old, old_displacement, new_displacement)
+            {
                 return Err(differs(old, new, "displacement"));
             }
             expected.set_memory_displacement64(new_displacement);
@@ -135,7 +104,7 @@ impl Walker<'_> {
             OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
         ) && old.immediate(last) != new.immediate(last)
             && self.old.image.is_fixed()
-            && self.check_value(old.immediate(last), new.immediate(last))
+            && self.check_value(old, old.immediate(last), new.immediate(last))
         {
             expected.set_immediate_u64(last, new.immediate(last));
         }
@@ -146,102 +115,30 @@ impl Walker<'_> {
         }
     }
 
-    /// Whether `new` can be the moved value of the function's or label's address `old`.
-    fn check_value(&mut self, old: u64, new: u64) -> bool {
-        match self.files.counterparts.entry(old) {
-            Some(copy) if copy == new => {}
-            None if self.origin_slot(new).is_some() && self.old.image.is_code(old) => {
-                self.enter(new, old)
-            }
-            _ => return false,
-        }
-        self.findings.moved.insert(old);
-        true
+    /// Whether `new` is the moved value of the function's address `value`, which the old instruction holds.
+    fn check_value(&mut self, old: &Instruction, value: u64, new: u64) -> bool {
+        let is_moved = self.files.counterparts.entry(value) == Some(new)
+            && self.files.census.is_address(value, old.ip()..old.next_ip());
+        self.findings.moved.extend(is_moved.then_some(value));
+        is_moved
     }
 
-    /// If `new` reads a clone of the table that `old` reads: checks every entry, and gives the clone's size in bytes.
-    fn check_table_load(&mut self, old: &Instruction, new: &Instruction) -> Checked<Option<u64>> {
-        let entry_size = old.memory_size().size() as u64;
-        let form = LoadForm {
-            old_displacement: old.memory_displacement64(),
-            distance: new
-                .memory_displacement64()
-                .wrapping_sub(old.memory_displacement64()),
-            has_base_register: old.memory_base() != Register::None,
-            entry_size,
-        };
-        let found = self
-            .tables
-            .0
-            .get_mut(&form)
-            .filter(|_| old.memory_index() != Register::None);
-        let Some(&mut (largest, ref mut unchecked)) = found else {
-            return Ok(None);
-        };
-        for table in std::mem::take(unchecked) {
-            let size = entry_size * u64::from(table.entry_count);
-            let target = |image: &Image, address: u64| match table.base {
-                _ if !image.is_constant(address) => None,
-                0 => image.u64_at(address),
-                base => image
-                    .i32_at(address)
-                    .map(|entry| base.wrapping_add_signed(entry)),
-            };
-            for offset in (0..size).step_by(entry_size as usize) {
-                let targets = target(self.old.image, table.old_address + offset)
-                    .zip(target(self.new.image, table.new_address + offset));
-                let (old, new) = targets.ok_or_else(|| {
-                    format!(
-                        "the jump table at {:#x} is not in read-only memory",
-                        table.new_address
-                    )
-                })?;
-                self.enter(new, old);
+    /// Notes the addresses of functions that an unchanged instruction takes.
+    #[inline]
+    pub(super) fn note_kept_values(&mut self, old: &Instruction) {
+        let last = old.op_count().saturating_sub(1);
+        let value = match old.op_kind(last) {
+            OpKind::Memory if old.mnemonic() == Mnemonic::Lea => old.memory_displacement64(),
+            OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => {
+                old.immediate(last)
             }
-        }
-        Ok(Some(largest))
-    }
-
-    /// `cmp $count, index; jae origin` and then the load, where the clone has at least `count` entries.
-    fn check_guard(&mut self, old: &Instruction, comparison: &Instruction) -> Checked<u64> {
-        let branch = self.new.decode(comparison.next_ip());
-        let load = self.new.decode(branch.next_ip());
-        let index = comparison.op0_register();
-        let scale = match index {
-            _ if index == old.memory_index() => u64::from(old.memory_index_scale()),
-            _ if index == old.memory_base() && old.memory_index_scale() == 1 => 1,
-            _ => 0,
+            _ => return,
         };
-        let is_guard = matches!(
-            comparison.code(),
-            Code::Cmp_rm64_imm8 | Code::Cmp_rm64_imm32
-        ) && index.is_gpr64()
-            && scale != 0;
-        let leaves = branch.is_jcc_short_or_near()
-            && branch.condition_code() == ConditionCode::ae
-            && branch.near_branch_target() == old.ip();
-        if !is_guard || !leaves || load.code() != old.code() {
-            return Err(differs(old, comparison, "operation"));
-        }
-        // An entry patch at the load itself would send control straight back to the guard.
-        if self.new.image.from(old.ip()).first() != self.old.image.from(old.ip()).first() {
-            return Err(format!(
-                "the range check at {:#x} leaves for code that was overwritten",
-                comparison.ip()
-            ));
-        }
-        self.note_landing(old.ip());
-        if self
-            .check_table_load(old, &load)?
-            .is_none_or(|size| comparison.immediate(1).saturating_mul(scale) > size)
+        if self.old.image.is_code(value)
+            && self.files.counterparts.entry(value).is_some()
+            && self.files.census.is_address(value, old.ip()..old.next_ip())
         {
-            return Err(format!(
-                "the range check at {:#x} lets an index past its table",
-                comparison.ip()
-            ));
+            self.findings.kept.insert(value);
         }
-        self.check_unwinding(old, &branch)?;
-        self.check_unwinding(old, &load)?;
-        self.check_change(old, &load)
     }
 }

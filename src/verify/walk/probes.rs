@@ -14,7 +14,7 @@ const RED_ZONE_SIZE: i64 = 8 * RED_ZONE as i64;
 const SKIP_RED_ZONE: i64 = -RED_ZONE_SIZE;
 
 /// How far `instruction` moves the stack pointer, if it is a `lea` that does just that.
-fn stack_move(instruction: &Instruction) -> Option<i64> {
+pub(super) fn stack_move(instruction: &Instruction) -> Option<i64> {
     let registers = (
         instruction.op0_register(),
         instruction.memory_base(),
@@ -106,7 +106,7 @@ impl Walker<'_> {
             let after = self.new.unwinding(address)?;
             if before
                 .row
-                .map(|row| before.basis.moved(row, depth, has_pad, borrows))
+                .map(|row| before.basis.moved(row, depth, has_pad, borrows.into()))
                 != after.row.map(Some)
             {
                 return Err(fault("has a wrong unwind row"));

@@ -1,0 +1,128 @@
+//! Where added code may change the flags.
+//!
+//! A search from one place loses sight of control at an indirect call and at a return. Two facts about the whole file
+//! take it further: that no code which a pointer can call reads the flags it is called with, and that no code reads
+//! those that a call comes back with.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::parts::Part;
+use super::program::Program;
+use crate::rules::Rule;
+use crate::x86::liveness::{Subject, Trust, is_dead};
+use crate::x86::{self, Flow, Instruction};
+
+/// A function that doesn't return has few fragments and tail calls.
+const PART_LIMIT: usize = 8;
+
+impl Program<'_> {
+    /// Whether the flags may be changed just before the instruction at `address`.
+    pub fn are_flags_dead(&self, address: u64) -> bool {
+        let is_dead = |trust| is_dead(self.binary, Subject::Flags(trust), address);
+        let trust = match self.do_entries_ignore_flags() {
+            true if self.returns_ignore_flags.get() == Some(&true) => Trust::Returns,
+            true => Trust::Entries,
+            false => Trust::Nothing,
+        };
+        is_dead(trust)
+            || (trust == Trust::Entries
+                && is_dead(Trust::Returns)
+                && self.do_returns_ignore_flags())
+            || Rule::LiveFlags.is_off()
+    }
+
+    /// The same, given that they are dead at every label in `code`. An interpreter's handler may pass them on to the next.
+    pub(super) fn are_flags_dead_at_label(&self, address: u64, code: &Range<u64>) -> bool {
+        self.are_flags_dead(address)
+            || (is_dead(
+                self.binary,
+                Subject::FlagsAtLabel(code.start, code.end),
+                address,
+            ) && self.do_entries_ignore_flags()
+                && self.do_returns_ignore_flags())
+    }
+
+    fn do_returns_ignore_flags(&self) -> bool {
+        // Not in parallel, as the other threads may be waiting for it.
+        let all_ignore_flags = || !self.parts.iter().any(|part| self.has_flag_reader(part));
+        *self.returns_ignore_flags.get_or_init(all_ignore_flags)
+    }
+
+    /// Whether the code at `address` reads none of the flags before it overwrites them or leaves its function.
+    pub fn ignores_flags(&self, address: u64) -> bool {
+        is_dead(self.binary, Subject::FlagsAtEntry, address)
+    }
+
+    fn do_entries_ignore_flags(&self) -> bool {
+        // Not in parallel, as the other threads may be waiting for it.
+        let all_ignore_flags = || {
+            let exported = self.binary.dynamic_symbols().iter();
+            let targets = self
+                .mentions(0..u64::MAX)
+                .chunk_by(|a, b| a.target == b.target);
+            (targets.map(|mentions| mentions[0].target))
+                .chain(exported.map(|symbol| symbol.address))
+                .filter(|&address| self.parts.starting_at(address).is_some())
+                .all(|entry| self.ignores_flags(entry) || Rule::FlagsAtEntries.is_off())
+        };
+        *self.entries_ignore_flags.get_or_init(all_ignore_flags)
+    }
+
+    /// Whether no flags are passed into a call through a pointer, or back out of any call. A pass that will ask about
+    /// many places calls this first, and not from several threads, as it is then found in parallel.
+    pub fn are_flags_dead_at_calls(&self) -> bool {
+        let all_ignore_flags = || !self.parts.par_iter().any(|part| self.has_flag_reader(part));
+        self.do_entries_ignore_flags() && *self.returns_ignore_flags.get_or_init(all_ignore_flags)
+    }
+
+    /// Whether code in `part` reads the flags that a call comes back with.
+    fn has_flag_reader(&self, part: &Part) -> bool {
+        let mut found = false;
+        self.skim_part(part, |call| {
+            found |= matches!(call.flow, Flow::Call(_) | Flow::IndirectCall)
+                && call.end() < part.end
+                && !is_dead(self.binary, Subject::FlagsAtReturn, call.end())
+                && self.may_come_back(call);
+        });
+        found && Rule::FlagsAtReturns.is_on()
+    }
+
+    fn skim_part(&self, part: &Part, mut visit: impl FnMut(&Instruction)) {
+        let code = self.binary.read(part.start, part.end - part.start);
+        x86::skim(code.unwrap_or_default(), part.start, &(0..0), |_, found| {
+            found.into_iter().for_each(&mut visit)
+        });
+    }
+
+    /// Whether code of this file may return from `call`. What follows one that doesn't is any block at all.
+    pub(super) fn may_come_back(&self, call: &Instruction) -> bool {
+        let callee = match (call.flow, call.slot()) {
+            (Flow::Call(callee), _) => Some(callee),
+            (_, Some(slot)) if self.is_in_relro(slot) => self.constant_pointer(slot),
+            _ => return true,
+        };
+        let mut parts = Vec::from_iter(callee.and_then(|callee| self.parts.at(callee)));
+        for next in 0..PART_LIMIT {
+            let Some(part) = parts.get(next).map(|&index| &self.parts[index]) else {
+                return false;
+            };
+            let mut returns = part.runs_on;
+            self.skim_part(part, |instruction| match instruction.flow {
+                Flow::Return | Flow::IndirectJump | Flow::Invalid | Flow::RareBranch(_) => {
+                    returns = true
+                }
+                Flow::Jump(target) | Flow::Branch(_, target) => {
+                    let other = self.parts.at(target).filter(|other| !parts.contains(other));
+                    parts.extend(other.filter(|_| parts.len() <= PART_LIMIT));
+                }
+                _ => {}
+            });
+            if returns {
+                break;
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,283 @@
+//! Where a jump to the copy may overwrite the old body.
+//!
+//! Nothing may land inside such a jump. One that replaces a single instruction is always safe. One that covers several
+//! is safe only if every place that control can come to is known.
+
+use std::cell::LazyCell;
+
+use fixedbitset::FixedBitSet;
+
+use super::clones::Clones;
+use super::evidence::Mention;
+use super::labels::{inner_mentions, is_marked_call};
+use super::listing::Listing;
+use super::parts::Naming;
+use super::tables::Resolution;
+use crate::cfg::Cfg;
+use crate::rules::Rule;
+use crate::x86::{self, Flow, Instruction, encode};
+
+const JUMP_SIZE: u64 = encode::JUMP.len() as u64;
+
+pub struct Overwriter<'o, 'a> {
+    listing: &'o Listing<'a>,
+    resolution: &'o Resolution,
+    clones: &'o Clones,
+    /// Whether the function has labels that are values, to which a program may add anything.
+    is_open: bool,
+}
+
+impl<'o, 'a> Overwriter<'o, 'a> {
+    pub fn new(
+        listing: &'o Listing<'a>,
+        resolution: &'o Resolution,
+        clones: &'o Clones,
+        is_open: bool,
+    ) -> Self {
+        Self {
+            listing,
+            resolution,
+            clones,
+            is_open: is_open && Rule::OpenFunctions.is_on(),
+        }
+    }
+
+    /// Whether a jump at `start` covers no probe, and nothing that other code or data leads to.
+    fn is_clear(&self, start: u64) -> bool {
+        let (program, inside) = (self.listing.program, start + 1..start + JUMP_SIZE);
+        let is_entered = !program.landings(inside.clone()).is_empty()
+            || !program.mentions(inside.clone()).is_empty();
+        (!is_entered || Rule::Landings.is_off()) && program.probes(start..inside.end).is_empty()
+    }
+
+    /// Whether the old instruction must stay as it is, or must not lead to its copy.
+    fn is_barred(&self, index: usize) -> bool {
+        (self.clones.barred.contains(index) && Rule::ProvedStretch.is_on())
+            || is_marked_call(self.listing, index)
+    }
+
+    /// Whether the copy leaves for the instruction, and would come straight back by a jump over it.
+    fn is_fallback(&self, index: usize) -> bool {
+        let load = self.clones.loads.get(&index);
+        load.is_some_and(|load| load.needs_range_guard || !load.guards.is_empty())
+            || is_marked_call(self.listing, index)
+    }
+
+    /// Whether the function's start is surely the entry of one.
+    fn is_entered_as_function(&self) -> bool {
+        let (listing, program) = (self.listing, self.listing.program);
+        let part = program.main_part(listing.function);
+        // Only a table that we can't see might lead into a fragment that was taken for a function.
+        let is_function = part.is_called
+            || part.symbol == Naming::Function
+            || !program.mentions(part.start..part.start + 1).is_empty();
+        let rows = listing.rows.as_ref();
+        is_function && rows.is_none_or(|rows| rows[listing.row_of[0]].is_frameless())
+    }
+
+    /// Where the jump to the copy's entry goes.
+    pub fn entry_patch(&self) -> Option<u64> {
+        let (listing, instructions) = (self.listing, self.listing.instructions());
+        let own_part = &listing.parts[0].0;
+        let start = match instructions[0].flow {
+            Flow::BranchMark => instructions[0].end(),
+            _ => own_part.start,
+        };
+        let end = start + JUMP_SIZE;
+        if !self.is_entered_as_function() || (end > own_part.end && !self.can_use_padding(end)) {
+            return None;
+        }
+        let inside = start + 1..end;
+        let covered =
+            || (listing.parts[0].1.clone()).take_while(|&index| instructions[index].address < end);
+        let branches = instructions.iter().filter_map(Instruction::branch_target);
+        let cases = (self.resolution.tables.iter()).flat_map(|table| table.targets.iter().copied());
+        let pads = listing.handlers.iter().filter_map(|&(pad, _)| pad);
+        let resumptions = covered()
+            .filter(|&index| listing.is_dead_end(index))
+            .map(|index| instructions[index].end());
+        let mut targets = branches.chain(cases).chain(pads).chain(resumptions);
+        if (targets.any(|target| inside.contains(&target)) && Rule::Landings.is_on())
+            || covered().any(|index| self.is_fallback(index))
+            || !self.is_clear(start)
+        {
+            return None;
+        }
+
+        // A jump that we can't follow lands only where the frame is as it is at the jump.
+        let hidden = || covered().filter(|&index| inside.contains(&instructions[index].address));
+        let may_land = |jump: usize| match listing.rows {
+            Some(_) => hidden().any(|index| listing.row_of[index] == listing.row_of[jump]),
+            None => hidden().next().is_some(),
+        };
+        // A retpoline makes a direct jump of an indirect one.
+        let may_go_anywhere = |&index: &usize| match instructions[index].flow {
+            Flow::IndirectJump => instructions[index].slot().is_none(),
+            Flow::Jump(target) | Flow::Branch(_, target) => !own_part.contains(&target),
+            _ => false,
+        };
+        let is_hit = match self.is_open {
+            true => (0..instructions.len())
+                .filter(may_go_anywhere)
+                .any(may_land),
+            false => {
+                Rule::OpenFunctions.is_on()
+                    && self.resolution.computed.iter().copied().any(may_land)
+            }
+        };
+        (!is_hit).then_some(start)
+    }
+
+    /// Whether the padding after a very short function is dead up to `end`.
+    fn can_use_padding(&self, end: u64) -> bool {
+        let (listing, program) = (self.listing, self.listing.program);
+        let (addresses, indexes) = &listing.parts[0];
+        let last = listing.instructions()[indexes.clone()]
+            .iter()
+            .rfind(|instruction| instruction.flow != Flow::Padding);
+        let Some(section) = program.binary.section_at(addresses.start) else {
+            return false;
+        };
+        let later = (program.parts).partition_point(|part| part.start < addresses.end);
+        let next_part = program.parts.get(later).map_or(u64::MAX, |part| part.start);
+        let limit = next_part.min(section.addresses().end);
+        last.is_some_and(|last| {
+            matches!(last.flow, Flow::Return | Flow::Jump(_) | Flow::IndirectJump)
+        }) && end <= limit
+            && !program.has_anchor_in(addresses.end..limit)
+            && (program.binary)
+                .read(addresses.end, limit - addresses.end)
+                .is_some_and(x86::is_code_padding)
+    }
+
+    /// The old body runs in the normal course of things: from a label, and after a call that is made there. Gives the
+    /// first instruction on each path from those that a jump can replace, ascending.
+    pub fn ways_back(&self, entry_patch: Option<u64>) -> Vec<usize> {
+        let (listing, instructions) = (self.listing, self.listing.instructions());
+        let mut open = self.clones.old_targets.clone();
+        if listing.has_inner_mentions {
+            let calls = (0..instructions.len()).filter(|&index| is_marked_call(listing, index));
+            open.extend(
+                calls
+                    .flat_map(|call| [Some(call), listing.landing_pad(call)])
+                    .flatten(),
+            );
+        }
+        if entry_patch.is_none() && self.is_open && self.is_entered_as_function() {
+            open.extend(listing.arrival(listing.entry()));
+        }
+        if open.is_empty() {
+            return open;
+        }
+        let skeleton = &self.resolution.skeleton;
+        let mut is_reached = FixedBitSet::with_capacity(skeleton.nodes.len());
+        is_reached.extend(skeleton.order.iter().map(|&node| node as usize));
+        let mut is_passed = FixedBitSet::with_capacity(instructions.len() + skeleton.nodes.len());
+        let mut found = Vec::new();
+        while let Some(index) = open.pop() {
+            let instruction = &instructions[index];
+            let is_patched = entry_patch
+                .is_some_and(|start| (start..start + JUMP_SIZE).contains(&instruction.address));
+            let node = skeleton.node_of[index] as usize;
+            if is_passed.put(index) || is_patched || !is_reached.contains(node) {
+                continue;
+            }
+            if u64::from(instruction.size) >= JUMP_SIZE
+                && !self.is_barred(index)
+                && self.is_clear(instruction.address)
+            {
+                found.push(index);
+            } else if index + 1 < skeleton.nodes[node].instructions.end {
+                open.extend(listing.following(index));
+            } else {
+                let mut next = skeleton.nodes[node].successors.to_vec();
+                while let Some(node) = next.pop() {
+                    let number = instructions.len() + node as usize;
+                    let node = &skeleton.nodes[node as usize];
+                    match node.instructions.clone().next() {
+                        Some(first) => open.push(first),
+                        None if !is_passed.put(number) => next.extend(&node.successors),
+                        None => {}
+                    }
+                }
+            }
+        }
+        found.sort_unstable();
+        found
+    }
+
+    /// Whether all of the old body is in the graph, and each of its indirect jumps leads where we think.
+    pub fn has_known_flow(&self) -> bool {
+        let (listing, resolution) = (self.listing, self.resolution);
+        let Some(rows) = &listing.rows else {
+            return false;
+        };
+        // A case's address may go through memory where we lose sight of it, and then looks like a function's.
+        let may_load_entry = LazyCell::new(|| listing.body.may_load_entry());
+        let is_tail_call =
+            |jump: usize| rows[listing.row_of[jump]].is_frameless() && !*may_load_entry;
+        let skeleton = &resolution.skeleton;
+        let mut is_reached = FixedBitSet::with_capacity(skeleton.nodes.len());
+        is_reached.extend(skeleton.order.iter().map(|&node| node as usize));
+        // A compiler that doesn't know a callee never to return puts code after the call, and that code is dead.
+        let mut open: Vec<_> = (0..listing.instructions().len())
+            .filter(|_| !is_reached.contains_all_in_range(..skeleton.block_count))
+            .filter(|&index| listing.is_dead_end(index))
+            .filter_map(|index| Some(skeleton.node_of[listing.following(index)?]))
+            .collect();
+        while let Some(node) = open.pop() {
+            if !is_reached.put(node as usize) {
+                open.extend(&skeleton.nodes[node as usize].successors);
+            }
+        }
+        let is_whole = (0..skeleton.block_count).all(|node| {
+            let first = skeleton.nodes[node].instructions.start;
+            is_reached.contains(node) || listing.instructions()[first].flow == Flow::Trap
+        });
+        !self.is_open
+            && (is_whole || Rule::Landings.is_off())
+            && resolution.computed.is_empty()
+            && resolution.free_jumps(listing).all(is_tail_call)
+            && !self
+                .clones
+                .loads
+                .values()
+                .any(|load| load.needs_range_guard)
+    }
+
+    /// Marks the blocks whose first bytes a jump may replace, in a function whose flow is known.
+    pub fn mark_room_for_jumps(&self, cfg: &mut Cfg) {
+        let listing = self.listing;
+        let mut pads: Vec<_> = listing
+            .handlers
+            .iter()
+            .filter_map(|&(pad, _)| pad)
+            .collect();
+        pads.sort_unstable();
+        for id in cfg.ids() {
+            let (start, end) = (cfg[id].start(), cfg[id].start() + JUMP_SIZE);
+            let Some(first) = listing.arrival(start) else {
+                continue;
+            };
+            let mut covered = (first..listing.instructions().len())
+                .take_while(|&index| (start..end).contains(&listing.instructions()[index].address));
+            let next_pad = pads.get(pads.partition_point(|&pad| pad <= start));
+            cfg[id].has_room_for_jump = cfg.is_intact(id)
+                && end <= cfg[id].origin.end
+                && listing.instructions()[first].flow != Flow::BranchMark
+                && next_pad.is_none_or(|&pad| pad >= end)
+                && !self.is_barred(first)
+                && !covered.any(|index| self.is_fallback(index))
+                && self.is_clear(start);
+        }
+    }
+}
+
+/// Whether code or the loader gives out an address in the function, or the function takes its own.
+pub fn gives_out_own_addresses(listing: &Listing) -> bool {
+    let (program, entry) = (listing.program, listing.entry());
+    let is_in_code = |mention: &Mention| program.function_at(mention.place).is_some();
+    let is_relocated = program.binary.is_position_independent();
+    inner_mentions(listing).any(|mention| is_relocated || is_in_code(mention))
+        || (program.mentions(entry..entry + 1).iter()).any(|it| listing.holds(it.place))
+}

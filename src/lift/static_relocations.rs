@@ -1,0 +1,193 @@
+//! What the relocations that `--emit-relocs` keeps say of the addresses of code.
+
+use object::elf;
+use rayon::prelude::*;
+
+use super::evidence::{Mention, Use, code_words};
+use super::parts::Parts;
+use super::scan::Scan;
+use crate::elf::{Binary, Relocation, Section};
+use crate::error::Result;
+use crate::rules::Rule;
+
+impl Use {
+    /// What it proves to be, given whether a static relocation at its place names code.
+    fn settled(self, names_code: bool) -> Self {
+        match (self, names_code) {
+            (
+                Self::Number {
+                    field,
+                    is_access: false,
+                },
+                true,
+            ) => Self::Code(field),
+            (
+                Self::Number {
+                    is_access: true, ..
+                },
+                true,
+            ) => Self::Access,
+            (Self::Code(_) | Self::Relocated(_), false) => Self::Suspect,
+            (other, _) => other,
+        }
+    }
+}
+
+/// Settles which numbers are addresses, and finds the addresses in data that the loader doesn't touch.
+pub fn apply_static_relocations(
+    binary: &Binary,
+    parts: &Parts,
+    dynamic: &[Relocation],
+    scan: &mut Scan,
+) -> Result<()> {
+    let symbols = binary.symbols();
+    // `array - 4096` may happen to equal a function's address, but it is made from a data symbol.
+    let names_code = |relocation: &Relocation| {
+        symbols.get(relocation.symbol).is_some_and(|symbol| {
+            symbol.kind != elf::STT_TLS
+                && binary
+                    .section_at(symbol.address)
+                    .is_some_and(Section::is_code)
+        })
+    };
+    let is_loader_s = |place: u64| {
+        dynamic
+            .binary_search_by_key(&place, |relocation| relocation.place)
+            .is_ok()
+    };
+    scan.mentions
+        .par_sort_unstable_by_key(|mention| mention.place);
+    let read = |(is_code, table): (bool, Section)| -> Result<_> {
+        // Mentions by index, with their new uses.
+        let (mut settled, mut added) = (Vec::new(), Vec::new());
+        let mut first = 0;
+        table.for_each_relocation(|relocation| {
+            let place = relocation.place;
+            if is_code && relocation.kind == elf::R_X86_64_PLT32 {
+                return;
+            }
+            // Relocations mostly ascend, so the last answer is often right again.
+            let is_before = |mention: &Mention| mention.place < place;
+            let (before, after) = scan.mentions.split_at(first);
+            first = match after.iter().take(4).position(|mention| !is_before(mention)) {
+                Some(step) if before.last().is_none_or(is_before) => first + step,
+                _ => scan.mentions.partition_point(is_before),
+            };
+            let here = scan.mentions[first..]
+                .iter()
+                .take_while(|mention| mention.place == place);
+            let symbol = symbols.get(relocation.symbol).unwrap_or_default();
+            let mut pin = |target: u64| {
+                if parts.starting_at(target).is_some() {
+                    added.push(Mention {
+                        target,
+                        place,
+                        usage: Use::Fixed,
+                    });
+                }
+            };
+            // `f + 16` may be where `g` starts, and `f - 8` is made to be added to.
+            let has_addend = |target: u64| {
+                symbol.kind != elf::STT_SECTION
+                    && symbol.address != target
+                    && names_code(&relocation)
+                    && Rule::Addends.is_on()
+            };
+            let known = settled.len();
+            for (index, mention) in (first..).zip(here) {
+                settled.push((index, mention.usage.settled(names_code(&relocation))));
+                if has_addend(mention.target) {
+                    [symbol.address, mention.target]
+                        .into_iter()
+                        .for_each(&mut pin);
+                }
+            }
+            if settled.len() != known || !names_code(&relocation) {
+                return;
+            }
+            let target = symbol.address.wrapping_add_signed(relocation.addend);
+            let distance = || {
+                let field = binary.cursor(place).and_then(|mut field| field.u32());
+                i64::from(field.unwrap_or(0) as i32)
+            };
+            match relocation.kind {
+                elf::R_X86_64_64 | elf::R_X86_64_32 | elf::R_X86_64_32S => {
+                    if has_addend(target) {
+                        [symbol.address, target].into_iter().for_each(&mut pin);
+                    }
+                    let is_word = !is_code
+                        && relocation.kind == elf::R_X86_64_64
+                        && binary.read(place, 8) == Some(&target.to_le_bytes());
+                    if !binary.is_position_independent()
+                        && !is_loader_s(place)
+                        && parts.at(target).is_some()
+                    {
+                        added.push(Mention {
+                            target,
+                            place,
+                            usage: if is_word { Use::Word } else { Use::Fixed },
+                        });
+                    }
+                }
+                // A distance in data counts from itself, or from the start of its table.
+                elf::R_X86_64_PC32 | elf::R_X86_64_PLT32 if !is_code => {
+                    let earlier = scan.anchors.partition_point(|&anchor| anchor <= place);
+                    for base in scan.anchors[..earlier].last().into_iter().chain([&place]) {
+                        pin(base.wrapping_add_signed(distance()));
+                    }
+                }
+                elf::R_X86_64_PC32 => {
+                    let opcode = binary.read(place.wrapping_sub(2), 2);
+                    let is_branch = matches!(opcode, Some([_, 0xe8 | 0xe9] | [0x0f, 0x80..=0x8f]));
+                    if !is_branch && Rule::Addends.is_on() {
+                        pin(symbol.address);
+                        pin(place.wrapping_add_signed(distance()));
+                    }
+                }
+                // These name a word of the GOT, or a call that the linker made direct.
+                elf::R_X86_64_NONE
+                | elf::R_X86_64_GOTPCREL
+                | elf::R_X86_64_GOTPCRELX
+                | elf::R_X86_64_REX_GOTPCRELX => {}
+                // The large code model, for one, adds these to a base at run time.
+                _ => [symbol.address, target].into_iter().for_each(pin),
+            }
+        })?;
+        Ok((settled, added))
+    };
+    let chunks: Vec<_> = binary
+        .relocated_sections()
+        .filter(|(section, _)| !section.name.starts_with(b".eh_frame"))
+        .flat_map(|(section, table)| {
+            table
+                .relocation_chunks()
+                .map(|chunk| (section.is_code(), chunk))
+        })
+        .collect();
+    let findings: Vec<_> = chunks.into_par_iter().map(read).collect();
+    for found in findings {
+        let (settled, mut added) = found?;
+        for (index, usage) in settled {
+            scan.mentions[index].usage = usage;
+        }
+        scan.mentions.append(&mut added);
+    }
+    scan.mentions
+        .retain(|mention| !matches!(mention.usage, Use::Number { .. }));
+    if !binary.is_position_independent() {
+        // The linker fills the GOT itself, and keeps no relocations for it.
+        for section in binary
+            .sections
+            .iter()
+            .filter(|section| section.name.starts_with(b".got"))
+        {
+            let words = code_words(section, parts).filter(|&(place, _)| !is_loader_s(place));
+            scan.mentions.extend(words.map(|(place, target)| Mention {
+                target,
+                place,
+                usage: Use::Word,
+            }));
+        }
+    }
+    Ok(())
+}
