@@ -139,15 +139,22 @@ fn select_functions<'a>(
     watch: &mut Stopwatch,
 ) -> Result<Selection<'a>> {
     let mut skipped = matching_functions(&options.skip_functions, input.program, &input.names)?;
+    let is_idle = skipped.is_empty() && !options.skip_functions.is_empty();
     skipped.extend(also_skipped);
     skipped.sort_unstable();
     skipped.dedup();
-    if options.shuffle.is_some() {
-        return select::everything(input.program, &skipped);
+    let mut selection = if options.shuffle.is_some() {
+        select::everything(input.program, &skipped)?
+    } else {
+        let loaded = profile::load(&options.profiles, &options.sampled_binaries, input)?;
+        watch.lap("read profiles");
+        select::executed(input, loaded, &options.profiles, &skipped)?
+    };
+    if is_idle {
+        let warning = "--skip-funcs matches no function; it takes regular expressions for whole symbols, as nm prints them";
+        selection.warnings.push(warning.to_owned());
     }
-    let loaded = profile::load(&options.profiles, &options.sampled_binaries, input)?;
-    watch.lap("read profiles");
-    select::executed(input, loaded, &options.profiles, &skipped)
+    Ok(selection)
 }
 
 fn lay_out(input: &Input, selection: &Selection, options: &Options) -> Layout {

@@ -109,7 +109,7 @@ fn run_workload(command: &OsStr, program: &Path) -> anyhow::Result<()> {
     let status = child.wait().context("can't wait for the workload")?;
     if !status.success() {
         bail!(
-            "the workload failed ({status}), so nothing was optimized; check that it succeeds with the original program"
+            "the workload failed ({status}), so nothing was optimized; if it succeeds with the original program, --shuffle 1 --check with the same command finds the functions to skip"
         );
     }
     Ok(())

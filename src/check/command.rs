@@ -38,12 +38,6 @@ impl fmt::Display for Ending {
     }
 }
 
-/// If not, a script that it runs may still read the variable.
-pub fn names_program(command: &OsStr) -> bool {
-    let text = command.to_string_lossy();
-    text.contains("{}") || text.contains("RBOLT_APP")
-}
-
 pub fn run(
     command: &OsStr,
     program: &Path,

@@ -65,9 +65,9 @@ impl Check<'_> {
         let after = trials.run("the output", rewritten.path(), Printing::Shown)?;
 
         if after.has_passed() {
-            if !command::names_program(self.command) && trials.passes("an empty file", None)? {
+            if trials.passes("an empty file", None)? {
                 return Err(self.error(
-                    "the check never uses the program, as it passes on an empty file; name it in the command with {} or $RBOLT_APP",
+                    "the check never uses the program, as it passes on an empty file; run it as {} or $RBOLT_APP, and give a library the name that its programs load",
                 ));
             }
             if !before.has_passed() {
@@ -78,9 +78,15 @@ impl Check<'_> {
             return Ok(Outcome::Written(Box::new(rewritten.finish()?)));
         }
         if !before.has_passed() {
+            let advice = match before {
+                Ending::OutOfTime(_) => "raise --check-timeout".to_owned(),
+                Ending::Status(_) => format!(
+                    "it must pass when {{}} is a copy of {}",
+                    self.input.display()
+                ),
+            };
             return Err(self.error(&format!(
-                "the check fails on the input too ({before}), so it tells nothing; make it pass with {{}} as a copy of {} under this name",
-                self.input.display()
+                "the check fails on the input too ({before}), so it tells nothing; {advice}"
             )));
         }
         (self.warn)(&format!(

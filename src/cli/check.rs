@@ -1,6 +1,7 @@
 //! `--check` and the option that goes with it.
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
@@ -42,7 +43,10 @@ impl Arguments {
             warn,
         };
         let Blame { groups, remedy } = match check.run()? {
-            Outcome::Written(report) => return Ok(*report),
+            Outcome::Written(report) => {
+                super::summarize(|out| writeln!(out, "the check passes on the output"))?;
+                return Ok(*report);
+            }
             Outcome::Blamed(blame) => blame,
         };
         for group in groups {

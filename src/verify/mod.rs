@@ -79,7 +79,13 @@ pub(crate) fn verify_as(input: &Path, output: &Path, name: &Path) -> Result<Veri
     };
     let new = Image::parse(&new_file.bytes).map_err(failed)?;
     let note = new.section_bytes(RBOLT_NOTE).ok_or_else(|| {
-        failed("rbolt did not make this file, as it has no address map".to_owned())
+        failed(match old.section_bytes(RBOLT_NOTE) {
+            Some(_) => "the other file is rbolt's output; give the input first".to_owned(),
+            None => {
+                "it has no address map, so rbolt did not make this file or .note.rbolt was removed"
+                    .to_owned()
+            }
+        })
     })?;
     let map = AddressMap::from_note(note).map_err(|error| error.in_file(name))?;
     if old.build_id().is_some_and(|id| id != map.input_identity) {

@@ -79,13 +79,15 @@ fn a_passing_output_is_written() {
         "TMPDIR=$PWD/tmp rbolt app -o out --shuffle 1 --report=report.json --check '{} && echo spoilt >{}'
          rbolt app -o unchecked --shuffle 1; cmp out unchecked",
     );
+    assert!(printed.contains("the check passes"), "{printed}");
     assert_eq!(printed.matches("sum 9").count(), 1, "{printed}");
     assert!(folder.json("report.json")["summary"].is_object());
     assert_eq!(folder.shell("find . -name '*rbolt*'"), "");
 
     folder.write("script", "\"$RBOLT_APP\"");
     folder.shell("rbolt app -o scripted --shuffle 1 --check 'sh script'; cmp out scripted");
-    let printed = folder.shell("rbolt app -o new --shuffle 1 --check '! {} a' 2>&1; cmp out new");
+    let printed =
+        folder.shell("rbolt app -o new --shuffle 1 --check '{} && ! {} a' 2>&1; cmp out new");
     assert!(printed.contains("but fails on the input"), "{printed}");
 }
 
@@ -141,6 +143,7 @@ fn checks_that_tell_nothing() {
         ("{}; exit 7", "fails on the input too (exit status: 7)"),
         ("no-such-command {}", "fails on the input too"),
         ("./app", "never uses the program"),
+        ("echo {}; ./app", "never uses the program"),
         ("cmp {} app", "even with every function skipped"),
         (&on_run("[ $n != 2 ]"), "flaky"),
         (&on_run("[ $n = 1 ]"), "flaky"),

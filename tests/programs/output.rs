@@ -201,6 +201,8 @@ fn names_come_from_a_debug_file() {
 
 fn skipped_functions_keep_their_bytes() {
     let folder = with_app("switches.c", "-O2 -Wl,-q");
+    let printed = folder.shell("rbolt app -o out --shuffle 1 --skip-funcs mian 2>&1");
+    assert!(printed.contains("matches no function"), "{printed}");
     folder.shell("rbolt app -o out --shuffle 1 --skip-funcs 'de.*' --skip-funcs 'nested|loop' --report=report.json; cmp <(./app) <(./out)");
     let (app, out, report) = (
         folder.read("app"),
