@@ -50,6 +50,8 @@ pub struct Placement<'p, 'a> {
     pub text: [Range<u64>; 3],
     pub table_section: Range<u64>,
     has_mangled_names: bool,
+    /// The addresses that other modules may take.
+    exported: FxHashSet<u64>,
 }
 
 impl<'p, 'a> Placement<'p, 'a> {
@@ -75,6 +77,12 @@ impl<'p, 'a> Placement<'p, 'a> {
             pointer_moves: Vec::new(),
             text: [0..0, 0..0, 0..0],
             table_section: 0..0,
+            exported: program
+                .binary
+                .dynamic_symbols()
+                .iter()
+                .map(|it| it.address)
+                .collect(),
             has_mangled_names: (program.binary.all_symbols())
                 .any(|symbol| symbol.name().starts_with(b"_Z")),
         };
@@ -134,8 +142,8 @@ impl<'p, 'a> Placement<'p, 'a> {
         let entry = self.program.entry(self.objects[index].function);
         let limit = match self.program.mentions(entry..entry + 1) {
             _ if !self.pointer_moves[index] => 1,
-            // Another module may take the address, and C++ marks virtual members by an odd one.
-            [] => 2,
+            // C++ marks virtual members by an odd address.
+            [] if !self.exported.contains(&entry) => 2,
             _ => self
                 .program
                 .binary

@@ -201,10 +201,7 @@ impl Builder<'_, '_> {
         }
         pieces.shrink_to_fit();
         // Leading padding goes with the block, as that is where branches to it may point.
-        let (_, part) = listing
-            .parts
-            .iter()
-            .find(|(_, indexes)| indexes.contains(&first))?;
+        let part = listing.part_around(first);
         let padded = (part.start..first)
             .rev()
             .take_while(|&index| listing.instructions()[index].flow == Flow::Padding)

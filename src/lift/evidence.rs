@@ -6,6 +6,7 @@
 use object::elf;
 use rayon::prelude::*;
 
+use super::imports::Imports;
 use super::measured::{delimited_parts, judge_takers};
 use super::parts::Parts;
 use super::patch_tables::listed_code;
@@ -16,6 +17,7 @@ use crate::elf::{Binary, Relocation, Section};
 use crate::error::Result;
 use crate::rules::Rule;
 use crate::x86::Field;
+use crate::x86::pointer_uses::is_of_one_word;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mention {
@@ -68,6 +70,7 @@ impl Mention {
 /// Completes `scan`'s mentions and anchors, sorts them, and marks the parts that they count against.
 pub fn gather(
     binary: &Binary,
+    imports: &Imports,
     parts: &mut Parts,
     dynamic: &[Relocation],
     scan: &mut Scan,
@@ -76,6 +79,7 @@ pub fn gather(
     scan.anchors.par_sort_unstable();
     scan.anchors.dedup();
     scan.stray_anchors.par_sort_unstable();
+    scan.table_users.par_sort_unstable();
     if binary.has_static_relocations() {
         apply_static_relocations(binary, parts, dynamic, scan)?;
     } else if !binary.is_position_independent() {
@@ -91,11 +95,23 @@ pub fn gather(
                     usage: Use::Suspect,
                 }));
         }
+        // A word that code reads by its address is as much an operand as an immediate is, wherever it is aligned.
+        let operands = scan.accesses.iter().filter_map(|&(place, reader)| {
+            let target = binary.cursor(place)?.u64()?;
+            let usage = Use::Number {
+                field: Field::Absolute64,
+                is_access: false,
+            };
+            (parts.at(target).is_some() && is_of_one_word(binary, reader)).then_some(Mention {
+                target,
+                place,
+                usage,
+            })
+        });
+        scan.mentions.extend(operands);
     }
     scan.mentions.par_sort_unstable();
     scan.mentions.dedup();
-
-    judge_takers(binary, parts, scan);
 
     let listed = xray_sleds(binary).chain(listed_code(binary, parts, scan));
     let mut troubles: Vec<_> = (listed.filter(|_| Rule::PatchSites.is_on()))
@@ -119,6 +135,7 @@ pub fn gather(
             parts[index].trouble.get_or_insert(reason);
         }
     }
+    judge_takers(binary, imports, parts, scan);
     Ok(())
 }
 
@@ -211,6 +228,15 @@ fn loader_mentions(binary: &Binary, parts: &Parts, dynamic: &[Relocation], scan:
     .flatten()
     {
         mention(address, 0, Use::Fixed);
+    }
+    // Any module may take a label that the loader knows.
+    for symbol in symbols
+        .iter()
+        .filter(|it| it.is_defined && it.kind == elf::STT_NOTYPE)
+    {
+        if parts.at(symbol.address).is_some() {
+            mention(symbol.address, 0, Use::Fixed);
+        }
     }
     // A marker such as `__start_hooks` bounds a range, and a resolver's symbol stands for what it returns.
     let is_marker = |kind| matches!(kind, elf::STT_NOTYPE | elf::STT_GNU_IFUNC);

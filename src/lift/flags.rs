@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::parts::Part;
 use super::program::Program;
 use crate::rules::Rule;
-use crate::x86::liveness::{Subject, Trust, is_dead};
+use crate::x86::liveness::{Search, Subject, Trust, is_dead};
 use crate::x86::{self, Flow, Instruction};
 
 /// A function that doesn't return has few fragments and tail calls.
@@ -46,7 +46,9 @@ impl Program<'_> {
 
     fn do_returns_ignore_flags(&self) -> bool {
         // Not in parallel, as the other threads may be waiting for it.
-        let all_ignore_flags = || !self.parts.iter().any(|part| self.has_flag_reader(part));
+        let all_ignore_flags = || {
+            !self.has_stray_reader() && !self.parts.iter().any(|part| self.has_flag_reader(part))
+        };
         *self.returns_ignore_flags.get_or_init(all_ignore_flags)
     }
 
@@ -58,6 +60,7 @@ impl Program<'_> {
     fn do_entries_ignore_flags(&self) -> bool {
         // Not in parallel, as the other threads may be waiting for it.
         let all_ignore_flags = || {
+            let mut search = Search::new(self.binary, Subject::FlagsAtEntry);
             let exported = self.binary.dynamic_symbols().iter();
             let targets = self
                 .mentions(0..u64::MAX)
@@ -65,7 +68,7 @@ impl Program<'_> {
             (targets.map(|mentions| mentions[0].target))
                 .chain(exported.map(|symbol| symbol.address))
                 .filter(|&address| self.parts.starting_at(address).is_some())
-                .all(|entry| self.ignores_flags(entry) || Rule::FlagsAtEntries.is_off())
+                .all(|entry| search.is_dead(entry) || Rule::FlagsAtEntries.is_off())
         };
         *self.entries_ignore_flags.get_or_init(all_ignore_flags)
     }
@@ -73,20 +76,32 @@ impl Program<'_> {
     /// Whether no flags are passed into a call through a pointer, or back out of any call. A pass that will ask about
     /// many places calls this first, and not from several threads, as it is then found in parallel.
     pub fn are_flags_dead_at_calls(&self) -> bool {
-        let all_ignore_flags = || !self.parts.par_iter().any(|part| self.has_flag_reader(part));
+        let all_ignore_flags = || {
+            !self.has_stray_reader()
+                && !self.parts.par_iter().any(|part| self.has_flag_reader(part))
+        };
         self.do_entries_ignore_flags() && *self.returns_ignore_flags.get_or_init(all_ignore_flags)
     }
 
     /// Whether code in `part` reads the flags that a call comes back with.
     fn has_flag_reader(&self, part: &Part) -> bool {
-        let mut found = false;
+        let (mut found, mut search) = (false, Search::new(self.binary, Subject::FlagsAtReturn));
         self.skim_part(part, |call| {
-            found |= matches!(call.flow, Flow::Call(_) | Flow::IndirectCall)
-                && call.end() < part.end
-                && !is_dead(self.binary, Subject::FlagsAtReturn, call.end())
-                && self.may_come_back(call);
+            found = found
+                || (matches!(call.flow, Flow::Call(_) | Flow::IndirectCall)
+                    && call.end() < part.end
+                    && !search.is_dead(call.end())
+                    && self.may_come_back(call));
         });
         found && Rule::FlagsAtReturns.is_on()
+    }
+
+    /// The same of the code outside any function.
+    fn has_stray_reader(&self) -> bool {
+        let mut search = Search::new(self.binary, Subject::FlagsAtReturn);
+        let is_reader =
+            |call: &Instruction| !search.is_dead(call.end()) && self.may_come_back(call);
+        self.stray_calls.iter().any(is_reader) && Rule::FlagsAtReturns.is_on()
     }
 
     fn skim_part(&self, part: &Part, mut visit: impl FnMut(&Instruction)) {
@@ -103,7 +118,12 @@ impl Program<'_> {
             (_, Some(slot)) if self.is_in_relro(slot) => self.constant_pointer(slot),
             _ => return true,
         };
-        let mut parts = Vec::from_iter(callee.and_then(|callee| self.parts.at(callee)));
+        (callee.and_then(|callee| self.parts.at(callee)))
+            .is_some_and(|part| *self.comebacks[part].get_or_init(|| self.reaches_return(part)))
+    }
+
+    fn reaches_return(&self, first: usize) -> bool {
+        let mut parts = vec![first];
         for next in 0..PART_LIMIT {
             let Some(part) = parts.get(next).map(|&index| &self.parts[index]) else {
                 return false;

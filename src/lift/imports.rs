@@ -110,6 +110,13 @@ impl<'a> Imports<'a> {
         self.slot(address).map(|&(_, symbol, _)| symbol)
     }
 
+    /// Each GOT slot and PLT entry, with its symbol.
+    pub fn ways_to_call(&self) -> impl Iterator<Item = (u64, Symbol<'a>)> {
+        let stubs = self.stubs.iter();
+        (stubs.filter_map(|&(stub, slot)| Some((stub, self.symbol_of_slot(slot)?))))
+            .chain(self.slots.iter().map(|&(slot, symbol, _)| (slot, symbol)))
+    }
+
     pub fn never_returns(&self, slot: u64) -> bool {
         self.slot(slot)
             .is_some_and(|&(.., never_returns)| never_returns)

@@ -87,7 +87,21 @@ pub fn check_are_labels(
     if loose.is_empty() || Rule::ReturnAddresses.is_off() {
         return Ok(());
     }
+    // A jump without a frame may as well be a tail call, unless some label is not in line with the code before it.
+    let rows = listing.rows.as_ref();
+    let has_frame =
+        |jump: usize| rows.is_some_and(|rows| !rows[listing.row_of[jump]].is_frameless());
+    let stands_apart = |mention: &&Mention| {
+        let label = listing.arrival(mention.target).unwrap_or(0);
+        let mut before = listing.instructions()[..label].iter().map(|it| it.flow);
+        matches!(
+            before.rfind(|&flow| flow != Flow::Padding),
+            Some(Flow::Jump(_) | Flow::IndirectJump | Flow::Return)
+        )
+    };
+    let is_threaded = loose.iter().any(stands_apart);
     let frames: FxHashSet<_> = (resolution.free_jumps(listing))
+        .filter(|&jump| is_threaded || has_frame(jump))
         .map(|jump| listing.frame_at(jump))
         .collect();
     let cases: FxHashSet<_> = (resolution.tables.iter())
@@ -95,7 +109,9 @@ pub fn check_are_labels(
         .collect();
     for mention in loose {
         // Another function's table marks an unreachable case by its own end, where a fragment of ours may start.
-        if (listing.parts.iter()).any(|(addresses, _)| addresses.start == mention.target) {
+        if (listing.part_holding(mention.target))
+            .is_some_and(|it| listing.parts[it].0.start == mention.target)
+        {
             continue;
         }
         let code = listing.program.binary.cursor(mention.target);
@@ -105,7 +121,8 @@ pub fn check_are_labels(
             return Err(Reason::ListedByAddress);
         }
         let is_from_outside = matches!(mention.usage, Use::Code(_) | Use::Number { .. })
-            && !listing.holds(mention.place);
+            && !listing.holds(mention.place)
+            && !listing.program.is_data(mention.place);
         let is_label = cases.contains(&mention.target)
             || (listing.arrival(mention.target))
                 .is_some_and(|label| frames.contains(&listing.frame_at(label)));
@@ -133,9 +150,17 @@ pub fn is_marked_call(listing: &Listing, index: usize) -> bool {
         };
         !mentions.is_empty() && !is_case()
     };
+    // A call that ends its function may return to the next symbol.
+    let may_be_marked = || match listing.holds(end) {
+        true => listing.has_inner_mentions,
+        false => {
+            !listing.is_dead_end(index)
+                && !program.mentions(end..end + 1).is_empty()
+                && program.may_come_back(instruction)
+        }
+    };
     matches!(instruction.flow, Flow::Call(_) | Flow::IndirectCall)
-        && listing.has_inner_mentions
-        && listing.holds(end)
+        && may_be_marked()
         && is_mentioned()
         && Rule::ReturnAddresses.is_on()
 }

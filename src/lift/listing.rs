@@ -10,6 +10,7 @@ use super::program::{FunctionId, Program};
 use super::reason::Reason;
 use super::scan::absolute_range;
 use crate::unwind::{Actions, Lsda, Personality, RowId, Rows};
+use crate::x86::liveness::starts_jump_by_return;
 use crate::x86::{Body, Flow, Instruction};
 
 const NO_ARRIVAL: u32 = u32::MAX;
@@ -30,6 +31,8 @@ pub struct Listing<'a> {
     handler_of: Vec<Option<u32>>,
     /// For each byte of each part in turn, its [`Listing::arrival`].
     arrivals: Vec<u32>,
+    /// Where each part starts in that list.
+    first_bytes: SmallVec<[usize; 2]>,
     pub(super) dead_ends: FixedBitSet,
     pub(super) indirect_jumps: Vec<usize>,
     /// Whether anything may be an address in the function, other than its entry.
@@ -50,6 +53,7 @@ impl<'a> Listing<'a> {
             handlers: Vec::new(),
             handler_of: Vec::new(),
             arrivals: Vec::new(),
+            first_bytes: SmallVec::new(),
             dead_ends: FixedBitSet::new(),
             indirect_jumps: Vec::new(),
             has_inner_mentions: false,
@@ -103,31 +107,45 @@ impl<'a> Listing<'a> {
         (self.rows.as_ref()).is_none_or(|rows| rows.allows_borrowing(self.row_of[index]))
     }
 
+    /// The number of the part that holds `address`. All but the first ascend.
+    pub fn part_holding(&self, address: u64) -> Option<usize> {
+        let number = match self.parts[0].0.contains(&address) {
+            true => 0,
+            false => 1 + self.parts[1..].partition_point(|(addresses, _)| addresses.end <= address),
+        };
+        self.parts
+            .get(number)?
+            .0
+            .contains(&address)
+            .then_some(number)
+    }
+
+    /// The instructions of the part that has this one.
+    pub fn part_around(&self, index: usize) -> &Range<usize> {
+        &self.parts[self
+            .parts
+            .partition_point(|(_, indexes)| indexes.end <= index)]
+        .1
+    }
+
     pub fn starts_instruction(&self, address: u64) -> bool {
-        self.parts.iter().any(|(_, indexes)| {
-            let own = &self.instructions()[indexes.clone()];
+        self.part_holding(address).is_some_and(|number| {
+            let own = &self.instructions()[self.parts[number].1.clone()];
             own.binary_search_by_key(&address, |it| it.address).is_ok()
         })
     }
 
     pub fn holds(&self, address: u64) -> bool {
-        self.parts
-            .iter()
-            .any(|(addresses, _)| addresses.contains(&address))
+        self.part_holding(address).is_some()
     }
 
     /// The first instruction that does anything when control arrives at `address`. `None` if no instruction of
     /// this function starts there, or only padding follows.
     pub fn arrival(&self, address: u64) -> Option<usize> {
-        let mut skipped = 0;
-        for (addresses, _) in &self.parts {
-            if addresses.contains(&address) {
-                let index = self.arrivals[(skipped + address - addresses.start) as usize];
-                return (index != NO_ARRIVAL).then_some(index as usize);
-            }
-            skipped += addresses.end - addresses.start;
-        }
-        None
+        let number = self.part_holding(address)?;
+        let offset = (address - self.parts[number].0.start) as usize;
+        let index = self.arrivals[self.first_bytes[number] + offset];
+        (index != NO_ARRIVAL).then_some(index as usize)
     }
 
     fn decode(&mut self) -> Result<(), Reason> {
@@ -150,6 +168,7 @@ impl<'a> Listing<'a> {
                 }
             }
             let (skipped, mut next) = (self.arrivals.len(), NO_ARRIVAL);
+            self.first_bytes.push(skipped);
             self.arrivals.resize(skipped + code.len(), NO_ARRIVAL);
             for (index, instruction) in instructions.iter().enumerate().rev() {
                 if instruction.flow != Flow::Padding {
@@ -165,6 +184,15 @@ impl<'a> Listing<'a> {
                 Flow::IndirectJump => self.indirect_jumps.push(index),
                 Flow::Return if self.body.follows_call_for_more_stack(index) => {
                     return Err(Reason::SplitStack);
+                }
+                Flow::Return
+                    if index != 0
+                        && starts_jump_by_return(
+                            binary,
+                            self.body.instructions[index - 1].address,
+                        ) =>
+                {
+                    return Err(Reason::RareBranch);
                 }
                 Flow::RareBranch(_) => return Err(Reason::RareBranch),
                 Flow::Call(target) if target != self.entry() && self.holds(target) => {

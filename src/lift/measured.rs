@@ -1,75 +1,201 @@
 //! Finds the code that the program reads or measures, which must run where it is; and the functions whose addresses
 //! it computes with, which must keep them.
 
-use std::ops::Range;
-
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::evidence::{Mention, Use};
+use super::imports::Imports;
 use super::parts::{Part, Parts};
 use super::reason::Reason;
-use super::scan::Scan;
+use super::scan::{Scan, Taker};
 use crate::elf::{Binary, Section};
 use crate::rules::Rule;
 use crate::x86;
-use crate::x86::pointer_uses::{Handling, handling};
+use crate::x86::pointer_uses::{Handling, Trace, Tracer};
 
 /// Only neighbours in one source file have an order that a program can count on.
 const RANGE_LIMIT: u64 = 64 << 10;
 /// No instruction is longer.
 const INSTRUCTION_LIMIT: u64 = 15;
+/// The C library's functions that touch the bytes at their first arguments, and at how many.
+const INSPECTORS: [(&str, usize); 11] = [
+    ("__memcpy_chk", 2),
+    ("__memmove_chk", 2),
+    ("bcmp", 2),
+    ("bcopy", 2),
+    ("memchr", 1),
+    ("memcmp", 2),
+    ("memcpy", 2),
+    ("memmem", 1),
+    ("memmove", 2),
+    ("mempcpy", 2),
+    ("mprotect", 1),
+];
 
-/// Follows each address of a function that code takes. `scan`'s mentions are sorted, and stay so.
-pub fn judge_takers(binary: &Binary, parts: &mut Parts, scan: &mut Scan) {
-    scan.takers.par_sort_unstable_by_key(|taker| taker.address);
-    // A relocation may have shown an operand to be a plain number.
-    let is_address = |taker: u64, entry: u64| {
-        let first = (scan.mentions).partition_point(|it| (it.target, it.place) < (entry, taker));
-        (scan.mentions.get(first))
-            .is_some_and(|it| it.target == entry && it.place < taker + INSTRUCTION_LIMIT)
-    };
-    let judged: Vec<_> = (scan.takers.par_iter())
-        .filter(|taker| {
-            Rule::PointerUses.is_on() && (taker.loads || is_address(taker.address, taker.entry))
-        })
-        .map(|taker| (taker.address, taker.entry, handling(binary, taker.address)))
-        .collect();
-    let mut pinned = Vec::new();
-    let holders: Vec<_> = (judged.chunk_by(|a, b| parts.at(a.0) == parts.at(b.0))).collect();
-    for taken in holders {
-        let with = |least| taken.iter().filter(move |&&(.., found)| found >= least);
-        let measures = with(Handling::Measured).next().is_some();
-        // Any other address that the same code takes may be the range's end.
-        let least = if measures {
-            Handling::Plain
-        } else {
-            Handling::Computed
-        };
-        let mut entries: Vec<_> = with(least).map(|&(_, entry, _)| entry).collect();
-        entries.sort_unstable();
-        for &(_, start, found) in with(Handling::Measured) {
-            let next = entries.get(entries.partition_point(|&entry| entry <= start));
-            let end = next.filter(|&&end| end - start <= RANGE_LIMIT);
-            let reason = match found {
-                Handling::Read => Reason::DataInCode,
-                _ => Reason::BoundsInUse,
-            };
-            leave_alone(parts, start..end.map_or(start + 1, |&end| end), reason);
-        }
-        pinned.append(&mut entries);
+/// What the code from an instruction on does with an address.
+#[derive(Clone, Copy)]
+struct Judged {
+    place: u64,
+    target: u64,
+    handling: Handling,
+}
+
+/// Follows each address of a function or a label that code takes. `scan`'s mentions are sorted, and stay so.
+pub fn judge_takers(binary: &Binary, imports: &Imports, parts: &mut Parts, scan: &mut Scan) {
+    if Rule::PointerUses.is_off() {
+        return;
     }
-    if !pinned.is_empty() {
-        scan.mentions.extend(pinned.into_iter().map(Mention::pin));
+    let mut judged = trace_takers(binary, imports, parts, scan);
+    judged.par_sort_unstable_by_key(|it| (it.place, it.target, it.handling));
+    let holders: Vec<_> =
+        (judged.chunk_by(|a, b| parts.at(a.place) == parts.at(b.place))).collect();
+    holders
+        .into_iter()
+        .for_each(|taken| keep_ranges(parts, taken));
+    // Rust's backtraces start at the frame whose function is the one that captured them.
+    let is_finder = |name: &[u8]| name == b"_Unwind_FindEnclosingFunction";
+    let finds_functions = binary.all_symbols().any(|symbol| is_finder(symbol.name()));
+    let known = scan.mentions.len();
+    for Judged {
+        place,
+        target,
+        handling,
+    } in judged
+    {
+        let Some(index) = parts.at(target) else {
+            continue;
+        };
+        let is_entry = parts[index].start == target;
+        let seeks_itself = finds_functions && is_entry && parts.at(place) == Some(index);
+        let reason = match handling {
+            Handling::Read => Some(Reason::DataInCode),
+            _ => (handling == Handling::Measured || seeks_itself).then_some(Reason::BoundsInUse),
+        };
+        parts[index].trouble = parts[index].trouble.or(reason);
+        parts[index].is_base |= is_entry && handling == Handling::Offset;
+        scan.mentions
+            .extend((is_entry && handling != Handling::Plain).then(|| Mention::pin(target)));
+    }
+    if scan.mentions.len() != known {
         scan.mentions.par_sort();
     }
 }
 
-fn leave_alone(parts: &mut Parts, starts: Range<u64>, reason: Reason) {
-    let before = |end: u64| parts.partition_point(|part| part.start < end);
-    let indexes = before(starts.start)..before(starts.end);
-    for part in &mut parts[indexes] {
-        part.trouble.get_or_insert(reason);
+/// Leaves alone what lies between two entries that one function measures.
+fn keep_ranges(parts: &mut Parts, taken: &[Judged]) {
+    let mut bounds: Vec<_> = (taken.iter().filter(|it| it.handling >= Handling::Measured))
+        .filter_map(|it| Some((parts.starting_at(it.target)?, it.handling)))
+        .collect();
+    bounds.sort_unstable();
+    for &[(first, _), (end, handling)] in bounds.array_windows() {
+        // A range's start may be read too, but not its end.
+        if handling == Handling::Measured && parts[end].start - parts[first].start <= RANGE_LIMIT {
+            for part in &mut parts[first..end] {
+                part.trouble.get_or_insert(Reason::BoundsInUse);
+            }
+        }
     }
+}
+
+/// Also follows an address one step further, to the readers of a word that it is stored in and to the callers of a
+/// function that returns it.
+fn trace_takers(binary: &Binary, imports: &Imports, parts: &Parts, scan: &mut Scan) -> Vec<Judged> {
+    let mut inspectors = FxHashMap::default();
+    for (address, symbol) in imports.ways_to_call() {
+        let found = INSPECTORS
+            .iter()
+            .find(|it| it.0.as_bytes() == symbol.name());
+        inspectors.extend(found.map(|&(_, count)| (address, count)));
+    }
+    scan.takers.par_sort_unstable_by_key(|taker| taker.address);
+    let labels_for = |jump: u64| {
+        let code = parts
+            .at(jump)
+            .map_or(0..0, |index| parts[index].addresses());
+        let inner =
+            scan.mentions[scan.mentions.partition_point(|it| it.target <= code.start)..].iter();
+        let sure = inner
+            .take_while(|it| it.target < code.end)
+            .filter(|it| it.usage.is_sure());
+        let mut labels: Vec<_> = sure.map(|it| it.target).collect();
+        labels.dedup();
+        labels
+    };
+    let tracer = || Tracer::new(binary, &inspectors, &labels_for);
+    // A relocation may have shown an operand to be a plain number.
+    let is_address = |&&Taker {
+                          address,
+                          target,
+                          loads,
+                      }: &&Taker| {
+        let first = (scan.mentions).partition_point(|it| (it.target, it.place) < (target, address));
+        loads
+            || (scan.mentions.get(first))
+                .is_some_and(|it| it.target == target && it.place < address + INSTRUCTION_LIMIT)
+    };
+    let traces: Vec<(&Taker, Trace)> = (scan.takers)
+        .par_chunk_by(|a, b| parts.at(a.address) == parts.at(b.address))
+        .flat_map_iter(|takers| {
+            let mut tracer = tracer();
+            (takers.iter().filter(is_address))
+                .map(move |taker| (taker, tracer.operand(taker.address)))
+        })
+        .collect();
+
+    let (mut stored, mut returned) = (
+        FxHashMap::<_, Vec<_>>::default(),
+        FxHashMap::<_, Vec<_>>::default(),
+    );
+    let mut judged = Vec::with_capacity(traces.len());
+    for (
+        &Taker {
+            address: place,
+            target,
+            ..
+        },
+        trace,
+    ) in traces
+    {
+        let handling = trace.handling;
+        judged.push(Judged {
+            place,
+            target,
+            handling,
+        });
+        trace
+            .words
+            .into_iter()
+            .for_each(|word| stored.entry(word).or_default().push(target));
+        if let Some(holder) = parts.at(place).filter(|_| trace.is_returned) {
+            returned.entry(holder as u32).or_default().push(target);
+        }
+    }
+    let readers = (scan.accesses.par_iter()).filter_map(|&(word, place)| {
+        Some((stored.get(&word)?, place, tracer().operand(place).handling))
+    });
+    let callers = scan.calls.par_iter().filter_map(|call| {
+        let targets = returned.get(&call.to)?;
+        let after = parts[call.from as usize].start + u64::from(call.offset) + 4;
+        // A tail call has no code after it that gets the result.
+        let is_call = binary.read(after - 5, 1) == Some(&[0xe8]);
+        is_call.then(|| (targets, after - 1, tracer().result(after).handling))
+    });
+    let mut later: Vec<_> = readers
+        .chain(callers)
+        .filter(|it| it.2 != Handling::Plain)
+        .collect();
+    // One verdict of each kind is enough for a word or a getter, however many addresses it may give.
+    later.sort_by_key(|&(targets, place, handling)| (targets.as_ptr(), handling, place));
+    later.dedup_by_key(|&mut (targets, _, handling)| (targets.as_ptr(), handling));
+    for (targets, place, handling) in later {
+        judged.extend(targets.iter().map(|&target| Judged {
+            place,
+            target,
+            handling,
+        }));
+    }
+    judged
 }
 
 /// The starts of the parts in any range of code whose two ends the program knows: a section between `__start_` and

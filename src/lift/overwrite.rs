@@ -117,6 +117,9 @@ impl<'o, 'a> Overwriter<'o, 'a> {
             _ => false,
         };
         let is_hit = match self.is_open {
+            true if listing.program.main_part(listing.function).is_base => {
+                hidden().next().is_some()
+            }
             true => (0..instructions.len())
                 .filter(may_go_anywhere)
                 .any(may_land),
@@ -234,7 +237,16 @@ impl<'o, 'a> Overwriter<'o, 'a> {
             let first = skeleton.nodes[node].instructions.start;
             is_reached.contains(node) || listing.instructions()[first].flow == Flow::Trap
         });
+        // With a frame, a return may be a jump to an address that was pushed.
+        let is_return = |(instruction, &row): (&Instruction, _)| {
+            instruction.flow != Flow::Return || rows[row].is_frameless()
+        };
         !self.is_open
+            && listing
+                .instructions()
+                .iter()
+                .zip(&listing.row_of)
+                .all(is_return)
             && (is_whole || Rule::Landings.is_off())
             && resolution.computed.is_empty()
             && resolution.free_jumps(listing).all(is_tail_call)
@@ -273,11 +285,12 @@ impl<'o, 'a> Overwriter<'o, 'a> {
     }
 }
 
-/// Whether code or the loader gives out an address in the function, or the function takes its own.
+/// Whether code or the loader gives out an address in the function or adds to its own, or the function takes that.
 pub fn gives_out_own_addresses(listing: &Listing) -> bool {
     let (program, entry) = (listing.program, listing.entry());
     let is_in_code = |mention: &Mention| program.function_at(mention.place).is_some();
     let is_relocated = program.binary.is_position_independent();
-    inner_mentions(listing).any(|mention| is_relocated || is_in_code(mention))
+    program.main_part(listing.function).is_base
+        || inner_mentions(listing).any(|mention| is_relocated || is_in_code(mention))
         || (program.mentions(entry..entry + 1).iter()).any(|it| listing.holds(it.place))
 }

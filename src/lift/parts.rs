@@ -24,6 +24,9 @@ pub struct Part {
     pub may_return: bool,
     /// Whether its last instruction leads on to what follows it.
     pub runs_on: bool,
+    pub ends_in_call: bool,
+    /// Whether code adds to its address, and so may enter it anywhere.
+    pub is_base: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +49,8 @@ impl Part {
             is_called: false,
             may_return: true,
             runs_on: true,
+            ends_in_call: false,
+            is_base: false,
         }
     }
 

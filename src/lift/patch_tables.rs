@@ -3,7 +3,10 @@
 //! What they list must run at the listed address. Such a table has a section of its own as a rule, as it is gathered
 //! from inline assembly. Its format is its author's affair, so we try each way of writing an address.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::evidence::{Mention, Use, holds_program_data};
 use super::parts::Parts;
@@ -32,6 +35,9 @@ const ORDINARY: &[&str] = &[
     ".sframe",
     ".interp",
 ];
+/// How many words in a row may be other fields of a record.
+const OTHER_FIELDS: usize = 2;
+const RECORD_SIZE: u64 = 8;
 /// A table has an address in at least one of this many words.
 const SPARSEST: u64 = 64;
 /// And this many times more than random words would.
@@ -51,7 +57,7 @@ pub fn listed_code(binary: &Binary, parts: &Parts, scan: &Scan) -> Vec<u64> {
             || (ORDINARY.iter()).any(|name| section.name.starts_with(name.as_bytes()))
     };
     let (ordinary, special): (Vec<&Section>, Vec<&Section>) = (binary.loaded_sections().iter())
-        .filter(|section| holds_program_data(section))
+        .filter(|section| holds_program_data(section) || is_table_in_code(parts, section))
         .partition(|section| is_ordinary(section));
     let mut pointers = vec![Vec::new(); special.len()];
     let is_word = |mention: &&Mention| !matches!(mention.usage, Use::Code(_) | Use::Number { .. });
@@ -72,6 +78,17 @@ pub fn listed_code(binary: &Binary, parts: &Parts, scan: &Scan) -> Vec<u64> {
             let code = code_at(binary, mention.target);
             (!is_entry && mention.usage.is_sure()) || x86::decode_one(code, 0).flow == Flow::Padding
         };
+        // A record may also give a function and an offset in it.
+        let has_offset = |mention: &&Mention| {
+            let offset = binary.cursor(mention.place + 8).and_then(|mut it| it.u64());
+            let size = parts
+                .starting_at(mention.target)
+                .map_or(0, |it| parts[it].end - parts[it].start);
+            section.addresses().contains(&(mention.place + 8))
+                && offset.is_some_and(|it| (1..size).contains(&it))
+        };
+        let offsets = pointers.iter().copied().filter(has_offset);
+        listed.extend(offsets.map(|mention| mention.target));
         if KNOWN_LISTS.iter().any(|name| section.is(name)) || pointers.iter().any(is_site) {
             listed.extend(pointers.iter().map(|mention| mention.target));
         }
@@ -80,21 +97,92 @@ pub fn listed_code(binary: &Binary, parts: &Parts, scan: &Scan) -> Vec<u64> {
     for section in ordinary {
         let before = |end: u64| scan.anchors.partition_point(|&anchor| anchor < end);
         let starts = &scan.anchors[before(section.address)..before(section.addresses().end)];
-        let ends = starts
-            .iter()
-            .skip(1)
-            .copied()
-            .chain([section.addresses().end]);
-        for (&start, end) in starts.iter().zip(ends) {
-            if starts_branch_table(binary, parts, start) {
-                let targets = (start..end)
-                    .step_by(4)
-                    .filter_map(|place| from_itself(binary, place));
-                listed.extend(targets);
+        let at_anchor = |(index, &start): (usize, &u64)| {
+            let end = starts
+                .get(index + 1)
+                .map_or(section.addresses().end, |&next| next);
+            match starts_branch_table(binary, parts, start) {
+                true => Vec::from_iter(
+                    (start..end)
+                        .step_by(4)
+                        .filter_map(|place| from_itself(binary, place)),
+                ),
+                // Code that names each field of the first record makes each look like an object.
+                false => {
+                    listed_instructions(binary, parts, scan, start..end.max(start + RECORD_SIZE))
+                }
             }
-        }
+        };
+        listed.par_extend(starts.par_iter().enumerate().flat_map_iter(at_anchor));
     }
     listed
+}
+
+/// A section that was marked as code, and holds none that is known.
+fn is_table_in_code(parts: &Parts, section: &Section) -> bool {
+    let first = parts.get(parts.partition_point(|part| part.end <= section.address));
+    section.is_code()
+        && !section.name.starts_with(b".")
+        && first.is_none_or(|part| part.start >= section.addresses().end)
+}
+
+/// What an object among other data lists, if it starts with the distances from its words to several instructions.
+fn listed_instructions(
+    binary: &Binary,
+    parts: &Parts,
+    scan: &Scan,
+    object: Range<u64>,
+) -> Vec<u64> {
+    let start = object.start;
+    let places = (start..object.end.saturating_sub(3)).step_by(4);
+    let part_from = |place: u64| parts.at(from_itself(binary, place)?);
+    if !start.is_multiple_of(4) || part_from(start).is_none() {
+        return Vec::new();
+    }
+    // A jump table looks the same, but the function that it leads into takes its address.
+    let mut cases = places
+        .clone()
+        .map_while(|place| parts.at(from_itself(binary, place)?.wrapping_sub(place - start)));
+    if cases.any(|part| {
+        scan.table_users
+            .binary_search(&(start, part as u32))
+            .is_ok()
+    }) {
+        return Vec::new();
+    }
+    let mut starts = FxHashMap::default();
+    let (mut listed, mut others) = (Vec::new(), 0);
+    for target in places.map_while(|place| from_itself(binary, place)) {
+        let Some(part) = parts.at(target).map(|index| &parts[index]) else {
+            others += 1;
+            if others > OTHER_FIELDS {
+                break;
+            } else {
+                continue;
+            }
+        };
+        let instructions = starts.entry(part.start).or_insert_with(|| {
+            let (code, mut all) = (binary.read(part.start, part.end - part.start), Vec::new());
+            x86::skim(
+                code.unwrap_or_default(),
+                part.start,
+                &(0..0),
+                |address, _| all.push(address),
+            );
+            all
+        });
+        if instructions.binary_search(&target).is_err() {
+            break;
+        }
+        listed.push(target);
+        others = 0;
+    }
+    let inner = listed.iter().filter(|&&it| parts.starting_at(it).is_none());
+    if inner.count() != 0 && listed.len() > 1 {
+        listed
+    } else {
+        Vec::new()
+    }
 }
 
 fn code_at<'a>(binary: &Binary<'a>, address: u64) -> &'a [u8] {
@@ -143,9 +231,12 @@ fn in_other_forms(binary: &Binary, parts: &Parts, section: &Section) -> Vec<u64>
     };
     let mut listed =
         hits(&|place, bytes| Some(place.wrapping_add(u64::from_le_bytes(*bytes.first_chunk()?))));
-    listed.extend(if_dense(hits(&|place, bytes| {
-        Some(place.wrapping_add(narrow(bytes)?))
-    })));
+    // A distance counts from its word's start or, as in an instruction, from its end.
+    for bias in [0, 4] {
+        listed.extend(if_dense(hits(&|place, bytes| {
+            Some((place + bias).wrapping_add(narrow(bytes)?))
+        })));
+    }
     listed.extend(if_dense(hits(&|_, bytes| {
         Some(section.address.wrapping_add(narrow(bytes)?))
     })));

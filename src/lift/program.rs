@@ -16,6 +16,7 @@ use super::scan::{self, DirectCall, Scan};
 use crate::elf::{Binary, PAGE_SIZE, Relocation};
 use crate::error::Result;
 use crate::unwind::{Frame, Frames};
+use crate::x86::pointer_uses::is_store;
 use crate::x86::{Flow, Instruction};
 
 /// An address this close before an entry may be the function's own, less an offset.
@@ -48,10 +49,15 @@ pub struct Program<'a> {
     pub(super) entries_ignore_flags: OnceLock<bool>,
     /// Whether no code reads the flags that a call comes back with.
     pub(super) returns_ignore_flags: OnceLock<bool>,
+    /// By part: whether a call of it may come back.
+    pub(super) comebacks: Vec<OnceLock<bool>>,
+    pub(super) stray_calls: Vec<Instruction>,
     dynamic: Vec<Relocation>,
     // These are sorted, mentions by their targets.
     mentions: Vec<Mention>,
     landings: Vec<u64>,
+    /// The words that code writes to though the loader protects them.
+    unprotected: Vec<u64>,
     pub(super) anchors: Vec<u64>,
     pub(super) stray_anchors: Vec<u64>,
     pub(super) probes: Vec<u64>,
@@ -64,7 +70,8 @@ impl<'a> Program<'a> {
         let (frames, dynamic) = (frames?, dynamic?);
         let mut parts = Parts::find(binary, &frames);
         let mut scan = scan::scan(binary, &mut parts, &dynamic);
-        evidence::gather(binary, &mut parts, &dynamic, &mut scan)?;
+        let imports = Imports::find(binary, &dynamic);
+        evidence::gather(binary, &imports, &mut parts, &dynamic, &mut scan)?;
 
         let is_mentioned = |address| {
             scan.mentions
@@ -90,10 +97,21 @@ impl<'a> Program<'a> {
         landings.append(&mut scan.landings);
         landings.append(&mut parts.side_entries);
         landings.par_sort_unstable();
+        let relro = binary
+            .segment(elf::PT_GNU_RELRO)
+            .map_or(0..0, |it| it.addresses());
+        let mut unprotected: Vec<_> = (scan.accesses.par_iter())
+            .filter(|&&(word, place)| relro.contains(&word) && is_store(binary, place))
+            .map(|&(word, _)| word)
+            .collect();
+        unprotected.sort_unstable();
         Ok(Self {
+            comebacks: parts.iter().map(|_| OnceLock::new()).collect(),
+            stray_calls: scan.stray_calls,
+            unprotected,
             binary,
             frames,
-            imports: Imports::find(binary, &dynamic),
+            imports,
             has_static_relocations: binary.has_static_relocations(),
             uses_spare_segment: scan.uses_spare_segment,
             parts,
@@ -192,7 +210,8 @@ impl<'a> Program<'a> {
             mention.usage.is_sure() && self.parts.starting_at(mention.target).is_none()
         };
         let near = self.mentions(start.saturating_sub(PREFIX_REACH)..start);
-        previous.is_none_or(|previous| !previous.runs_on)
+        let returns_here = |previous: &Part| previous.ends_in_call && previous.end == start;
+        previous.is_none_or(|previous| !previous.runs_on && !returns_here(previous))
             && !self.has_anchor_in(gap.clone())
             && !near.iter().any(is_inner)
             && (self.binary.read(gap.start, gap.end - gap.start))
@@ -263,7 +282,9 @@ impl<'a> Program<'a> {
 
     /// The address in this file that the word at `place` holds for as long as the program runs.
     pub(super) fn constant_pointer(&self, place: u64) -> Option<u64> {
-        if !self.binary.is_read_only(place) && !self.is_in_relro(place) {
+        let is_protected =
+            self.is_in_relro(place) && self.unprotected.binary_search(&place).is_err();
+        if !self.binary.is_read_only(place) && !is_protected {
             return None;
         }
         match within(&self.dynamic, place..place + 1, |relocation| {

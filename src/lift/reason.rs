@@ -26,7 +26,7 @@ impl Reason {
             Self::Skipped => "named by --skip-funcs",
             Self::UnknownInstruction => "holds data, or an instruction that rbolt doesn't know",
             Self::OverlappingInstructions => "branches into the middle of an instruction",
-            Self::RareBranch => "uses loop, jrcxz or xbegin",
+            Self::RareBranch => "uses loop, jrcxz or xbegin, or jumps by returning",
             Self::SplitStack => "is compiled with -fsplit-stack",
             Self::CallsItsOwnMiddle => "calls into its own middle, as a retpoline does",
             Self::DataInCode => "its bytes are read as data",

@@ -14,6 +14,8 @@ use crate::rules::Rule;
 use crate::x86::{self, Field, Flow, Instruction, Operand};
 
 const PARTS_PER_TASK: usize = 256;
+/// A compiler folds a small constant into a function's address, as in `pc - 1 - f`.
+const FOLDED_OFFSET_LIMIT: u64 = 8;
 
 /// A call or jump to a part's start, by the 32-bit displacement that ends it.
 #[derive(Clone, Copy)]
@@ -24,11 +26,11 @@ pub struct DirectCall {
     pub to: u32,
 }
 
-/// An instruction that comes by the address of a part's start.
+/// An instruction that comes by the address of a part's start, or of a label.
 #[derive(Clone, Copy)]
 pub struct Taker {
     pub address: u64,
-    pub entry: u64,
+    pub target: u64,
     /// Whether it loads a word that starts out as that address.
     pub loads: bool,
 }
@@ -45,12 +47,26 @@ pub struct Scan {
     pub takers: Vec<Taker>,
     /// The data addresses that code refers to, each of which probably starts an object.
     pub anchors: Vec<u64>,
-    /// Those that bytes outside any function would refer to, if they are code.
+    /// Those outside the GOT that it reads or writes, each with the instruction's address.
+    pub accesses: Vec<(u64, u64)>,
+    /// Those that it takes in the way of a jump table's, each with the part that does.
+    pub table_users: Vec<(u64, u32)>,
+    /// The calls of functions that bytes outside any function would make, if they are code.
+    pub stray_calls: Vec<Instruction>,
+    /// The data addresses that such bytes would refer to.
     pub stray_anchors: Vec<u64>,
     pub uses_spare_segment: bool,
     called: Vec<u32>,
-    /// For each part: its trouble, whether it may return, and whether it runs on past its end.
-    verdicts: Vec<(Option<Reason>, bool, bool)>,
+    /// By part.
+    verdicts: Vec<Verdict>,
+}
+
+/// The fields of a [`Part`] that its code decides.
+struct Verdict {
+    trouble: Option<Reason>,
+    may_return: bool,
+    runs_on: bool,
+    ends_in_call: bool,
 }
 
 struct Scanner<'s> {
@@ -58,6 +74,7 @@ struct Scanner<'s> {
     parts: &'s Parts,
     dynamic: &'s [Relocation],
     absolute: Range<u64>,
+    got: Range<u64>,
     found: Scan,
     starts: FixedBitSet,
     inner_targets: Vec<u64>,
@@ -75,11 +92,13 @@ pub fn absolute_range(binary: &Binary) -> Range<u64> {
 /// Also records in each part what its code shows.
 pub fn scan(binary: &Binary, parts: &mut Parts, dynamic: &[Relocation]) -> Scan {
     let shared = &*parts;
+    let got = binary.section(".got").map_or(0..0, |got| got.addresses());
     let scanner = || Scanner {
         binary,
         parts: shared,
         dynamic,
         absolute: absolute_range(binary),
+        got: got.clone(),
         found: Scan::default(),
         starts: FixedBitSet::new(),
         inner_targets: Vec::new(),
@@ -115,12 +134,17 @@ pub fn scan(binary: &Binary, parts: &mut Parts, dynamic: &[Relocation]) -> Scan 
         all.mentions.append(&mut task.mentions);
         all.takers.append(&mut task.takers);
         all.anchors.append(&mut task.anchors);
+        all.accesses.append(&mut task.accesses);
+        all.table_users.append(&mut task.table_users);
+        all.stray_calls.append(&mut task.stray_calls);
         all.stray_anchors.append(&mut task.stray_anchors);
         all.uses_spare_segment |= task.uses_spare_segment;
-        for (trouble, may_return, runs_on) in task.verdicts {
+        for verdict in task.verdicts {
             let part = &mut parts[next_part];
-            (part.trouble, part.may_return) = (part.trouble.or(trouble), may_return);
-            part.runs_on = runs_on;
+            part.trouble = part.trouble.or(verdict.trouble);
+            part.may_return = verdict.may_return;
+            part.runs_on = verdict.runs_on;
+            part.ends_in_call = verdict.ends_in_call;
             next_part += 1;
         }
         for callee in task.called {
@@ -214,7 +238,7 @@ impl Scanner<'_> {
                         self.outward_branch(index, part, instruction, target, &code[offset..]);
                     }
                 }
-                self.operands(instruction);
+                self.operands(index, instruction);
             },
         );
         if self
@@ -237,9 +261,12 @@ impl Scanner<'_> {
         let runs_on = falls_off && !matches!(last_flow, Flow::Return | Flow::IndirectJump);
         let may_return = may_return || falls_off || trouble.is_some();
         let listed = (is_patched && Rule::PatchSites.is_on()).then_some(Reason::ListedByAddress);
-        self.found
-            .verdicts
-            .push((trouble.or(listed), may_return, runs_on));
+        self.found.verdicts.push(Verdict {
+            trouble: trouble.or(listed),
+            may_return,
+            runs_on,
+            ends_in_call: matches!(last_flow, Flow::Call(_) | Flow::IndirectCall),
+        });
     }
 
     fn outward_branch(
@@ -277,33 +304,46 @@ impl Scanner<'_> {
         }
     }
 
-    /// Notes the entry whose address `instruction` comes by through `operand`, if there is one.
+    /// Notes the address of code that `instruction` comes by through `operand`, which leads into `part` or to data.
     #[inline]
     fn note_taker(&mut self, instruction: &Instruction, operand: &Operand, part: Option<usize>) {
-        let reads_word = operand.is_access
-            && matches!(operand.field, Field::Relative(_))
-            && instruction.flow == Flow::Next;
-        let entry = match part {
-            Some(part) => Some(operand.target)
-                .filter(|&target| !operand.is_access && self.parts[part].start == target),
-            None if reads_word => first_value(self.binary, self.dynamic, operand.target)
-                .filter(|&stored| self.parts.starting_at(stored).is_some()),
+        let is_relative = matches!(operand.field, Field::Relative(_));
+        let target = match part.map(|part| &self.parts[part]) {
+            // Another function's number is not likely to be a label.
+            Some(part) => {
+                let is_likely = is_relative
+                    || operand.target - part.start <= FOLDED_OFFSET_LIMIT
+                    || part.addresses().contains(&instruction.address);
+                (is_likely && !operand.is_access).then_some(operand.target)
+            }
+            None if operand.is_access && instruction.flow == Flow::Next => {
+                if !self.got.contains(&operand.target) {
+                    self.found
+                        .accesses
+                        .push((operand.target, instruction.address));
+                }
+                first_value(self.binary, self.dynamic, operand.target)
+                    .filter(|&stored| is_relative && self.parts.starting_at(stored).is_some())
+            }
             None => None,
         };
-        self.found.takers.extend(entry.map(|entry| Taker {
+        self.found.takers.extend(target.map(|target| Taker {
             address: instruction.address,
-            entry,
+            target,
             loads: part.is_none(),
         }));
     }
 
     #[inline]
-    fn operands(&mut self, instruction: &Instruction) {
+    fn operands(&mut self, holder: usize, instruction: &Instruction) {
         for operand in instruction.operands.iter().flatten() {
             let part = self.parts.at(operand.target);
             self.note_taker(instruction, operand, part);
             if part.is_none() {
                 self.found.anchors.push(operand.target);
+                if !operand.is_access && operand.target.is_multiple_of(4) {
+                    self.found.table_users.push((operand.target, holder as u32));
+                }
                 continue;
             }
             let usage = match (operand.field, operand.is_access) {
@@ -331,7 +371,12 @@ impl Scanner<'_> {
         x86::decode(code, gap.start, &self.absolute.clone(), |instruction| {
             if let Some(target) = instruction.branch_target() {
                 match self.parts.starting_at(target) {
-                    Some(callee) => self.found.called.push(callee as u32),
+                    Some(callee) => {
+                        self.found.called.push(callee as u32);
+                        if instruction.flow == Flow::Call(target) {
+                            self.found.stray_calls.push(instruction);
+                        }
+                    }
                     None => self.found.landings.push(target),
                 }
             }

@@ -96,11 +96,8 @@ impl Listing<'_> {
 
     /// The next instruction of the same part that isn't padding.
     pub fn following(&self, index: usize) -> Option<usize> {
-        let (_, indexes) = self
-            .parts
-            .iter()
-            .find(|(_, indexes)| indexes.contains(&index))?;
-        (index + 1..indexes.end).find(|&next| self.instructions()[next].flow != Flow::Padding)
+        let has_next = index + 1 < self.part_around(index).end;
+        has_next.then(|| self.arrival(self.instructions()[index].end()))?
     }
 }
 

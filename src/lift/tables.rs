@@ -12,6 +12,8 @@ use super::skeleton::{Destinations, Skeleton};
 use crate::x86::{Bound, Dispatch, TableLoad};
 
 const ENTRY_LIMIT: u64 = 1 << 20;
+/// A table that is read with more bounds than this gets one clone for all the others.
+const LENGTH_LIMIT: usize = 8;
 /// Each round finds the tables that only the last round's cases lead to.
 const ROUND_LIMIT: usize = 16;
 
@@ -163,6 +165,18 @@ impl Findings {
         base: Option<u64>,
         bound: Bound,
     ) -> Option<usize> {
+        let mut lengths = self
+            .known
+            .range((address, base, None)..=(address, base, Some(u64::MAX)));
+        let bound = match bound {
+            Bound::Checked(limit) | Bound::Masked(limit)
+                if lengths.nth(LENGTH_LIMIT).is_some()
+                    && !self.known.contains_key(&(address, base, Some(limit))) =>
+            {
+                Bound::Unknown
+            }
+            bound => bound,
+        };
         let limit = match bound {
             Bound::Checked(limit) | Bound::Masked(limit) => Some(limit),
             Bound::Unknown => None,
@@ -213,10 +227,8 @@ fn read_entries(listing: &Listing, address: u64, base: Option<u64>, bound: Bound
     // An unreachable case leads to the function's end.
     let is_case = |target: &u64| {
         listing.arrival(*target).is_some()
-            || listing
-                .parts
-                .iter()
-                .any(|(addresses, _)| addresses.end == *target)
+            || (listing.part_holding(target.wrapping_sub(1)))
+                .is_some_and(|number| listing.parts[number].0.end == *target)
     };
     match bound {
         Bound::Checked(count) if count <= room.max(1024) => entries.take(count as usize).collect(),

@@ -4,6 +4,7 @@
 //! of where indirect jumps go.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use goblin::elf::SectionHeader;
@@ -61,7 +62,11 @@ pub struct Census<'a> {
     loader_s: Vec<Relocation>,
     /// The code that unwind entries and symbols describe, ascending.
     functions: Vec<Range<u64>>,
-    /// Their starts that a pointer may hold.
+    /// For each, whether a call of it may return, once that is asked.
+    pub comebacks: Vec<OnceLock<bool>>,
+    /// The calls of functions from outside any, each with the byte after it.
+    pub stray_calls: Vec<Range<u64>>,
+    /// The functions' starts that a pointer may hold.
     pub pointed_at: Vec<u64>,
     /// The starts that follow something other than padding after the end of a function.
     crowded: FxHashSet<u64>,
@@ -92,7 +97,10 @@ impl<'a> Census<'a> {
         described: Vec<Range<u64>>,
         release_pages: &(dyn Fn() + Sync),
     ) -> Self {
+        let functions = with_symbols(old, described);
         let mut census = Self {
+            comebacks: functions.iter().map(|_| OnceLock::new()).collect(),
+            stray_calls: Vec::new(),
             old,
             starts: Marks::new(old),
             landings: Marks::new(old),
@@ -101,7 +109,7 @@ impl<'a> Census<'a> {
             takers: Vec::new(),
             patch_sites: Vec::new(),
             loader_s: Vec::new(),
-            functions: with_symbols(old, described),
+            functions,
             pointed_at: Vec::new(),
             crowded: FxHashSet::default(),
         };
@@ -201,11 +209,17 @@ impl<'a> Census<'a> {
         self.crowded.contains(&entry)
     }
 
-    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+    pub fn function_index(&self, address: u64) -> Option<usize> {
         (address < self.functions.last()?.end).then_some(())?;
         let index = self.functions.partition_point(|code| code.end <= address);
-        let found = self.functions.get(index)?;
-        found.contains(&address).then(|| found.clone())
+        self.functions
+            .get(index)?
+            .contains(&address)
+            .then_some(index)
+    }
+
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        Some(self.functions[self.function_index(address)?].clone())
     }
 
     pub fn functions(&self) -> &[Range<u64>] {

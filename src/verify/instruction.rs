@@ -1,5 +1,6 @@
 //! Decodes either file at any address, and says what an unwinder would find there.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use gimli::UnwindContext;
@@ -39,8 +40,8 @@ pub struct Side<'a> {
     decoded: Range<u64>,
     code: &'a [u8],
     context: Box<UnwindContext<usize>>,
-    /// Those seen in the current function.
-    frames: Vec<Frame>,
+    /// Those seen in the current function, by their starts.
+    frames: BTreeMap<u64, Frame>,
 }
 
 impl<'a> Side<'a> {
@@ -52,7 +53,7 @@ impl<'a> Side<'a> {
             decoded: 0..0,
             code: &[],
             context: Box::default(),
-            frames: Vec::new(),
+            frames: BTreeMap::new(),
         }
     }
 
@@ -93,10 +94,15 @@ impl<'a> Side<'a> {
         }
     }
 
+    fn known_frame(&self, address: u64) -> Option<&Frame> {
+        let (_, frame) = self.frames.range(..=address).next_back()?;
+        frame.code.contains(&address).then_some(frame)
+    }
+
     /// Those of the code that shares an unwind entry with `address`.
     pub fn landing_pads(&mut self, address: u64) -> Checked<Vec<u64>> {
         self.unwinding(address)?;
-        let frames = self.frames.iter().filter(|it| it.code.contains(&address));
+        let frames = self.known_frame(address).into_iter();
         let sites = frames.flat_map(|frame| frame.call_sites.iter().flatten());
         Ok(sites.filter_map(|site| site.landing_pad).collect())
     }
@@ -106,11 +112,7 @@ impl<'a> Side<'a> {
             landing_pad: None,
             actions: 0,
         };
-        let known = self
-            .frames
-            .iter()
-            .position(|frame| frame.code.contains(&address));
-        if known.is_none() {
+        if self.known_frame(address).is_none() {
             let Some(frame) = self.index.frame_at(address, &mut self.context)? else {
                 return Ok(Unwinding {
                     code: address..self.index.next_start(address).unwrap_or(u64::MAX),
@@ -120,9 +122,10 @@ impl<'a> Side<'a> {
                     handling: passes_through,
                 });
             };
-            self.frames.push(frame);
+            self.frames.insert(frame.code.start, frame);
         }
-        let frame = &self.frames[known.unwrap_or(self.frames.len() - 1)];
+        let frame = (self.known_frame(address))
+            .ok_or_else(|| format!("the unwind entries around {address:#x} overlap"))?;
         let next = frame.rows.partition_point(|&(start, _)| start <= address);
         let (start, row) = frame.rows[..next].last().copied().unzip();
         let mut code = start.unwrap_or(frame.code.start)

@@ -4,8 +4,8 @@
 //! counts as read.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
@@ -14,7 +14,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::image::Image;
 
-const STEP_LIMIT: usize = 1 << 18;
+/// A search that goes further fails. It is made for each piece of added code, so it must be short.
+const STEP_LIMIT: usize = 256;
+/// The same for one that is made once for each entry or return address.
+const LONG_STEP_LIMIT: usize = 1 << 18;
 /// OF, SF, ZF, AF, CF and PF, in iced's numbering.
 const STATUS: u32 = 0x3f;
 
@@ -24,6 +27,8 @@ pub struct Liveness<'a> {
     /// The functions that a pointer may call.
     pointed_at: &'a [u64],
     entries_ignore_flags: OnceLock<bool>,
+    /// The callees of promoted calls that are known to ignore the flags.
+    ignoring_entries: Mutex<FxHashSet<u64>>,
     /// The first address whose flags were taken for dead because no caller reads those that a call comes back with.
     counts_on_returns: AtomicU64,
 }
@@ -44,7 +49,7 @@ enum Question {
 }
 
 /// An address, the bits that are still unwritten there, and the two innermost return addresses if they are sure.
-type State = (u64, u32, Returns);
+pub type State = (u64, u32, Returns);
 type Returns = [Option<u64>; 2];
 
 impl<'a> Liveness<'a> {
@@ -58,6 +63,7 @@ impl<'a> Liveness<'a> {
             constant_slots,
             pointed_at,
             entries_ignore_flags: OnceLock::new(),
+            ignoring_entries: Mutex::default(),
             counts_on_returns: u64::MAX.into(),
         }
     }
@@ -95,17 +101,34 @@ impl<'a> Liveness<'a> {
 
     /// Whether the code at `entry` reads none of the flags before it overwrites them or leaves its function.
     pub fn ignores_flags(&self, entry: u64) -> bool {
-        self.search(Question::EntryFlags, entry)
+        let known = || {
+            self.ignoring_entries
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        if known().contains(&entry) {
+            return true;
+        }
+        let ignores = self.search(Question::EntryFlags, entry);
+        known().extend(ignores.then_some(entry));
+        ignores
     }
 
-    /// Whether the code at a return address reads none of the flags before the next one.
-    pub fn ignores_returned_flags(&self, address: u64) -> bool {
-        self.search(Question::ReturnFlags, address)
+    /// Whether the code at a return address reads none of the flags before the next one. `harmless` keeps what
+    /// earlier answers have shown.
+    pub fn ignores_returned_flags(&self, address: u64, harmless: &mut FxHashSet<State>) -> bool {
+        let ignores = self.search_beyond(Question::ReturnFlags, address, harmless);
+        if !ignores {
+            *harmless = FxHashSet::default();
+        }
+        ignores
     }
 
     /// Whether every function that a pointer may call ignores them.
     fn do_entries_ignore_flags(&self) -> bool {
-        let all_ignore = || self.pointed_at.iter().all(|&it| self.ignores_flags(it));
+        let mut harmless = FxHashSet::default();
+        let ignores = |&entry: &u64| self.search_beyond(Question::EntryFlags, entry, &mut harmless);
+        let all_ignore = || self.pointed_at.iter().all(ignores);
         *self.entries_ignore_flags.get_or_init(all_ignore)
     }
 
@@ -119,14 +142,32 @@ impl<'a> Liveness<'a> {
     }
 
     fn search(&self, question: Question, start: u64) -> bool {
+        self.search_beyond(question, start, &mut FxHashSet::default())
+    }
+
+    fn search_beyond(
+        &self,
+        question: Question,
+        start: u64,
+        visited: &mut FxHashSet<State>,
+    ) -> bool {
         let mut open: Vec<State> = vec![(start, STATUS, [None; 2])];
-        let mut visited = FxHashSet::default();
         let mut factory = None;
-        for _ in 0..STEP_LIMIT {
+        let is_lenient = matches!(question, Question::EntryFlags | Question::ReturnFlags);
+        let mut steps_left = if is_lenient {
+            LONG_STEP_LIMIT
+        } else {
+            STEP_LIMIT
+        };
+        let mut has_started = false;
+        while steps_left != 0 {
             let Some((address, unwritten, returns)) = open.pop() else {
                 return true;
             };
             let instruction = self.old.decode(address);
+            // The padding before a block may be of any length.
+            has_started |= instruction.mnemonic() != Mnemonic::Nop;
+            steps_left -= usize::from(has_started);
             let left = match question {
                 Question::Register(register) => {
                     let factory = factory.get_or_insert_with(InstructionInfoFactory::new);
@@ -141,13 +182,15 @@ impl<'a> Liveness<'a> {
                 continue;
             }
             let Some(ways) = self.ways_on(&instruction, returns, question) else {
-                if matches!(question, Question::EntryFlags | Question::ReturnFlags) {
+                if is_lenient {
                     continue;
                 }
                 return false;
             };
             for (to, returns) in ways.into_iter().flatten() {
-                if to == instruction.next_ip() || visited.insert((to, left, returns)) {
+                if (to == instruction.next_ip() && !instruction.is_jmp_short_or_near())
+                    || visited.insert((to, left, returns))
+                {
                     open.push((to, left, returns));
                 }
             }

@@ -171,7 +171,7 @@ fn use_by(old: &Image, instruction: &Instruction) -> (Use, u16) {
             Use::Pointer,
             registers().map(mask).fold(0, |all, one| all | one),
         ),
-        Mnemonic::Sub | Mnemonic::Neg => (Use::Place, 0),
+        Mnemonic::Sub | Mnemonic::Neg | Mnemonic::Not => (Use::Place, 0),
         Mnemonic::Cmp => {
             let onward = std::iter::successors(Some(old.decode(instruction.next_ip())), |last| {
                 let goes_on = matches!(

@@ -4,7 +4,7 @@
 //! the same unwind row and handler; and where control divides, each way must again lead to equal code.
 
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::Checked;
@@ -67,6 +67,8 @@ struct Walker<'a> {
     /// For each new instruction that has been checked, the old one that it equals.
     origins: Vec<u64>,
     pending: Vec<Pair>,
+    /// The ways in so far, new and old. A probe at a landing pad may have that same pad.
+    entered: FxHashSet<(u64, u64)>,
     /// Ranges, old and new, whose unwind states are known to agree.
     agreed: Option<(Unwinding, Unwinding)>,
     tables: Tables<'a>,
@@ -85,6 +87,7 @@ pub fn functions<'a>(files: &'a Files<'a>, functions: &'a [MappedFunction]) -> C
         fragments: SmallVec::new(),
         origins: Vec::new(),
         pending: Vec::new(),
+        entered: FxHashSet::default(),
         agreed: None,
         tables: Tables::default(),
         spans: Vec::new(),
@@ -131,6 +134,7 @@ impl<'a> Walker<'a> {
         self.fragments.clear();
         self.origins.clear();
         self.spans.clear();
+        self.entered = FxHashSet::default();
         self.tables = Tables::new(&function.tables);
         self.enter(function.new_entry(), function.old_entry);
         for fragment in &function.fragments {
@@ -151,6 +155,9 @@ impl<'a> Walker<'a> {
 
     /// Adds a way in that no direct branch takes.
     fn enter(&mut self, new: u64, old: u64) {
+        if !self.entered.insert((new, old)) {
+            return;
+        }
         self.pending.push(Pair {
             new,
             old,

@@ -94,6 +94,35 @@ pub fn ends_with_unread_flags(code: &[u8]) -> bool {
 }
 
 pub fn is_dead(binary: &Binary, subject: Subject, address: u64) -> bool {
+    search(binary, subject, address, &mut FxHashSet::default())
+}
+
+/// Asks of many addresses, and walks the code that their paths share only once.
+pub struct Search<'s> {
+    binary: &'s Binary<'s>,
+    subject: Subject,
+    dead: FxHashSet<Path>,
+}
+
+impl<'s> Search<'s> {
+    pub fn new(binary: &'s Binary<'s>, subject: Subject) -> Self {
+        Self {
+            binary,
+            subject,
+            dead: FxHashSet::default(),
+        }
+    }
+
+    pub fn is_dead(&mut self, address: u64) -> bool {
+        let is_dead = search(self.binary, self.subject, address, &mut self.dead);
+        if !is_dead {
+            self.dead = FxHashSet::default();
+        }
+        is_dead
+    }
+}
+
+fn search(binary: &Binary, subject: Subject, address: u64, seen: &mut FxHashSet<Path>) -> bool {
     let is_lenient = matches!(subject, Subject::FlagsAtEntry | Subject::FlagsAtReturn);
     let (ends_at_calls, dispatching) = match subject {
         Subject::FlagsAtLabel(start, end) => (true, start..end),
@@ -106,7 +135,6 @@ pub fn is_dead(binary: &Binary, subject: Subject, address: u64) -> bool {
         WORK_LIMIT
     };
     let mut factory = None;
-    let mut seen = FxHashSet::default();
     let mut paths: SmallVec<[Path; 4]> = smallvec::smallvec![Path {
         address,
         pending: STATUS_FLAGS,
@@ -205,6 +233,15 @@ pub fn is_dead(binary: &Binary, subject: Subject, address: u64) -> bool {
         }
     }
     true
+}
+
+/// Whether the instruction at `address` and the next make an indirect jump of a return.
+pub fn starts_jump_by_return(binary: &Binary, address: u64) -> bool {
+    let raw = instruction_at(binary, address);
+    matches!(
+        raw.mnemonic(),
+        Mnemonic::Push | Mnemonic::Mov | Mnemonic::Xchg
+    ) && is_jump_by_return(binary, &raw)
 }
 
 /// Whether `raw` gives the return that follows it its target, as in a retpoline.

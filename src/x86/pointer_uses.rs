@@ -1,45 +1,79 @@
 //! What code does with a function's address once it has taken it.
 //!
-//! We follow the address through registers, and into direct callees, until it is stored or overwritten. Only the uses
-//! listed here leave it a plain pointer, which may have any value.
+//! We follow the address through registers and stack slots, and into direct callees, until it is overwritten. Only the
+//! uses listed here leave it a plain pointer, which may have any value.
 
 use iced_x86::{
-    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-    RflagsBits,
+    FlowControl, Instruction, InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register, RflagsBits,
 };
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dispatch::writes;
 use super::liveness::{instruction_at, overwritten_flags};
 use crate::elf::Binary;
 
-const WORK_LIMIT: usize = 4096;
+/// A trace that goes further assumes the worst. The verifier's is shorter.
+const WORK_LIMIT: usize = 1 << 16;
+/// How many instructions are searched for a load of an address that only the stack holds.
+const SLOT_REACH: usize = 512;
 /// How many instructions after a comparison may ask about it.
 const FLAG_REACH: usize = 8;
 
 /// Sets of registers, as bits by their numbers.
+const RESULT: u16 = 1;
 const RESULTS: u16 = 0b101;
 const CALLEE_SAVED: u16 = 0xf028;
+/// `rdi` and `rsi`.
+const ARGUMENTS: [u16; 2] = [1 << 7, 1 << 6];
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Handling {
     /// It is copied, stored, called, or compared for equality.
+    #[default]
     Plain,
     /// Another value is made from it.
     Computed,
+    /// That may be an address further on in the function.
+    Offset,
     /// Its order or its distance is asked for, as of the bound of a range.
     Measured,
     /// The bytes there are read or written.
     Read,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Default, PartialEq)]
+pub struct Trace {
+    pub handling: Handling,
+    /// The words at fixed places that it is stored in.
+    pub words: Vec<u64>,
+    /// Whether the function that took it returns it.
+    pub is_returned: bool,
+}
+
+/// A base register and a displacement.
+type Slot = (Register, i64);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Path {
     address: u64,
     held: u16,
     /// Those of `held` that a callee has likely overwritten.
     doubted: u16,
+    slots: [Option<Slot>; 2],
+    /// Whether an address in the frame was taken, so that a callee may overwrite the slots.
+    is_frame_shared: bool,
     is_in_callee: bool,
+}
+
+pub struct Tracer<'t> {
+    binary: &'t Binary<'t>,
+    /// By a callee's address or slot: how many of its first arguments it reads or writes the bytes at.
+    inspectors: &'t FxHashMap<u64, usize>,
+    /// Where the indirect jump at an address may lead.
+    labels_for: &'t (dyn Fn(u64) -> Vec<u64> + Sync),
+    /// Where earlier traces went and found nothing.
+    harmless: FxHashSet<Path>,
 }
 
 fn bit(register: Register) -> u16 {
@@ -49,92 +83,258 @@ fn bit(register: Register) -> u16 {
     }
 }
 
-/// The instruction at `taker` has the address as its operand, or loads it from a word at a fixed place.
-pub fn handling(binary: &Binary, taker: u64) -> Handling {
-    let raw = instruction_at(binary, taker);
-    let (mut worst, held) = match raw.mnemonic() {
-        Mnemonic::Lea if bit(raw.memory_base()) | bit(raw.memory_index()) == 0 => {
-            (Handling::Plain, bit(raw.op0_register()))
+impl<'t> Tracer<'t> {
+    pub fn new(
+        binary: &'t Binary<'t>,
+        inspectors: &'t FxHashMap<u64, usize>,
+        labels_for: &'t (dyn Fn(u64) -> Vec<u64> + Sync),
+    ) -> Self {
+        Self {
+            binary,
+            inspectors,
+            labels_for,
+            harmless: FxHashSet::default(),
         }
-        Mnemonic::Prefetchit0 | Mnemonic::Prefetchit1 => (Handling::Plain, 0),
-        _ => as_operand(binary, &raw),
-    };
-    let mut paths = vec![Path {
-        address: raw.next_ip(),
-        held,
-        doubted: 0,
-        is_in_callee: false,
-    }];
-    let (mut seen, mut factory) = (FxHashSet::default(), InstructionInfoFactory::new());
-    for _ in 0..WORK_LIMIT {
-        let Some(mut path) = paths.pop() else {
-            return worst;
+    }
+
+    /// The instruction at `taker` has the address as its operand, or loads it from a word at a fixed place.
+    pub fn operand(&mut self, taker: u64) -> Trace {
+        let raw = instruction_at(self.binary, taker);
+        let (handling, held) = match raw.mnemonic() {
+            Mnemonic::Lea if bit(raw.memory_base()) | bit(raw.memory_index()) == 0 => {
+                (Handling::Plain, bit(raw.op0_register()))
+            }
+            Mnemonic::Prefetchit0 | Mnemonic::Prefetchit1 => (Handling::Plain, 0),
+            _ => as_operand(self.binary, &raw),
         };
-        if path.held == 0 {
-            continue;
+        let mut trace = Trace {
+            handling,
+            ..Trace::default()
+        };
+        let mut start = Path {
+            address: raw.next_ip(),
+            held,
+            ..Path::default()
+        };
+        if raw.try_immediate(1).is_ok() {
+            note_store(&raw, &mut start, &mut trace);
         }
-        let raw = instruction_at(binary, path.address);
+        self.follow(start, trace)
+    }
+
+    /// The call that returns to `address` gives the address as its result.
+    pub fn result(&mut self, address: u64) -> Trace {
+        let start = Path {
+            address,
+            held: RESULT,
+            ..Path::default()
+        };
+        self.follow(start, Trace::default())
+    }
+
+    fn follow(&mut self, start: Path, mut trace: Trace) -> Trace {
+        let (mut paths, mut seen) = (vec![start], FxHashSet::default());
+        let (mut factory, mut slot_steps) = (InstructionInfoFactory::new(), 0);
+        for _ in 0..WORK_LIMIT {
+            let Some(mut path) = paths.pop() else {
+                if trace == Trace::default() && slot_steps <= SLOT_REACH {
+                    self.harmless.extend(seen);
+                }
+                return trace;
+            };
+            if path.held == 0 {
+                slot_steps += usize::from(path.slots != [None; 2]);
+                if path.slots == [None; 2] || slot_steps > SLOT_REACH {
+                    continue;
+                }
+            }
+            let raw = instruction_at(self.binary, path.address);
+            self.step(&raw, factory.info(&raw), &mut path, &mut trace);
+            path.address = raw.next_ip();
+            let at_target = Path {
+                address: raw.near_branch_target(),
+                ..path
+            };
+            let mut branch = |to: Path| {
+                paths.extend((!self.harmless.contains(&to) && seen.insert(to)).then_some(to));
+            };
+            let sure = path.held & !path.doubted;
+            match raw.flow_control() {
+                FlowControl::Next => paths.push(path),
+                FlowControl::UnconditionalBranch => branch(at_target),
+                FlowControl::ConditionalBranch => [at_target, path].into_iter().for_each(branch),
+                FlowControl::Call | FlowControl::IndirectCall => {
+                    if raw.is_call_near() && !path.is_in_callee {
+                        branch(Path {
+                            address: at_target.address,
+                            held: sure & !CALLEE_SAVED,
+                            is_in_callee: true,
+                            ..Path::default()
+                        });
+                    }
+                    branch(Path {
+                        held: sure & !RESULTS,
+                        doubted: sure & !RESULTS & !CALLEE_SAVED,
+                        slots: path.slots.map(|it| it.filter(|_| !path.is_frame_shared)),
+                        ..path
+                    });
+                }
+                FlowControl::IndirectBranch if sure != 0 && !path.is_in_callee => {
+                    // All jumps lead to the same labels, so they meet in a path without an address.
+                    let meeting = Path {
+                        held: sure,
+                        ..Path::default()
+                    };
+                    if !self.harmless.contains(&meeting) && seen.insert(meeting) {
+                        let labels = (self.labels_for)(raw.ip()).into_iter();
+                        paths.extend(labels.map(|address| Path { address, ..meeting }));
+                    }
+                }
+                FlowControl::Return => {
+                    trace.is_returned |= sure & RESULT != 0 && !path.is_in_callee
+                }
+                _ => {}
+            }
+        }
+        trace.handling = trace.handling.max(Handling::Measured);
+        trace
+    }
+
+    /// Notes what `raw` does with the address, and where that is afterwards.
+    fn step(&self, raw: &Instruction, info: &InstructionInfo, path: &mut Path, trace: &mut Trace) {
         let (mut read, mut written) = (0, 0);
-        for used in factory.info(&raw).used_registers() {
+        for used in info.used_registers() {
             let is_read = !matches!(used.access(), OpAccess::Write | OpAccess::CondWrite);
             read |= if is_read { bit(used.register()) } else { 0 };
             // After a conditional move the register may still hold the address.
-            let is_written = writes(used.access()) && !is_conditional_move(&raw);
+            let is_written = writes(used.access()) && !is_conditional_move(raw);
             written |= if is_written { bit(used.register()) } else { 0 };
         }
+        let is_copy = matches!(raw.mnemonic(), Mnemonic::Lea | Mnemonic::Mov) && written != 0;
+        let frame = bit(Register::RSP) | bit(Register::RBP);
+        path.is_frame_shared |=
+            is_copy && info.used_memory().is_empty() && read & frame != 0 && written & frame == 0;
         read &= path.held;
-        let locates = read & (bit(raw.memory_base()) | bit(raw.memory_index())) != 0;
-        let (found, copy) = match raw.mnemonic() {
-            _ if read == 0 => (Handling::Plain, 0),
-            Mnemonic::Lea => (Handling::Computed, 0),
-            _ if locates && (raw.memory_displacement64() as i64) < 0 => (Handling::Computed, 0),
-            _ if locates => (Handling::Read, 0),
-            _ if is_conditional_move(&raw) && read & bit(raw.op1_register()) == 0 => {
-                (Handling::Plain, 0)
-            }
-            // This tells a pointer from small numbers that stand in for one.
-            Mnemonic::Cmp if raw.try_immediate(1).is_ok() => (Handling::Plain, 0),
-            Mnemonic::Sub if raw.try_immediate(1).is_ok() => (Handling::Computed, 0),
-            _ => as_operand(binary, &raw),
+        let loads = path.pass_slots(raw, info, written);
+        let (found, copy) = match read != 0 || loads {
+            true => judge(self.binary, raw, read, loads),
+            false => (Handling::Plain, 0),
         };
-        let is_sure = read & !path.doubted != 0;
-        worst = worst.max(if is_sure {
-            found
-        } else {
-            found.min(Handling::Computed)
-        });
+        let sure = path.held & !path.doubted;
+        let is_sure = read & sure != 0 || loads;
+        let found = match is_sure {
+            _ if sure & self.inspected_arguments(raw) != 0 => Handling::Read,
+            true => found,
+            false => found.min(Handling::Computed),
+        };
+        trace.handling = trace.handling.max(found);
+        if sure & bit(raw.op1_register()) != 0 {
+            note_store(raw, path, trace);
+        }
         path.held = path.held & !written | copy;
         path.doubted = path.doubted & !written & !copy | if is_sure { 0 } else { copy };
-        path.address = raw.next_ip();
-        let at_target = Path {
-            address: raw.near_branch_target(),
-            ..path
-        };
-        let mut branch = |to: Path| paths.extend(seen.insert(to).then_some(to));
-        match raw.flow_control() {
-            FlowControl::Next => paths.push(path),
-            FlowControl::UnconditionalBranch => branch(at_target),
-            FlowControl::ConditionalBranch => [at_target, path].into_iter().for_each(branch),
-            FlowControl::Call | FlowControl::IndirectCall => {
-                let held = path.held & !path.doubted;
-                if raw.is_call_near() && !path.is_in_callee {
-                    branch(Path {
-                        held: held & !CALLEE_SAVED,
-                        doubted: 0,
-                        is_in_callee: true,
-                        ..at_target
-                    });
-                }
-                branch(Path {
-                    held: held & !RESULTS,
-                    doubted: held & !RESULTS & !CALLEE_SAVED,
-                    ..path
-                });
-            }
-            _ => {}
-        }
     }
-    worst.max(Handling::Computed)
+
+    fn inspected_arguments(&self, raw: &Instruction) -> u16 {
+        let callee = match raw.flow_control() {
+            FlowControl::Call | FlowControl::UnconditionalBranch => raw.near_branch_target(),
+            FlowControl::IndirectCall | FlowControl::IndirectBranch => raw.memory_displacement64(),
+            _ => return 0,
+        };
+        let count = self.inspectors.get(&callee).copied().unwrap_or(0);
+        ARGUMENTS.iter().take(count).sum()
+    }
+}
+
+impl Path {
+    /// Forgets the slots that `raw` overwrites, or whose base is among the `written`. Says whether it reads one.
+    fn pass_slots(&mut self, raw: &Instruction, info: &InstructionInfo, written: u16) -> bool {
+        let mut loads = false;
+        let is_call = raw.mnemonic() == Mnemonic::Call;
+        for slot in &mut self.slots {
+            let Some((base, offset)) = *slot else {
+                continue;
+            };
+            for used in info.used_memory() {
+                if (used.base(), used.index()) != (base, Register::None) {
+                    continue;
+                }
+                let distance = offset.wrapping_sub(used.displacement() as i64);
+                loads |= distance == 0 && used.access() != OpAccess::Write;
+                if writes(used.access())
+                    && (-7..used.memory_size().size() as i64).contains(&distance)
+                {
+                    *slot = None;
+                }
+            }
+            if written & bit(base) != 0 && !is_call {
+                *slot = None;
+            }
+        }
+        loads
+    }
+}
+
+/// `raw`'s second operand is the address.
+fn note_store(raw: &Instruction, path: &mut Path, trace: &mut Trace) {
+    if (raw.mnemonic(), raw.op0_kind(), raw.memory_index())
+        != (Mnemonic::Mov, OpKind::Memory, Register::None)
+    {
+        return;
+    }
+    let slot @ (base, offset) = (raw.memory_base(), raw.memory_displacement64() as i64);
+    if base == Register::RIP {
+        trace.words.push(raw.memory_displacement64());
+    } else if (base == Register::RSP || (base == Register::RBP && offset < 0))
+        && let Some(free) = path.slots.iter_mut().find(|it| it.is_none())
+    {
+        *free = Some(slot);
+    }
+}
+
+/// What `raw` does with the address, which is in the registers `read` or else in the slot that it `loads`; and the
+/// registers that then hold it, or a value near it.
+fn judge(binary: &Binary, raw: &Instruction, read: u16, loads: bool) -> (Handling, u16) {
+    use Mnemonic::{Add, And, Cmp, Dec, Inc, Lea, Sub};
+    let to = bit(raw.op0_register());
+    let locates = read & (bit(raw.memory_base()) | bit(raw.memory_index())) != 0;
+    let is_before = (raw.memory_displacement64() as i64) < 0;
+    let constant = raw.try_immediate(1).ok().map(|it| it as i64);
+    let is_negative = constant.is_some_and(|it| it < 0);
+    match raw.mnemonic() {
+        Lea if raw.memory_index_scale() != 1 && read & bit(raw.memory_base()) == 0 => {
+            (Handling::Computed, 0)
+        }
+        Lea if is_before => (Handling::Computed, to),
+        Lea => (Handling::Offset, to),
+        _ if locates && is_before => (Handling::Computed, 0),
+        _ if locates => (Handling::Read, 0),
+        _ if is_conditional_move(raw) && read & bit(raw.op1_register()) == 0 && !loads => {
+            (Handling::Plain, 0)
+        }
+        // This tells a pointer from small numbers that stand in for one.
+        Cmp if constant.is_some() => (Handling::Plain, 0),
+        Add | And if is_negative => (Handling::Computed, to),
+        Add | Inc => (Handling::Offset, to),
+        Sub if is_negative => (Handling::Offset, to),
+        Sub if constant.is_some() => (Handling::Computed, to),
+        Dec => (Handling::Computed, to),
+        _ => as_operand(binary, raw),
+    }
+}
+
+/// Whether the memory operand of the instruction at `address` is always the same eight bytes.
+pub fn is_of_one_word(binary: &Binary, address: u64) -> bool {
+    let raw = instruction_at(binary, address);
+    bit(raw.memory_base()) | bit(raw.memory_index()) == 0 && raw.memory_size().size() == 8
+}
+
+/// Whether the instruction at `address` writes to memory.
+pub fn is_store(binary: &Binary, address: u64) -> bool {
+    let mut factory = InstructionInfoFactory::new();
+    let used = factory.info(&instruction_at(binary, address)).used_memory();
+    used.iter()
+        .any(|it| it.base() != Register::RSP && writes(it.access()))
 }
 
 fn is_conditional_move(raw: &Instruction) -> bool {
@@ -143,7 +343,9 @@ fn is_conditional_move(raw: &Instruction) -> bool {
 
 /// What `raw` does with the address as one of its operands, and the registers that it copies it to.
 fn as_operand(binary: &Binary, raw: &Instruction) -> (Handling, u16) {
-    use Mnemonic::{Call, Cmp, Cmpxchg, Jmp, Mov, Neg, Push, Stosq, Sub, Test, Xchg};
+    use Mnemonic::{
+        Add, Call, Cmp, Cmpxchg, Jmp, Lea, Mov, Neg, Not, Push, Stosq, Sub, Test, Xchg,
+    };
     let to = raw.op0_register();
     let is_vector = |operand| raw.op_register(operand).is_vector_register();
     match raw.mnemonic() {
@@ -151,7 +353,8 @@ fn as_operand(binary: &Binary, raw: &Instruction) -> (Handling, u16) {
         Mov if raw.op0_kind() == OpKind::Memory || to.size() >= 4 => (Handling::Plain, bit(to)),
         Xchg => (Handling::Plain, bit(to) | bit(raw.op1_register())),
         Cmp if is_order_asked(binary, raw.next_ip()) => (Handling::Measured, 0),
-        Sub | Neg => (Handling::Measured, 0),
+        Sub | Neg | Not => (Handling::Measured, 0),
+        Add | Lea => (Handling::Offset, bit(to)),
         Call | Cmp | Cmpxchg | Jmp | Push | Stosq | Test => (Handling::Plain, 0),
         // Compilers gather pointers in vector registers to store several at once.
         _ if (0..raw.op_count()).any(is_vector) => (Handling::Plain, 0),

@@ -17,7 +17,9 @@ pub fn compare_target(bytes: &[u8], has_fixed_address: bool) -> Option<Added> {
     let raw = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
     let is_on_stack = raw.memory_base() == Register::RSP;
     let displacement = raw.memory_displacement64() as i64;
-    if raw.segment_prefix() != Register::None || (is_on_stack && displacement < 0) {
+    // A borrowed register is saved just below the stack pointer, where `-8(%rbp)` too may lie.
+    let may_be_overwritten = displacement < 0 && (is_on_stack || !has_fixed_address);
+    if raw.segment_prefix() != Register::None || may_be_overwritten {
         return None;
     }
     let memory = |depth: i32| {

@@ -59,7 +59,7 @@ fn tables() {
             movslq (%rbx, %rdi, 4), %rax; add %rbx, %rax; jmp *%rax
             .Lfirst: or $1, %eax; jnz 2f; .Lzero: xor %eax, %eax; 2: finish; .Lsecond: {second_case}; finish; end test
             .section .rodata; .balign 4; .Ltable: .long .Lfirst - .Ltable, .Lsecond - .Ltable
-            .Lother: .long .Lzero - .Lother, .Lzero - .Lother"
+            .Lother: .long 0, .Lzero - .Lother"
         )
     };
     let swapped = table("call other; and $1, %edi", "mov $2, %eax");
@@ -142,7 +142,7 @@ fn calls() {
         "may be live after the call",
     );
     let marked = "begin site; mov (%rsp), %rax; ret; end site
-        begin test; enter; call site; 1: lea 1b(%rip), %rcx; sub %rcx, %rax; finish; end test";
+        begin test; enter; call site; 1: lea 1b(%rip), %rcx; cmp %rcx, %rax; setne %al; finish; end test";
     assert_needed("ReturnAddresses", PIE, marked, "is used as a value");
 }
 
@@ -168,7 +168,7 @@ fn pointers() {
     let addend = with("jmp *word(%rip)", "word: .quad first + 32");
     assert_needed("Addends", RELOCATIONS, &addend, "with an addend");
     let prefixed = ".text; .balign 32; .fill 28, 1, 0xcc; .long 0; returns second, 0
-        begin test; mov word(%rip), %rax; mov %rax, -8(%rsp); mov -8(%rsp), %rax; mov -4(%rax), %eax; ret; end test
+        begin test; mov word(%rip), %rax; movq %rax, %xmm0; movq %xmm0, %rax; mov -4(%rax), %eax; ret; end test
         .data; .balign 8; word: .quad second";
     assert_needed("Prefixes", RELOCATIONS, prefixed, "what lies before it");
     let number = with("jmp *word(%rip)", "word: .quad second");

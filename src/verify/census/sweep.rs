@@ -42,6 +42,7 @@ struct Found {
     tables: Vec<u64>,
     takers: Vec<(u64, u64)>,
     patch_sites: Vec<u64>,
+    stray_calls: Vec<Range<u64>>,
     endings: Vec<Ending>,
 }
 
@@ -84,6 +85,7 @@ impl Census<'_> {
             self.anchors.append(&mut found.anchors);
             self.takers.append(&mut found.takers);
             self.patch_sites.append(&mut found.patch_sites);
+            self.stray_calls.append(&mut found.stray_calls);
             tables.append(&mut found.tables);
             endings.append(&mut found.endings);
         }
@@ -173,7 +175,16 @@ impl Sweeper<'_> {
                 Ending::Closed
             };
             if instruction.op0_kind() == OpKind::NearBranch64 {
-                census.land(instruction.near_branch_target());
+                let target = instruction.near_branch_target();
+                census.land(target);
+                if !stretch.is_function
+                    && instruction.is_call_near()
+                    && census.is_function_start(target)
+                {
+                    self.found
+                        .stray_calls
+                        .push(instruction.ip()..instruction.next_ip() + 1);
+                }
             } else if instruction.memory_base() == Register::RIP || !self.absolute.is_empty() {
                 self.operands(&decoder, &instruction, stretch.is_function);
             }

@@ -192,7 +192,11 @@ impl Walker<'_> {
         if old.memory_base() == Register::RSP && target.3 as i64 >= 0 {
             target.3 += found.depth;
         }
-        if !branch.is_jcc_short_or_near() || operand(&found.comparison) != target {
+        let may_be_overwritten = found.depth != 0 && (target.3 as i64) < 0;
+        if !branch.is_jcc_short_or_near()
+            || operand(&found.comparison) != target
+            || may_be_overwritten
+        {
             return Err(differs(old, first, "operation"));
         }
         self.check_unwinding(old, &branch)?;

@@ -1,5 +1,5 @@
 // Programs keep tags in the low bits of aligned functions' addresses.
-//@ stays: aligned_4096
+//@ moved: aligned_4096
 #include <stdint.h>
 #include <stdio.h>
 

@@ -1,5 +1,6 @@
 // GCC moves the cases that call a cold function to choose.cold, so one jump table spans two symbols.
-//@ stays: choose
+//@ moved: choose
+//@ stays: [!lto] choose
 volatile int sink;
 __attribute__((cold, noinline)) void rare(int x) { sink = x; }
 __attribute__((noinline)) int opaque(int x) {

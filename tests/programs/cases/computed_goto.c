@@ -1,7 +1,7 @@
 // An interpreter that dispatches through a table of label addresses.
 // A call through the PLT may run the first few old instructions, as a label could lie among them.
 //@ moved: interpret
-//@ stays: [!shared] interpret
+//@ stays: [!shared !O0] interpret
 __attribute__((noinline, used)) int interpret(const volatile unsigned char *code) {
   static void *const handlers[] = {&&add, &&triple, &&subtract, &&stop};
   int value = 0;

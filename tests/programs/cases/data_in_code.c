@@ -1,6 +1,6 @@
 // Hand-written assembly with a table inside the function's own bytes.
 //@ code: O2 O0 cet relr
-//@ alone: lookup address_in_use
+//@ alone: lookup data_in_code
 __asm__(".text\n"
         ".globl lookup\n"
         ".type lookup, @function\n"

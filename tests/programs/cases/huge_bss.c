@@ -3,6 +3,7 @@
 //@ code: O2 O0
 //@ flags: -mcmodel=medium
 //@ linker: bfd lld
+//@ flags: [static] -fuse-ld=bfd
 //@ each: -DSIZE=1500000000 | -DSIZE=5000000000
 //@ refused: [-DSIZE=5000000000] 2 GiB
 //@ stays: touch

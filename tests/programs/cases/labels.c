@@ -1,5 +1,5 @@
 // Label addresses that escape to the heap, are compared, or are stored as distances.
-//@ moved: threaded distances
+//@ moved: [!lto] threaded distances
 #include <stdio.h>
 #include <stdlib.h>
 #define KEEP __attribute__((noinline, used))

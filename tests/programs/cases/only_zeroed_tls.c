@@ -1,5 +1,5 @@
 // With .tbss and no .tdata, mold gives the RELRO segment an offset of 0.
-//@ linker: mold lld
+//@ linker: mold
 //@ link: pie no-pie shared
 //@ moved: count
 #include <stdio.h>

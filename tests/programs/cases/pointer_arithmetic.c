@@ -4,7 +4,8 @@
 //@ code: O2 O0 no-plt cet
 //@ alone: first bounds_in_use
 //@ alone: middle bounds_in_use
-//@ moved: base named follower tagged
+//@ moved: base named follower
+//@ moved: [!O0] tagged
 #include <stdint.h>
 #include <stdio.h>
 #define HIDDEN __attribute__((visibility("hidden")))
