@@ -71,7 +71,7 @@ pub fn instrument_named(
         let (program, binary) = (input.program, input.program.binary);
         let sharing = if naming == Naming::InFolder
             && binary.is_executable()
-            && (!program.uses_spare_segment || Rule::SpareSegment.is_off())
+            && (!program.needs_spare_segment() || Rule::SpareSegment.is_off())
         {
             Sharing::PerThread
         } else {

@@ -2,7 +2,7 @@
 
 use super::blocks::build_cfg;
 use super::clones;
-use super::labels::{check_are_labels, loose_mentions, possible_labels};
+use super::labels::{check_are_labels, loose_mentions, may_have_label_at_entry, possible_labels};
 use super::listing::Listing;
 use super::overwrite::{Overwriter, gives_out_own_addresses};
 use super::program::{FunctionId, Program};
@@ -24,7 +24,7 @@ pub fn lift_function<'a>(
     let resolution = resolve_jumps(&listing, &leaders);
     let loose = loose_mentions(&listing, &resolution);
     check_are_labels(&listing, &resolution, &loose)?;
-    let has_labels = !loose.is_empty();
+    let has_labels = !loose.is_empty() || may_have_label_at_entry(&listing, &resolution);
 
     let clones = clones::choose(&listing, &resolution);
     let is_open = has_labels || gives_out_own_addresses(&listing);

@@ -133,6 +133,18 @@ pub fn check_are_labels(
     Ok(())
 }
 
+/// Whether the function's address may also be its first label, from which the program counts the others. Only a jump
+/// that we can't follow, and that is more than a tail call, gives that away.
+pub fn may_have_label_at_entry(listing: &Listing, resolution: &Resolution) -> bool {
+    let (entry, rows) = (listing.entry(), listing.rows.as_ref());
+    let has_frame =
+        |jump: usize| rows.is_some_and(|rows| !rows[listing.row_of[jump]].is_frameless());
+    let may_jump = || resolution.free_jumps(listing).next().is_some() || listing.jumps_to_thunk();
+    !listing.program.mentions(entry..entry + 1).is_empty()
+        && (resolution.free_jumps(listing).any(has_frame)
+            || (may_jump() && !resolution.reaches_all(listing)))
+}
+
 /// Whether the instruction is a call whose return address the file mentions. The program may compare the two, so the
 /// call is made from the old body.
 pub fn is_marked_call(listing: &Listing, index: usize) -> bool {

@@ -11,7 +11,7 @@ use super::reason::Reason;
 use super::scan::absolute_range;
 use crate::unwind::{Actions, Lsda, Personality, RowId, Rows};
 use crate::x86::liveness::starts_jump_by_return;
-use crate::x86::{Body, Flow, Instruction};
+use crate::x86::{self, Body, Flow, Instruction};
 
 const NO_ARRIVAL: u32 = u32::MAX;
 
@@ -133,6 +133,19 @@ impl<'a> Listing<'a> {
             let own = &self.instructions()[self.parts[number].1.clone()];
             own.binary_search_by_key(&address, |it| it.address).is_ok()
         })
+    }
+
+    /// Whether it jumps to code that at once makes an indirect jump of that, as a retpoline does.
+    pub fn jumps_to_thunk(&self) -> bool {
+        self.instructions()
+            .iter()
+            .any(|instruction| match instruction.flow {
+                Flow::Jump(target) | Flow::Branch(_, target) if !self.holds(target) => {
+                    (self.program.binary.cursor(target))
+                        .is_some_and(|code| x86::is_thunk(code.rest()))
+                }
+                _ => false,
+            })
     }
 
     pub fn holds(&self, address: u64) -> bool {

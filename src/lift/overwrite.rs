@@ -219,24 +219,6 @@ impl<'o, 'a> Overwriter<'o, 'a> {
         let may_load_entry = LazyCell::new(|| listing.body.may_load_entry());
         let is_tail_call =
             |jump: usize| rows[listing.row_of[jump]].is_frameless() && !*may_load_entry;
-        let skeleton = &resolution.skeleton;
-        let mut is_reached = FixedBitSet::with_capacity(skeleton.nodes.len());
-        is_reached.extend(skeleton.order.iter().map(|&node| node as usize));
-        // A compiler that doesn't know a callee never to return puts code after the call, and that code is dead.
-        let mut open: Vec<_> = (0..listing.instructions().len())
-            .filter(|_| !is_reached.contains_all_in_range(..skeleton.block_count))
-            .filter(|&index| listing.is_dead_end(index))
-            .filter_map(|index| Some(skeleton.node_of[listing.following(index)?]))
-            .collect();
-        while let Some(node) = open.pop() {
-            if !is_reached.put(node as usize) {
-                open.extend(&skeleton.nodes[node as usize].successors);
-            }
-        }
-        let is_whole = (0..skeleton.block_count).all(|node| {
-            let first = skeleton.nodes[node].instructions.start;
-            is_reached.contains(node) || listing.instructions()[first].flow == Flow::Trap
-        });
         // With a frame, a return may be a jump to an address that was pushed.
         let is_return = |(instruction, &row): (&Instruction, _)| {
             instruction.flow != Flow::Return || rows[row].is_frameless()
@@ -247,7 +229,8 @@ impl<'o, 'a> Overwriter<'o, 'a> {
                 .iter()
                 .zip(&listing.row_of)
                 .all(is_return)
-            && (is_whole || Rule::Landings.is_off())
+            && (resolution.reaches_all(listing) || Rule::Landings.is_off())
+            && !(listing.jumps_to_thunk() && *may_load_entry)
             && resolution.computed.is_empty()
             && resolution.free_jumps(listing).all(is_tail_call)
             && !self

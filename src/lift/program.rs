@@ -37,8 +37,8 @@ pub struct Program<'a> {
     pub frames: Frames<'a>,
     pub imports: Imports<'a>,
     pub has_static_relocations: bool,
-    /// Whether any code uses the `gs` segment.
-    pub uses_spare_segment: bool,
+    /// Whether any instruction uses the `gs` segment.
+    uses_spare_segment: bool,
     pub(super) parts: Parts,
     /// Each function's parts, its entry's first.
     functions: Vec<SmallVec<[u32; 2]>>,
@@ -127,6 +127,14 @@ impl<'a> Program<'a> {
             stray_anchors: scan.stray_anchors,
             probes,
         })
+    }
+
+    /// Whether the program has a use of its own for `gs`, perhaps only in code that it generates.
+    pub fn needs_spare_segment(&self) -> bool {
+        let mut code = self.binary.sections.iter().filter(|it| it.is_code());
+        self.uses_spare_segment
+            || (self.imports.ways_to_call()).any(|(_, symbol)| symbol.name() == b"arch_prctl")
+            || code.any(|section| crate::x86::asks_for_spare_segment(section.data))
     }
 
     pub fn function_count(&self) -> usize {

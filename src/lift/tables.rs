@@ -9,7 +9,7 @@ use fixedbitset::FixedBitSet;
 
 use super::listing::Listing;
 use super::skeleton::{Destinations, Skeleton};
-use crate::x86::{Bound, Dispatch, TableLoad};
+use crate::x86::{Bound, Dispatch, Flow, TableLoad};
 
 const ENTRY_LIMIT: u64 = 1 << 20;
 /// A table that is read with more bounds than this gets one clone for all the others.
@@ -44,6 +44,26 @@ pub struct Resolution {
 }
 
 impl Resolution {
+    /// Whether the graph holds all of the function's code that may run.
+    pub fn reaches_all(&self, listing: &Listing) -> bool {
+        let skeleton = &self.skeleton;
+        let mut is_reached = FixedBitSet::with_capacity(skeleton.nodes.len());
+        is_reached.extend(skeleton.order.iter().map(|&node| node as usize));
+        // A compiler that doesn't know a callee never to return puts code after the call, and that code is dead.
+        let mut open: Vec<_> = (listing.dead_ends.ones())
+            .filter_map(|index| Some(skeleton.node_of[listing.following(index)?]))
+            .collect();
+        while let Some(node) = open.pop() {
+            if !is_reached.put(node as usize) {
+                open.extend(&skeleton.nodes[node as usize].successors);
+            }
+        }
+        (0..skeleton.block_count).all(|node| {
+            let first = skeleton.nodes[node].instructions.start;
+            is_reached.contains(node) || listing.instructions()[first].flow == Flow::Trap
+        })
+    }
+
     /// The indirect jumps that read neither a table that we found nor a word at a fixed place.
     pub fn free_jumps(&self, listing: &Listing) -> impl Iterator<Item = usize> {
         let jumps = listing.indirect_jumps.iter().copied();

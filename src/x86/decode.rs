@@ -317,6 +317,34 @@ pub fn is_jump_stub(code: &[u8]) -> bool {
     matches!(code, [0xe9, _, _, _, _, 0xcc, ..])
 }
 
+/// Whether `code` starts as the thunks do that harden a jump through a register.
+pub fn is_thunk(code: &[u8]) -> bool {
+    const FENCE: &[u8] = &[0x0f, 0xae, 0xe8];
+    const LONGEST: u64 = 32;
+    let first = decode_one(code, 0);
+    match first.flow {
+        Flow::Call(target) => target < LONGEST,
+        Flow::IndirectJump => first.slot().is_none(),
+        _ => {
+            code.starts_with(FENCE)
+                || decode_one(&code[usize::from(first.size).min(code.len())..], 0).flow
+                    == Flow::Return
+        }
+    }
+}
+
+/// Whether `code` has the numbers that ask the kernel to set the base of `gs`, close together.
+pub fn asks_for_spare_segment(code: &[u8]) -> bool {
+    const ARCH_PRCTL: [u8; 4] = 158u32.to_le_bytes();
+    const ARCH_SET_GS: [u8; 4] = 0x1001u32.to_le_bytes();
+    const REACH: usize = 48;
+    let mut words = code.array_windows().enumerate();
+    words.any(|(at, &word)| {
+        let near = || &code[at.saturating_sub(REACH)..code.len().min(at + REACH)];
+        word == ARCH_SET_GS && near().array_windows().any(|&word| word == ARCH_PRCTL)
+    })
+}
+
 /// Whether `code`, the rest of a function, starts with a `nop` of a jump's size that aligns nothing, and so is there
 /// to be replaced by one.
 pub fn is_patch_site(code: &[u8], address: u64) -> bool {

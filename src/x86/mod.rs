@@ -21,9 +21,9 @@ mod window;
 pub use bounds::Bound;
 pub use constants::Constants;
 pub use decode::{
-    Body, Condition, Field, Flow, Instruction, Operand, PATCH_SITE, decode, decode_one,
-    has_spare_segment, is_code_padding, is_jump_stub, is_padding, is_patch_site, is_signal_return,
-    skim, starts_with_padding,
+    Body, Condition, Field, Flow, Instruction, Operand, PATCH_SITE, asks_for_spare_segment, decode,
+    decode_one, has_spare_segment, is_code_padding, is_jump_stub, is_padding, is_patch_site,
+    is_signal_return, is_thunk, skim, starts_with_padding,
 };
 pub use dispatch::{Dispatch, Node, TableLoad};
 pub use iced_x86::Register;
