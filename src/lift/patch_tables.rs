@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::evidence::{Mention, Use, holds_program_data};
 use super::parts::Parts;
@@ -70,6 +70,11 @@ pub fn listed_code(binary: &Binary, parts: &Parts, scan: &Scan) -> Vec<u64> {
             pointers[index].push(mention);
         }
     }
+    let fixed_up: FxHashSet<_> = scan
+        .stray_landings
+        .iter()
+        .filter_map(|&it| parts.at(it))
+        .collect();
     let mut listed = Vec::new();
     for (section, pointers) in special.into_iter().zip(pointers) {
         // Pointers to the entries of ordinary functions make a table of callbacks.
@@ -87,8 +92,17 @@ pub fn listed_code(binary: &Binary, parts: &Parts, scan: &Scan) -> Vec<u64> {
             section.addresses().contains(&(mention.place + 8))
                 && offset.is_some_and(|it| (1..size).contains(&it))
         };
-        let offsets = pointers.iter().copied().filter(has_offset);
-        listed.extend(offsets.map(|mention| mention.target));
+        // Or its first instruction may fault, and then a fix-up outside any function leads back into it.
+        let has_fixup = |mention: &&Mention| {
+            parts
+                .at(mention.target)
+                .is_some_and(|it| fixed_up.contains(&it))
+        };
+        let sites = pointers
+            .iter()
+            .copied()
+            .filter(|it| has_offset(it) || has_fixup(it));
+        listed.extend(sites.map(|mention| mention.target));
         if KNOWN_LISTS.iter().any(|name| section.is(name)) || pointers.iter().any(is_site) {
             listed.extend(pointers.iter().map(|mention| mention.target));
         }

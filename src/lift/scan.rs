@@ -51,6 +51,8 @@ pub struct Scan {
     pub accesses: Vec<(u64, u64)>,
     /// Those that it takes in the way of a jump table's, each with the part that does.
     pub table_users: Vec<(u64, u32)>,
+    /// Where bytes outside any function would branch to, other than the starts of parts.
+    pub stray_landings: Vec<u64>,
     /// The calls of functions that bytes outside any function would make, if they are code.
     pub stray_calls: Vec<Instruction>,
     /// The data addresses that such bytes would refer to.
@@ -136,6 +138,7 @@ pub fn scan(binary: &Binary, parts: &mut Parts, dynamic: &[Relocation]) -> Scan 
         all.anchors.append(&mut task.anchors);
         all.accesses.append(&mut task.accesses);
         all.table_users.append(&mut task.table_users);
+        all.stray_landings.append(&mut task.stray_landings);
         all.stray_calls.append(&mut task.stray_calls);
         all.stray_anchors.append(&mut task.stray_anchors);
         all.uses_spare_segment |= task.uses_spare_segment;
@@ -377,7 +380,10 @@ impl Scanner<'_> {
                             self.found.stray_calls.push(instruction);
                         }
                     }
-                    None => self.found.landings.push(target),
+                    None => {
+                        self.found.landings.push(target);
+                        self.found.stray_landings.push(target);
+                    }
                 }
             }
             for operand in instruction.operands.iter().flatten() {

@@ -2,6 +2,7 @@
 
 use object::elf;
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use super::evidence::{Mention, Use, code_words};
 use super::parts::Parts;
@@ -9,6 +10,9 @@ use super::scan::Scan;
 use crate::elf::{Binary, Relocation, Section};
 use crate::error::Result;
 use crate::rules::Rule;
+
+/// How large a constant is taken to be added to a function's address.
+const ADDEND_REACH: u64 = 16 << 10;
 
 impl Use {
     /// What it proves to be, given whether a static relocation at its place names code.
@@ -59,7 +63,7 @@ pub fn apply_static_relocations(
         .par_sort_unstable_by_key(|mention| mention.place);
     let read = |(is_code, table): (bool, Section)| -> Result<_> {
         // Mentions by index, with their new uses.
-        let (mut settled, mut added) = (Vec::new(), Vec::new());
+        let (mut settled, mut added, mut nameless) = (Vec::new(), Vec::new(), Vec::new());
         let mut first = 0;
         table.for_each_relocation(|relocation| {
             let place = relocation.place;
@@ -77,6 +81,11 @@ pub fn apply_static_relocations(
                 .iter()
                 .take_while(|mention| mention.place == place);
             let symbol = symbols.get(relocation.symbol).unwrap_or_default();
+            if !is_code && (relocation.kind, symbol.kind) == (elf::R_X86_64_64, elf::STT_SECTION) {
+                let target = symbol.address.wrapping_add_signed(relocation.addend);
+                let is_inner = parts.starting_at(target).is_none() && names_code(&relocation);
+                nameless.extend(is_inner.then_some((place, target)));
+            }
             let mut pin = |target: u64| {
                 if parts.starting_at(target).is_some() {
                     added.push(Mention {
@@ -153,7 +162,7 @@ pub fn apply_static_relocations(
                 _ => [symbol.address, target].into_iter().for_each(pin),
             }
         })?;
-        Ok((settled, added))
+        Ok((settled, added, nameless))
     };
     let chunks: Vec<_> = binary
         .relocated_sections()
@@ -165,13 +174,17 @@ pub fn apply_static_relocations(
         })
         .collect();
     let findings: Vec<_> = chunks.into_par_iter().map(read).collect();
+    let mut nameless = Vec::new();
     for found in findings {
-        let (settled, mut added) = found?;
+        let (settled, mut added, mut words) = found?;
+        nameless.append(&mut words);
         for (index, usage) in settled {
             scan.mentions[index].usage = usage;
         }
         scan.mentions.append(&mut added);
     }
+    scan.mentions
+        .extend(near_lone_words(parts, nameless).map(Mention::pin));
     scan.mentions
         .retain(|mention| !matches!(mention.usage, Use::Number { .. }));
     if !binary.is_position_independent() {
@@ -190,4 +203,35 @@ pub fn apply_static_relocations(
         }
     }
     Ok(())
+}
+
+/// The entries that a word with an addend may have been made from. A relocation names a `static` function by its
+/// section, so all that shows is a word that leads to no entry, and is in no table of one function's cases.
+fn near_lone_words(parts: &Parts, mut words: Vec<(u64, u64)>) -> impl Iterator<Item = u64> {
+    words.sort_unstable();
+    // An unreachable case leads to its function's end.
+    let holders = |target: u64| [parts.at(target), parts.at(target.wrapping_sub(1))];
+    let are_cases = |&[(place, one), (next, other)]: &[(u64, u64); 2]| {
+        next - place == 8
+            && holders(one)
+                .iter()
+                .any(|it| it.is_some() && holders(other).contains(it))
+    };
+    let cases: FxHashSet<_> = words
+        .array_windows()
+        .filter(|it| are_cases(it))
+        .flatten()
+        .copied()
+        .collect();
+    let mut lone: Vec<_> = (words
+        .iter()
+        .filter(|word| !cases.contains(word) && Rule::Addends.is_on()))
+    .map(|&(_, target)| target)
+    .collect();
+    lone.sort_unstable();
+    parts.iter().map(|part| part.start).filter(move |&entry| {
+        let first = lone.partition_point(|&target| target < entry.saturating_sub(ADDEND_REACH));
+        lone.get(first)
+            .is_some_and(|&target| target <= entry + ADDEND_REACH)
+    })
 }

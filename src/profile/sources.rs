@@ -55,6 +55,7 @@ pub fn read_all(
         };
         read().map_err(|error| error.in_file(&path))?;
     }
+    let has_run = !plans.is_empty();
     for (id, files) in plans {
         let native = counters::read(id, &files, warnings)?;
         if native.profile.weight() != 0 {
@@ -64,7 +65,9 @@ pub fn read_all(
         }
     }
     if found == 0 {
-        let cause = if is_folder {
+        let cause = if has_run {
+            "the instrumented file was loaded, but counted nothing; run a workload that uses it"
+        } else if is_folder {
             "the folder holds no profile; run the instrumented program first"
         } else {
             "the profile is empty; profile the program again"

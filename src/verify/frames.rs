@@ -227,8 +227,12 @@ impl<'a> FrameIndex<'a> {
     pub fn check_kept_in(&self, new: &Self) -> Checked {
         let is_kept = |(&(_, old_offset), &(_, new_offset)): (&(u64, usize), &(u64, usize))| -> Checked<bool> {
             let (before, after) = (self.fde(old_offset)?, new.fde(new_offset)?);
-            let describe = |fde: &Fde| (fde.initial_address(), fde.len(), fde.lsda(), fde.personality(), fde.is_signal_trampoline(), fde.cie().data_alignment_factor());
-            Ok(describe(&before) == describe(&after) && self.programs(&before)? == new.programs(&after)?)
+            let describe = |index: &Self, fde: &Fde| {
+                // A null pointer that counts from its own place reads as that place.
+                let table = fde.lsda().filter(|table| index.has_table(fde, table.pointer()));
+                (fde.initial_address(), fde.len(), table, fde.personality(), fde.is_signal_trampoline(), fde.cie().data_alignment_factor())
+            };
+            Ok(describe(self, &before) == describe(new, &after) && self.programs(&before)? == new.programs(&after)?)
         };
         if new.entries.len() < self.entries.len() {
             return Err("an unwind entry of the old code is missing".to_owned());

@@ -283,7 +283,7 @@ fn note_store(raw: &Instruction, path: &mut Path, trace: &mut Trace) {
         return;
     }
     let slot @ (base, offset) = (raw.memory_base(), raw.memory_displacement64() as i64);
-    if base == Register::RIP {
+    if matches!(base, Register::RIP | Register::None) {
         trace.words.push(raw.memory_displacement64());
     } else if (base == Register::RSP || (base == Register::RBP && offset < 0))
         && let Some(free) = path.slots.iter_mut().find(|it| it.is_none())

@@ -14,6 +14,7 @@ CAUSES = {
     r"LLVM stack maps": "LLVM stack maps",
     r"payload appended": "a payload after the ELF content",
     r"checksum of its own code": "checksums its code",
+    r"counted nothing": "a profile in which nothing was counted",
     r"2 GiB": "beyond 2 GiB",
     r"no room for more program headers": "no room to be made for more program headers",
 }

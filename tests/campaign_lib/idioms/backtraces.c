@@ -7,7 +7,9 @@
 #include <unwind.h>
 static volatile word my_frames;
 static _Unwind_Reason_Code my_count(struct _Unwind_Context *context, void *unused) {
-  return ++my_frames < 100 ? _URC_NO_REASON : _URC_END_OF_STACK;
+  // A last call has no address. A static program gets it only once rbolt has indexed its first unwind entry.
+  my_frames += _Unwind_GetIP(context) != 0;
+  return my_frames < 100 ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 static APART void my_trace(int number) {
   my_frames = 0;

@@ -1,7 +1,7 @@
 // A signal handler knows a load by its address, which the file gives in a way that looks like any other data.
 //@ link: pie no-pie
 //@ code: O2 O0
-//@ each: -DIN_RODATA | -DIN_CODE_SECTION | -DBY_ONE_WORD | -DBY_UNALIGNED_WORD | -DBEFORE_TAIL_CALL
+//@ each: -DIN_RODATA | -DIN_CODE_SECTION | -DBY_ONE_WORD | -DBY_UNALIGNED_WORD | -DBEFORE_TAIL_CALL | -DAT_ENTRY
 #define _GNU_SOURCE
 #include <signal.h>
 #include <stdio.h>
@@ -20,6 +20,8 @@ extern const struct __attribute__((packed)) { greg_t word; } site __attribute__(
 #define RECORD ".rodata; .balign 4; site: .long 1b - ., 2b - ."
 #elif defined IN_CODE_SECTION
 #define RECORD "sites, \"ax\"; .balign 4; site: .long 1b - ., 2b - ."
+#elif defined AT_ENTRY
+#define RECORD "sites, \"aw\"; .balign 8; site: .quad 1b, 3f; .section .text.fixup, \"ax\"; 3: jmp 2b"
 #elif defined BY_UNALIGNED_WORD
 #define RECORD ".data; .balign 8; .byte 7; site: .quad 1b"
 #else
@@ -30,6 +32,11 @@ static int same(int x) { return x; }
 int (*volatile next)(int) = same;
 static volatile int fetches;
 
+#ifdef AT_ENTRY
+__asm__(".text; .type fetch, @function; fetch: .cfi_startproc; 1: movl (%rdi), %eax; 2: mov $-1, %eax; ret\n"
+        ".cfi_endproc; .size fetch, . - fetch; .pushsection " RECORD "; .popsection");
+__attribute__((visibility("hidden"))) int fetch(int *from);
+#else
 __attribute__((noinline, used)) int fetch(int *from) {
   int value = -1;
   fetches++;
@@ -39,6 +46,7 @@ __attribute__((noinline, used)) int fetch(int *from) {
 #endif
   return value;
 }
+#endif
 
 static void step_over(int signal, siginfo_t *info, void *context) {
   greg_t *pc = &((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];

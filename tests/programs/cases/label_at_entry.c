@@ -2,7 +2,6 @@
 //@ compiler: gcc
 //@ code: O2 Os
 //@ each: -DAPART | -DIN_LINE | -DIN_LINE -mindirect-branch=thunk -fcf-protection=none
-//@ moved: run
 #include <stdio.h>
 
 struct handlers {
