@@ -2,10 +2,10 @@
 
 use object::elf;
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::evidence::{Mention, Use, code_words};
-use super::parts::Parts;
+use super::parts::{Naming, Parts};
 use super::scan::Scan;
 use crate::elf::{Binary, Relocation, Section};
 use crate::error::Result;
@@ -84,7 +84,7 @@ pub fn apply_static_relocations(
             if !is_code && (relocation.kind, symbol.kind) == (elf::R_X86_64_64, elf::STT_SECTION) {
                 let target = symbol.address.wrapping_add_signed(relocation.addend);
                 let is_inner = parts.starting_at(target).is_none() && names_code(&relocation);
-                nameless.extend(is_inner.then_some((place, target)));
+                nameless.extend(is_inner.then_some(target));
             }
             let mut pin = |target: u64| {
                 if parts.starting_at(target).is_some() {
@@ -206,28 +206,17 @@ pub fn apply_static_relocations(
 }
 
 /// The entries that a word with an addend may have been made from. A relocation names a `static` function by its
-/// section, so all that shows is a word that leads to no entry, and is in no table of one function's cases.
-fn near_lone_words(parts: &Parts, mut words: Vec<(u64, u64)>) -> impl Iterator<Item = u64> {
-    words.sort_unstable();
+/// section, so all that shows is one of these `targets`, which lead to no entry, that is no case of a jump table.
+fn near_lone_words(parts: &Parts, targets: Vec<u64>) -> impl Iterator<Item = u64> {
     // An unreachable case leads to its function's end.
-    let holders = |target: u64| [parts.at(target), parts.at(target.wrapping_sub(1))];
-    let are_cases = |&[(place, one), (next, other)]: &[(u64, u64); 2]| {
-        next - place == 8
-            && holders(one)
-                .iter()
-                .any(|it| it.is_some() && holders(other).contains(it))
-    };
-    let cases: FxHashSet<_> = words
-        .array_windows()
-        .filter(|it| are_cases(it))
-        .flatten()
-        .copied()
-        .collect();
-    let mut lone: Vec<_> = (words
-        .iter()
-        .filter(|word| !cases.contains(word) && Rule::Addends.is_on()))
-    .map(|&(_, target)| target)
-    .collect();
+    let holder = |target: u64| parts.at(target.wrapping_sub(1));
+    let mut counts: FxHashMap<_, usize> = FxHashMap::default();
+    for part in targets.iter().filter_map(|&target| holder(target)) {
+        *counts.entry(part).or_default() += 1;
+    }
+    let is_case = |part: usize| counts[&part] > 1 || parts[part].symbol == Naming::ColdFragment;
+    let mut lone = targets;
+    lone.retain(|&target| !holder(target).is_some_and(is_case) && Rule::Addends.is_on());
     lone.sort_unstable();
     parts.iter().map(|part| part.start).filter(move |&entry| {
         let first = lone.partition_point(|&target| target < entry.saturating_sub(ADDEND_REACH));
