@@ -14,6 +14,8 @@ use crate::x86::liveness::starts_jump_by_return;
 use crate::x86::{self, Body, Flow, Instruction};
 
 const NO_ARRIVAL: u32 = u32::MAX;
+/// More `nop`s in a row than align a page are room for a patch. The verifier passes them once for each branch there.
+const PADDING_LIMIT: usize = 512;
 
 pub struct Listing<'a> {
     pub program: &'a Program<'a>,
@@ -213,6 +215,10 @@ impl<'a> Listing<'a> {
                 }
                 _ => {}
             }
+        }
+        let mut runs = self.instructions().split(|it| it.flow != Flow::Padding);
+        if runs.any(|run| run.len() > PADDING_LIMIT) {
+            return Err(Reason::ListedByAddress);
         }
         self.arrival(self.entry()).map(drop).ok_or(Reason::Empty)
     }

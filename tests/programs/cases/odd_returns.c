@@ -2,6 +2,7 @@
 //@ code: O2 cet
 //@ evidence: relocs symbols
 //@ alone: jumps_by_return rare_branch
+//@ alone: sled listed_by_address
 #include <stdio.h>
 #define BEGIN(name) ".type " #name ", @function; " #name ": .cfi_startproc\n"
 #define END(name) ".cfi_endproc; .size " #name ", . - " #name "\n"
@@ -16,6 +17,7 @@ __asm__(".text\n"
         // The target lies where a promoted call would save a register.
         BEGIN(from_red_zone) "push %rbp; .cfi_adjust_cfa_offset 8; mov %rsp, %rbp; mov %rdi, -8(%rbp); call *-8(%rbp)\n"
         "pop %rbp; .cfi_adjust_cfa_offset -8; ret\n" END(from_red_zone)
+        BEGIN(sled) ".fill 600, 1, 0x90; ret\n" END(sled)
         BEGIN(jumps_by_return) "push %rdi; ret\n" END(jumps_by_return));
 
 typedef int Function(void);
