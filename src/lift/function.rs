@@ -65,10 +65,9 @@ fn resolve_jumps(listing: &Listing, leaders: &fixedbitset::FixedBitSet) -> Resol
     if !listing.has_inner_mentions || resolution.free_jumps(listing).next().is_none() {
         return resolution;
     }
-    let rows = listing.rows.as_ref();
-    let has_frame =
-        |jump: usize| rows.is_some_and(|rows| !rows[listing.row_of[jump]].is_frameless());
-    let may_use_labels = resolution.free_jumps(listing).any(has_frame)
+    let may_use_labels = resolution
+        .free_jumps(listing)
+        .any(|jump| listing.has_frame(jump))
         || !loose_mentions(listing, &resolution).is_empty();
     match may_use_labels {
         true => resolve(listing, leaders, possible_labels(listing)),

@@ -88,9 +88,6 @@ pub fn check_are_labels(
         return Ok(());
     }
     // A jump without a frame may as well be a tail call, unless some label is not in line with the code before it.
-    let rows = listing.rows.as_ref();
-    let has_frame =
-        |jump: usize| rows.is_some_and(|rows| !rows[listing.row_of[jump]].is_frameless());
     let stands_apart = |mention: &&Mention| {
         let label = listing.arrival(mention.target).unwrap_or(0);
         let mut before = listing.instructions()[..label].iter().map(|it| it.flow);
@@ -101,7 +98,7 @@ pub fn check_are_labels(
     };
     let is_threaded = loose.iter().any(stands_apart);
     let frames: FxHashSet<_> = (resolution.free_jumps(listing))
-        .filter(|&jump| is_threaded || has_frame(jump))
+        .filter(|&jump| is_threaded || listing.has_frame(jump))
         .map(|jump| listing.frame_at(jump))
         .collect();
     let cases: FxHashSet<_> = (resolution.tables.iter())
@@ -136,12 +133,12 @@ pub fn check_are_labels(
 /// Whether the function's address may also be its first label, from which the program counts the others. Only a jump
 /// that we can't follow, and that is more than a tail call, gives that away.
 pub fn may_have_label_at_entry(listing: &Listing, resolution: &Resolution) -> bool {
-    let (entry, rows) = (listing.entry(), listing.rows.as_ref());
-    let has_frame =
-        |jump: usize| rows.is_some_and(|rows| !rows[listing.row_of[jump]].is_frameless());
+    let entry = listing.entry();
     let may_jump = || resolution.free_jumps(listing).next().is_some() || listing.jumps_to_thunk();
     !listing.program.mentions(entry..entry + 1).is_empty()
-        && (resolution.free_jumps(listing).any(has_frame)
+        && (resolution
+            .free_jumps(listing)
+            .any(|jump| listing.has_frame(jump))
             || (may_jump() && !resolution.reaches_all(listing)))
 }
 

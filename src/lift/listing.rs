@@ -104,6 +104,11 @@ impl<'a> Listing<'a> {
         (self.rows.as_ref()).map(|rows| rows[self.row_of[index]].cfa)
     }
 
+    /// Whether the unwind rows show a frame at an instruction.
+    pub fn has_frame(&self, index: usize) -> bool {
+        (self.rows.as_ref()).is_some_and(|rows| !rows[self.row_of[index]].is_frameless())
+    }
+
     /// Whether added code may push registers before the instruction, and still be unwound from.
     pub fn can_lower_stack_at(&self, index: usize) -> bool {
         (self.rows.as_ref()).is_none_or(|rows| rows.allows_borrowing(self.row_of[index]))

@@ -71,8 +71,7 @@ impl<'o, 'a> Overwriter<'o, 'a> {
         let is_function = part.is_called
             || part.symbol == Naming::Function
             || !program.mentions(part.start..part.start + 1).is_empty();
-        let rows = listing.rows.as_ref();
-        is_function && rows.is_none_or(|rows| rows[listing.row_of[0]].is_frameless())
+        is_function && !listing.has_frame(0)
     }
 
     /// Where the jump to the copy's entry goes.
@@ -173,8 +172,7 @@ impl<'o, 'a> Overwriter<'o, 'a> {
             return open;
         }
         let skeleton = &self.resolution.skeleton;
-        let mut is_reached = FixedBitSet::with_capacity(skeleton.nodes.len());
-        is_reached.extend(skeleton.order.iter().map(|&node| node as usize));
+        let is_reached = skeleton.reached();
         let mut is_passed = FixedBitSet::with_capacity(instructions.len() + skeleton.nodes.len());
         let mut found = Vec::new();
         while let Some(index) = open.pop() {

@@ -241,6 +241,13 @@ impl Skeleton {
         all
     }
 
+    /// The nodes of `order`, as a set.
+    pub fn reached(&self) -> FixedBitSet {
+        let mut reached = FixedBitSet::with_capacity(self.nodes.len());
+        reached.extend(self.order.iter().map(|&node| node as usize));
+        reached
+    }
+
     pub fn only_predecessor(&self, node: u32) -> Option<u32> {
         self.only_predecessor[node as usize]
     }

@@ -47,8 +47,7 @@ impl Resolution {
     /// Whether the graph holds all of the function's code that may run.
     pub fn reaches_all(&self, listing: &Listing) -> bool {
         let skeleton = &self.skeleton;
-        let mut is_reached = FixedBitSet::with_capacity(skeleton.nodes.len());
-        is_reached.extend(skeleton.order.iter().map(|&node| node as usize));
+        let mut is_reached = skeleton.reached();
         // A compiler that doesn't know a callee never to return puts code after the call, and that code is dead.
         let mut open: Vec<_> = (listing.dead_ends.ones())
             .filter_map(|index| Some(skeleton.node_of[listing.following(index)?]))
