@@ -72,7 +72,5 @@ pub use error::{Error, ErrorKind};
 pub use gpu::code::api as structurize;
 pub use optimize::optimize;
 pub use options::{Options, SplitStrategy};
-#[doc(hidden)]
-pub use profile::train_odds;
 pub use report::Report;
 pub use verify::{Verified, verify};

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::lift::{FunctionId, Program, Reason, lift_function};
 use crate::page::number::counted;
-use crate::profile::{self, FEW_SAMPLES, Fit, Loaded, Pool, Transfer};
+use crate::profile::{self, Calibration, FEW_SAMPLES, Fit, Loaded, Transfer};
 
 /// How many calls deep the functions that no sample saw are followed.
 const UNSEEN_DEPTH: usize = 4;
@@ -124,7 +124,7 @@ pub fn executed<'a>(
         .filter(|(_, records)| records.profile.is_sampled())
         .filter_map(|(result, records)| Some((&mut result.as_mut().ok()?.0, &records.profile)))
         .collect();
-    let pool = profile::add_samples(program, &mut sampled, &loaded.profile.sightings);
+    let calibration = profile::add_samples(program, &mut sampled, &loaded.profile.sightings);
 
     let counts = loaded.profile.samples.iter().map(|&(_, count)| count);
     let sample_count = counts.fold(0, u64::saturating_add);
@@ -162,7 +162,7 @@ pub fn executed<'a>(
         ));
     }
     if selection.is_partial || selection.cfgs.iter().any(|cfg| cfg.keeps_order) {
-        selection.add_unseen_callees(program, &loaded.profile.sightings, &pool);
+        selection.add_unseen_callees(program, &loaded.profile.sightings, &calibration);
     }
     Ok(selection)
 }
@@ -173,7 +173,7 @@ impl<'a> Selection<'a> {
         &mut self,
         program: &'a Program<'a>,
         sightings: &[Transfer],
-        pool: &Pool,
+        calibration: &Calibration,
     ) {
         let mut is_known = vec![false; program.function_count()];
         self.cfgs
@@ -215,7 +215,7 @@ impl<'a> Selection<'a> {
             self.cfgs
                 .par_extend(calls.into_par_iter().filter_map(|(function, count)| {
                     let mut cfg = lift_function(program, function).ok()?;
-                    profile::infer_from_calls(program, &mut cfg, count, sightings, pool);
+                    profile::infer_from_calls(program, &mut cfg, count, sightings, calibration);
                     cfg.keeps_order = !is_partial;
                     Some(cfg)
                 }));

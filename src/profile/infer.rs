@@ -3,7 +3,7 @@
 use rbolt_passes::flow::infer::{Counts, Evidence, Weight, infer_with};
 use rbolt_passes::flow::{self, UNLIKELY};
 
-use super::odds::{Guess, Pool, Vote, guesses};
+use super::odds::{Calibration, Guess, guesses};
 use super::records::{Transfer, transfers_from};
 use crate::cfg::{BlockId, Cfg, Edge, Exit, Target};
 use crate::lift::Program;
@@ -48,7 +48,7 @@ impl FlowGraph {
             edges: vec![edge(None, Some(0), 1.0)],
             first_edges: Vec::new(),
             first_set_edges: Vec::new(),
-            guesses: guesses(program, cfg),
+            guesses: guesses(cfg),
             chances: Vec::new(),
         };
         let mut is_entered: Vec<_> = cfg.ids().map(is_side_entry).collect();
@@ -91,30 +91,27 @@ impl FlowGraph {
             let ways = &graph.edges[graph.first_edges[guess.block.index()]..][..2];
             ways.iter().all(|way| way.odds != UNLIKELY)
         });
-        graph.guess(&Pool::default(), &[]);
+        graph.guess(&Calibration::default());
         graph
     }
 
-    /// Corrects the guesses by `pool`, which has this graph's `votes`, if it has any.
-    pub fn guess(&mut self, pool: &Pool, votes: &[Vote]) {
+    /// Gives the edges the chances that the guesses have, once they are corrected.
+    pub fn guess(&mut self, calibration: &Calibration) {
         self.chances.resize(self.edges.len(), None);
-        for (index, guess) in self.guesses.iter().enumerate() {
-            let chance = pool.chance(guess, votes.get(index).copied().unwrap_or_default());
+        for guess in &self.guesses {
+            let chance = calibration.chance(guess);
             let ways = &mut self.chances[self.first_edges[guess.block.index()]..][..2];
             ways.copy_from_slice(&[Some(chance), Some(1.0 - chance)]);
         }
     }
 
-    /// Adds to `pool` what `counts` say of the guesses. The code around a branch gets a sample in `period` runs.
-    pub fn vote(&self, counts: &Counts, period: f64, pool: &mut Pool) -> Vec<Vote> {
-        let cast = |guess: &Guess| {
+    /// Adds what `counts` say of the guesses. The code around a branch gets a sample in `period` runs.
+    pub fn calibrate(&self, counts: &Counts, period: f64, calibration: &mut Calibration) {
+        for guess in &self.guesses {
             let runs = counts.blocks[guess.block.index()] as f64;
             let taken = counts.edges[self.first_edges[guess.block.index()]] as f64;
-            let vote = Vote::new(guess, taken / runs.max(1.0), runs / period);
-            pool.add(guess, vote);
-            vote
-        };
-        self.guesses.iter().map(cast).collect()
+            calibration.add(guess, taken / runs.max(1.0), runs / period);
+        }
     }
 
     /// `weights` are the blocks'.

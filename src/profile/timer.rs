@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use rbolt_passes::flow::infer::{Counts, Evidence, Weight};
 
 use super::infer::FlowGraph;
-use super::odds::Pool;
+use super::odds::Calibration;
 use super::records::{Profile, Transfer, transfers_from};
 use super::sites::{Site, add_indirect_calls, sites};
 use crate::cfg::{BlockId, Cfg, Exit, Piece, Role};
@@ -259,24 +259,30 @@ fn callees(program: &Program, sightings: &[Transfer]) -> Vec<Callee> {
     callees
 }
 
-/// Lets the counts so far correct the guesses for similar branches.
-fn share_evidence(models: &mut [Model]) -> Pool {
-    let (mut pool, period) = (Pool::default(), INSTRUCTIONS_PER_SAMPLE / BRANCH_TIME);
+/// Lets the counts so far correct the guesses.
+fn calibrate(models: &mut [Model]) -> Calibration {
+    let mut calibration = Calibration::default();
     // In order, so that rounding doesn't depend on the threads.
-    let vote = |model: &Model| Some(model.graph.vote(model.counts.as_ref()?, period, &mut pool));
-    let votes: Vec<_> = models.iter().map(vote).collect();
-    (models.par_iter_mut().zip(votes))
-        .for_each(|(model, votes)| model.graph.guess(&pool, &votes.unwrap_or_default()));
-    pool
+    for model in &*models {
+        if let Some(counts) = &model.counts {
+            (model.graph).calibrate(
+                counts,
+                INSTRUCTIONS_PER_SAMPLE / BRANCH_TIME,
+                &mut calibration,
+            );
+        }
+    }
+    (models.par_iter_mut()).for_each(|model| model.graph.guess(&calibration));
+    calibration
 }
 
 /// Adds to each graph the counts that would explain the samples in its profile. `sightings` are the whole program's.
-/// Gives what they showed of the program's kinds of branches.
+/// Gives what they showed of the guesses.
 pub fn add_samples(
     program: &Program,
     sampled: &mut [(&mut Cfg, &Profile)],
     sightings: &[Transfer],
-) -> Pool {
+) -> Calibration {
     let mut models: Vec<_> = (sampled.par_iter())
         .map(|(cfg, profile)| {
             let graph = FlowGraph::new(program, cfg, |_| false);
@@ -299,10 +305,10 @@ pub fn add_samples(
             .sum();
     }
     let reach = reach(&models);
-    let mut pool = Pool::default();
+    let mut calibration = Calibration::default();
     for round in 1..=ROUNDS {
         if round == ROUNDS {
-            pool = share_evidence(&mut models);
+            calibration = calibrate(&mut models);
         }
         (models.par_iter_mut().zip(&*sampled))
             .for_each(|(model, (cfg, _))| model.fit(program, cfg.blocks.len(), &callees, reach));
@@ -329,7 +335,7 @@ pub fn add_samples(
             .iter()
             .for_each(|counts| model.graph.add_counts(cfg, counts));
     });
-    pool
+    calibration
 }
 
 /// Gives counts to a function that was never sampled, but that sampled code calls `count` times.
@@ -338,14 +344,14 @@ pub fn infer_from_calls(
     cfg: &mut Cfg,
     count: u64,
     sightings: &[Transfer],
-    pool: &Pool,
+    calibration: &Calibration,
 ) {
     let mut times = vec![0.0; cfg.blocks.len()];
     for witness in instructions(program, cfg, &Profile::default()) {
         times[witness.block.index()] += witness.time;
     }
     let mut graph = FlowGraph::new(program, cfg, |_| false);
-    graph.guess(pool, &[]);
+    graph.guess(calibration);
     let evidence = Evidence {
         edge_hints: &graph.entered(count),
         sightings: &graph.sightings(program, cfg, sightings),

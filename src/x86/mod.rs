@@ -13,7 +13,6 @@ pub mod pointer_uses;
 pub mod probe;
 pub mod promotion;
 pub mod runtime;
-pub mod sketch;
 pub mod stalls;
 pub mod text;
 mod window;

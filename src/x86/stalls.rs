@@ -5,6 +5,21 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind};
 
+use super::Condition;
+
+impl Condition {
+    /// That it holds, if nothing else is known: things are more often different than equal, and seldom negative.
+    pub fn chance(self) -> f64 {
+        match self.mnemonic() {
+            "je" => 0.4,
+            "jne" => 0.6,
+            "js" => 0.16,
+            "jns" => 0.84,
+            _ => 0.5,
+        }
+    }
+}
+
 /// The time of an instruction that reads memory, a call, and any other, in average instructions.
 const LOAD_TIME: f64 = 2.5;
 const CALL_TIME: f64 = 1.2;
