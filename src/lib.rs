@@ -28,49 +28,74 @@
 //! | [`optimize`], [`Options`], [`Report`] | rewrite a program, and tell what was done |
 //! | [`verify`] | check a rewritten program against its original |
 //! | [`Error`], [`ErrorKind`] | why either failed |
-//! | [`structurize`] | structured control flow for GPU shaders |
+//! | [`structurize`] | structured control flow for GPU shaders, with the default feature `gpu` |
 //!
 //! These are the whole interface that later releases keep. They never print, exit or handle signals. Profiles come from
 //! the `rbolt` command, from perf or from llvm-bolt.
 
-mod address_map;
-mod bytes;
-mod cfg;
-mod check;
-mod chunks;
-mod cleanup;
+// From the lowest layer to the highest. `docs/architecture.md` explains them.
+mod base;
+
+mod elf;
+
+mod unwind;
+
+mod ir;
+
+mod arch;
+
+mod lift;
+mod write;
+
+mod counts;
+
+mod improve;
+mod order;
+
+mod dwarf;
+mod emit;
+
+mod instrument;
+
+mod measure;
+mod report;
+mod verify;
+
+mod driver;
+
 #[doc(hidden)]
 pub mod cli;
-mod dwarf;
-mod elf;
-mod emit;
-mod error;
-#[doc(hidden)]
-pub mod fuzzing;
-mod gpu;
-mod improve;
-mod input;
-mod instrument;
-mod layout;
-mod lift;
-mod measure;
-mod optimize;
-mod options;
-mod output_file;
-mod page;
-mod profile;
-mod report;
-mod rules;
-mod select;
-mod text;
-mod train;
-mod unwind;
-mod verify;
-mod x86;
 
-pub use error::{Error, ErrorKind};
-pub use gpu::code::api as structurize;
-pub use optimize::optimize;
-pub use options::{Options, SplitStrategy};
+pub use base::error::{Error, ErrorKind};
+pub use driver::optimize::optimize;
+pub use driver::options::Options;
+pub use order::SplitStrategy;
+/// # Example
+///
+/// ```
+/// use rbolt::structurize::{self, Construct, NodeKind, Options};
+///
+/// // A loop that can be entered at block 1 or at block 2.
+/// let successors = [vec![1, 2], vec![2], vec![1, 3], vec![]];
+/// let nodes = structurize::graph(&successors, &Options::default())?;
+///
+/// let originals = nodes.iter().filter(|node| matches!(node.kind, NodeKind::Block(_)));
+/// assert_eq!(originals.count(), 4);
+/// assert!(nodes.iter().any(|node| matches!(node.construct, Some(Construct::Loop { .. }))));
+/// # Ok::<(), structurize::Error>(())
+/// ```
+#[cfg(feature = "gpu")]
+#[doc(inline)]
+pub use rbolt_gpu::structurize;
 pub use report::Report;
 pub use verify::{Verified, verify};
+
+/// What the fuzz targets reach into.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::arch::ALL as ARCHITECTURES;
+    pub use crate::base::bytes::Cursor;
+    pub use crate::ir::address_map::AddressMap;
+    pub use crate::unwind::{Frames, Lsda, NewCallSite, NewLsda, RowWriter, write_frames};
+}

@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    rbolt::fuzzing::address_map(bytes);
+    rbolt_fuzz::address_map(bytes);
 });

@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    rbolt::fuzzing::eh_frame(bytes);
+    rbolt_fuzz::eh_frame(bytes);
 });

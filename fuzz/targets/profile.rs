@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    rbolt::fuzzing::profile(bytes);
+    rbolt_fuzz::profile(bytes);
 });

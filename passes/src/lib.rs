@@ -5,4 +5,5 @@
 pub mod flow;
 pub mod graph;
 pub mod layout;
+#[cfg(feature = "structurize")]
 pub mod structurize;

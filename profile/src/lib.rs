@@ -4,4 +4,5 @@
 
 pub mod cpu;
 pub mod input;
+#[cfg(feature = "rocm")]
 pub mod rocm;

@@ -6,10 +6,10 @@ use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 
-use super::messages::{error, progress, warn};
-use crate::check::{Blame, Check, Outcome};
-use crate::options::Options;
+use crate::driver::check::{Blame, Check, Outcome};
+use crate::driver::options::Options;
 use crate::report::Report;
+use rbolt_common::messages::{error, progress, warn};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -31,7 +31,7 @@ impl Arguments {
         options: &Options,
     ) -> anyhow::Result<Report> {
         let (Some(command), Some(output)) = (&self.check, output) else {
-            return Ok(crate::optimize::run(input, output, options)?);
+            return Ok(crate::driver::optimize::run(input, output, options)?);
         };
         let check = Check {
             command,

@@ -10,12 +10,12 @@ use anyhow::Result;
 use clap::value_parser;
 use rbolt_profile::cpu::perf::{Object, Trigger};
 
-use super::messages::warn;
+use crate::counts::FEW_SAMPLES;
 use crate::measure::compare::{Agreement, Estimate, FEWEST_PAIRS, Race, median};
 use crate::measure::record::record;
-use crate::page::number::counted;
-use crate::profile::FEW_SAMPLES;
-use crate::text::printable;
+use rbolt_common::messages::warn;
+use rbolt_common::page::number::counted;
+use rbolt_common::text::printable;
 
 /// The interval takes memory in the square of the number of pairs.
 const MOST_PAIRS: i64 = 5000;
@@ -96,7 +96,7 @@ impl Record {
             let percent = 100 * samples(&object) / count.max(1);
             format!("; {percent}% are in {}", shown(&object.path))
         });
-        super::messages::note(&format!(
+        rbolt_common::messages::note(&format!(
             "wrote {count} {kind} samples at {} Hz to {}{}",
             outcome.frequency,
             shown(&self.output),

@@ -2,11 +2,8 @@
 
 mod bolt;
 mod check;
-mod gpu_code;
-mod gpu_profile;
 mod manual;
 mod measure;
-mod messages;
 mod optimize;
 mod profile;
 mod report;
@@ -18,7 +15,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::bolt::{Tool, pasted};
-use self::messages::{Verbosity, is_verbose, note, print, progress, summarize, warn};
+use rbolt_common::messages::{self, Verbosity, is_verbose, note, print, progress, summarize, warn};
 
 /// Makes a linked x86-64 program faster, from a profile of it.
 #[derive(Parser)]
@@ -49,27 +46,18 @@ enum Command {
     Verify(verify::Arguments),
     #[command(flatten)]
     Measure(measure::Command),
+    #[cfg(feature = "gpu")]
     #[command(flatten)]
-    Structurize(gpu_code::Command),
-    /// Inspect GPU code objects and GPU profiles
-    #[command(subcommand)]
-    Gpu(GpuCommand),
+    Gpu(rbolt_gpu::cli::Command),
     /// Make the links llvm-bolt, perf2bolt and merge-fdata, under which rbolt takes those tools' arguments
     InstallLinks(bolt::links::Arguments),
     #[command(flatten)]
     Manual(manual::Command),
 }
 
-#[derive(Subcommand)]
-enum GpuCommand {
-    #[command(flatten)]
-    Code(gpu_code::GpuCommand),
-    #[command(flatten)]
-    Profile(gpu_profile::GpuCommand),
-}
-
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    env_logger::Builder::from_env("RBOLT_LOG").init();
     let mut words = std::env::args_os();
     let program = words.next().unwrap_or_default();
     let result = match Tool::called(&program) {
@@ -109,9 +97,8 @@ fn run(mut words: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Some(Command::Profile(command)) => command.run(),
         Some(Command::Verify(command)) => command.run(),
         Some(Command::Measure(command)) => command.run(),
-        Some(Command::Structurize(command)) => command.run(),
-        Some(Command::Gpu(GpuCommand::Code(command))) => command.run(),
-        Some(Command::Gpu(GpuCommand::Profile(command))) => command.run(),
+        #[cfg(feature = "gpu")]
+        Some(Command::Gpu(command)) => command.run(),
         Some(Command::InstallLinks(command)) => command.run(),
         Some(Command::Manual(command)) => command.run(),
     }

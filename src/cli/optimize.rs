@@ -10,9 +10,11 @@ use anyhow::Context;
 use clap::ArgGroup;
 
 use super::{progress, warn};
-use crate::input::create_output;
-use crate::options::{Options, SplitStrategy, regex_problem};
-use crate::train::Training;
+use crate::base::output::create_output;
+use crate::driver::options::Options;
+use crate::driver::train::Training;
+use crate::lift::regex_problem;
+use crate::order::SplitStrategy;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("source").required(true).args(["data", "train", "shuffle"])))]
@@ -66,7 +68,7 @@ pub struct Arguments {
     #[arg(long)]
     time: bool,
     #[command(flatten)]
-    scoring: crate::options::Scoring,
+    scoring: crate::order::Scoring,
 }
 
 pub fn pattern(text: &str) -> Result<String, String> {
@@ -81,7 +83,7 @@ impl Arguments {
             self.input.context("APP is needed")?,
             self.output.filter(|_| !self.dry_run),
         );
-        crate::cleanup::on_signals()?;
+        rbolt_common::cleanup::on_signals()?;
         let (destinations, detail) = self.report.open()?;
         let mut options = Options {
             profiles: self.data,

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{optimize::pattern, print, warn};
-use crate::profile::{FEW_SAMPLES, Format, Overview};
-use crate::text::{demangle, printable};
+use crate::counts::{FEW_SAMPLES, Format, Overview};
+use rbolt_common::text::{demangle, printable};
 
 #[derive(clap::Args)]
 pub struct Instrument {
@@ -68,11 +68,11 @@ pub enum Command {
 
 impl Instrument {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        crate::cleanup::on_signals()?;
+        rbolt_common::cleanup::on_signals()?;
         let folder = self
             .profile_dir
             .unwrap_or_else(|| self.output.with_added_extension("profile"));
-        let done = crate::instrument::instrument(
+        let done = crate::driver::instrument::instrument(
             &self.input,
             &self.output,
             &folder,
@@ -112,7 +112,7 @@ impl Command {
                 output,
                 format,
             } => {
-                crate::cleanup::on_signals()?;
+                rbolt_common::cleanup::on_signals()?;
                 let is_fdata = output
                     .extension()
                     .is_some_and(|extension| extension.eq_ignore_ascii_case("fdata"));
@@ -121,7 +121,7 @@ impl Command {
                 } else {
                     Format::Rbolt
                 });
-                crate::profile::convert(
+                crate::counts::convert(
                     &profiles.profiles,
                     &profiles.sampled_binary,
                     &binary,

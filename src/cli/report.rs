@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use regex::Regex;
 
-use crate::input::{create_output, finish_output};
-use crate::options::regex_problem;
-use crate::output_file::OutputFile;
+use crate::base::output::{create_output, finish_output};
+use crate::lift::regex_problem;
 use crate::report::{Detail, Limit, Report};
+use rbolt_common::output_file::OutputFile;
 
 #[derive(clap::Args)]
 #[group(skip)]

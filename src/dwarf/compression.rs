@@ -8,7 +8,7 @@ use object::elf;
 use rayon::prelude::*;
 
 use super::edits::Outcome;
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 use crate::elf::Section;
 
 const PIECE_SIZE: usize = 1 << 20;

@@ -6,7 +6,7 @@ use gimli::constants::*;
 
 use super::edits::{ByKind, Kind, Outcome, Problem};
 use super::unit::{Attribute, FORM_INDEX_AND_OFFSET, Root, Unit, cursor_at, find, take_number};
-use crate::bytes::number;
+use crate::base::bytes::number;
 
 const DAMAGED_ADDRESS: Problem = Problem::new("an index past the end of .debug_addr");
 

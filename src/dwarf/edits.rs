@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::ops::{Index, IndexMut, Range};
 
-use crate::bytes::number;
+use crate::base::bytes::number;
 
 /// The sections that hold something of a unit.
 #[derive(Clone, Copy, PartialEq)]

@@ -20,7 +20,7 @@ use super::unit::{
     Abbreviation, Abbreviations, Attribute, DAMAGED_ENTRY, FORM_INDEX_AND_OFFSET, Field, Shape,
     find,
 };
-use crate::bytes::{Append, Cursor};
+use crate::base::bytes::{Append, Cursor};
 
 const PADDING: DwAt = DW_AT_hi_user;
 
@@ -328,7 +328,7 @@ impl<'a> Updater<'_, 'a> {
     fn index_slot(&mut self, field: Field, index: u64) -> Slot<'a> {
         self.buffer.clear();
         self.buffer.put_uleb(index);
-        let value = crate::bytes::number(&self.buffer);
+        let value = crate::base::bytes::number(&self.buffer);
         Slot::number(field, self.buffer.len() as u8, Base::Nothing, value)
     }
 

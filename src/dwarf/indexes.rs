@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::edits::{Outcome, Problem};
 use super::unit::{cursor_at, take_contribution, take_number};
-use crate::bytes::{Append, Cursor};
+use crate::base::bytes::{Append, Cursor};
 
 /// The new code of each unit that has some, by the unit's offset.
 pub type NewRanges = [(u64, Vec<Range<u64>>)];

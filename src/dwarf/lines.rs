@@ -8,9 +8,9 @@ use std::ops::Range;
 use gimli::constants::*;
 
 use super::edits::{Outcome, Problem};
-use super::moves::{Moves, Piece, Role};
+use super::moves::{Move, MoveKind, Moves};
 use super::unit::{cursor_at, take_contribution, take_number};
-use crate::bytes::{Append, Cursor};
+use crate::base::bytes::{Append, Cursor};
 
 const UNREADABLE: Problem = Problem::new("a line table that is damaged or has unknown opcodes");
 
@@ -203,7 +203,7 @@ impl Writer<'_> {
     }
 
     /// `pieces` are by new address.
-    fn write_copy(&mut self, pieces: &[Piece], sequences: &[Sequence], rows: &[Row]) {
+    fn write_copy(&mut self, pieces: &[Move], sequences: &[Sequence], rows: &[Row]) {
         let mut end = 0;
         for piece in pieces {
             let first = sequences.partition_point(|found| found.addresses.start <= piece.old);
@@ -227,7 +227,7 @@ impl Writer<'_> {
     }
 
     /// `rows` start at or before `old`.
-    fn write_piece(&mut self, piece: &Piece, old: &Range<u64>, rows: &[Row]) {
+    fn write_piece(&mut self, piece: &Move, old: &Range<u64>, rows: &[Row]) {
         let start = piece.share_of(old).start;
         let mut next = rows.partition_point(|row| row.address <= old.start);
         let current = rows[next - 1];
@@ -250,7 +250,7 @@ impl Writer<'_> {
         }
         for row in rows[next..].iter().take_while(|row| row.address < old.end) {
             let offset = match piece.role {
-                Role::Copied => row.address.saturating_sub(old.start),
+                MoveKind::Copied => row.address.saturating_sub(old.start),
                 _ => 0,
             };
             self.add(Row {

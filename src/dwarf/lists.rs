@@ -7,7 +7,7 @@ use gimli::constants::*;
 use super::context::{Context, Lists};
 use super::edits::{Base, Edits, Kind, Outcome, Problem};
 use super::unit::{Attribute, cursor_at, find, take_number};
-use crate::bytes::{Append, Cursor};
+use crate::base::bytes::{Append, Cursor};
 
 /// Further than this from the base, a new base costs less than long offsets.
 const BASE_REACH: u64 = 1 << 21;

@@ -28,12 +28,13 @@ use self::moves::Moves;
 pub use self::sections::content_of;
 use self::split::SplitFiles;
 use self::update::{Paths, update_file};
-use crate::address_map::AddressMap;
-use crate::elf::write::{SeparateFile, Unloaded};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::output::{create_output, finish_output};
 use crate::elf::{Binary, MappedFile};
-use crate::error::{Error, ErrorKind, Result};
-use crate::input::{Input, create_output, finish_output};
-use crate::output_file::OutputFile;
+use crate::ir::address_map::AddressMap;
+use crate::lift::Input;
+use crate::write::{SeparateFile, Unloaded};
+use rbolt_common::output_file::OutputFile;
 
 /// Other sections that describe code by its address.
 const NOT_UPDATED: [&str; 4] = [".debug_frame", ".gnu_debugdata", ".stab", ".gsym"];
@@ -108,7 +109,7 @@ impl DebugChanges {
         paths: &Paths,
     ) -> Result<(MappedFile, Unloaded)> {
         let file = MappedFile::open(source)?;
-        let debug = Binary::parse(&file.bytes)?;
+        let debug = input.program.binary.parse_companion(&file.bytes)?;
         if !input.program.binary.is_described_by(&debug) {
             let cause = format_args!("it is not the debug file of {}", paths.input.display());
             return Err(Error::new(ErrorKind::Options, cause));

@@ -3,17 +3,16 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use iced_x86::{Decoder, DecoderOptions};
 use object::elf;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::address_map::{AddressMap, MappedFunction};
 use crate::elf::{Binary, Symbol, SymbolTable};
+use crate::ir::Flow;
+use crate::ir::address_map::{AddressMap, MappedFunction};
 use crate::lift::Program;
-use crate::x86::promotion::CALL_THROUGH_SLOT;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum MoveKind {
     Copied,
     /// New bytes in place of the instruction at an old address.
     Remade,
@@ -26,11 +25,11 @@ pub enum Role {
 
 /// A run of new code. Unless it is copied, all of it stands for one old address.
 #[derive(Clone, Copy)]
-pub struct Piece {
+pub struct Move {
     pub old: u64,
     pub new: u64,
     pub size: u32,
-    pub role: Role,
+    pub role: MoveKind,
     /// Where the dropped old bytes that come just before it start.
     pub gap_start: u64,
     /// The greatest old end so far, as copies of one address may overlap.
@@ -45,15 +44,15 @@ pub struct Moves<'a> {
     /// Their old ranges, ascending, each with its function's index in the map.
     parts: Vec<(Range<u64>, usize)>,
     /// By function, each by old address. Made on demand, as most may have no debug information.
-    pieces: Vec<OnceLock<Vec<Piece>>>,
+    pieces: Vec<OnceLock<Vec<Move>>>,
     code_start: u64,
     symbols: SymbolTable<'a>,
     /// Indexes into `symbols`, by old entry. Made on demand.
     sole_names: OnceLock<FxHashMap<u64, u32>>,
 }
 
-impl Piece {
-    fn new(old: u64, new: u64, size: u32, role: Role) -> Self {
+impl Move {
+    fn new(old: u64, new: u64, size: u32, role: MoveKind) -> Self {
         Self {
             old,
             new,
@@ -66,7 +65,7 @@ impl Piece {
 
     pub fn old_end(&self) -> u64 {
         match self.role {
-            Role::Copied => self.old + u64::from(self.size),
+            MoveKind::Copied => self.old + u64::from(self.size),
             _ => self.old + 1,
         }
     }
@@ -76,12 +75,12 @@ impl Piece {
     }
 
     pub fn starts_instruction(&self) -> bool {
-        matches!(self.role, Role::Copied | Role::Remade)
+        matches!(self.role, MoveKind::Copied | MoveKind::Remade)
     }
 
     /// The new bytes that stand for a range that it overlaps.
     pub fn share_of(&self, old: &Range<u64>) -> Range<u64> {
-        if self.role != Role::Copied {
+        if self.role != MoveKind::Copied {
             return self.new..self.new_end();
         }
         let (start, end) = (old.start.max(self.old), old.end.min(self.old_end()));
@@ -175,7 +174,7 @@ impl<'a> Moves<'a> {
         self.program.part_at(address).map(|part| part.start) == Some(address)
     }
 
-    fn pieces_in(&self, old: &Range<u64>) -> impl Iterator<Item = &Piece> {
+    fn pieces_in(&self, old: &Range<u64>) -> impl Iterator<Item = &Move> {
         self.parts_in(old).flat_map(|(part, function)| {
             let (start, end) = (old.start.max(part.start), old.end.min(part.end));
             let pieces = self.pieces_of(*function);
@@ -208,12 +207,13 @@ impl<'a> Moves<'a> {
     pub fn return_address(&self, old: u64) -> Option<u64> {
         let last_byte = old.checked_sub(1)?..old;
         let mut pieces = self.pieces_in(&last_byte);
-        let call = pieces.find(|piece| matches!(piece.role, Role::Copied | Role::LastByte))?;
+        let call =
+            pieces.find(|piece| matches!(piece.role, MoveKind::Copied | MoveKind::LastByte))?;
         Some(call.share_of(&last_byte).end)
     }
 
     /// By old address.
-    pub fn pieces_of(&self, function: usize) -> &[Piece] {
+    pub fn pieces_of(&self, function: usize) -> &[Move] {
         self.pieces[function].get_or_init(|| {
             let mut pieces = self.cut_up(&self.map.functions[function]);
             self.mark_calls(&mut pieces);
@@ -221,7 +221,7 @@ impl<'a> Moves<'a> {
             for piece in &mut pieces {
                 reach = piece.old_end().max(reach);
                 (piece.reach, piece.gap_start) = (reach, kept_end);
-                if piece.role != Role::Added {
+                if piece.role != MoveKind::Added {
                     kept_end = piece.old_end().max(kept_end);
                 }
             }
@@ -230,7 +230,7 @@ impl<'a> Moves<'a> {
     }
 
     /// In order of old address, and then of their claim to be the instruction there.
-    fn cut_up(&self, function: &MappedFunction) -> Vec<Piece> {
+    fn cut_up(&self, function: &MappedFunction) -> Vec<Move> {
         let id = self.program.function_at(function.old_entry);
         let own: Vec<_> = id.iter().flat_map(|&id| self.program.ranges(id)).collect();
         let is_own = |address: u64| own.iter().any(|range| range.contains(&address));
@@ -239,13 +239,19 @@ impl<'a> Moves<'a> {
         let starts_later_fragment = |new| function.fragments[1..].iter().any(|f| f.address == new);
         for (new, span) in function.fragments.iter().flat_map(|f| f.placed_spans()) {
             if !is_own(span.origin) {
-                ranked.push((3, Piece::new(latest, new, span.size() as u32, Role::Added)));
+                ranked.push((
+                    3,
+                    Move::new(latest, new, span.size() as u32, MoveKind::Added),
+                ));
                 continue;
             }
             let end = span.copied_range().end;
             latest = if is_own(end) { end } else { end - 1 };
             if span.copied != 0 {
-                ranked.push((0, Piece::new(span.origin, new, span.copied, Role::Copied)));
+                ranked.push((
+                    0,
+                    Move::new(span.origin, new, span.copied, MoveKind::Copied),
+                ));
             }
             if span.made != 0 {
                 // A block that is only a branch outranks a jump to it.
@@ -257,14 +263,14 @@ impl<'a> Moves<'a> {
                     (false, _) => 3,
                 };
                 let start = new + u64::from(span.copied);
-                ranked.push((rank, Piece::new(latest, start, span.made, Role::Added)));
+                ranked.push((rank, Move::new(latest, start, span.made, MoveKind::Added)));
             }
         }
         ranked.sort_unstable_by_key(|(rank, piece)| (piece.old, *rank, piece.new));
         let mut covered = 0;
-        let claim = |(rank, mut piece): (u8, Piece)| {
+        let claim = |(rank, mut piece): (u8, Move)| {
             if matches!(rank, 1 | 2) && piece.old >= covered {
-                piece.role = Role::Remade;
+                piece.role = MoveKind::Remade;
             }
             covered = piece.old_end().max(covered);
             piece
@@ -273,28 +279,34 @@ impl<'a> Moves<'a> {
     }
 
     /// New bytes for a call may hold several calls, so all but their first stand for the old call's last byte.
-    fn mark_calls(&self, pieces: &mut Vec<Piece>) {
-        let mut tails = Vec::new();
-        for piece in pieces.iter_mut().filter(|piece| piece.role != Role::Copied) {
+    fn mark_calls(&self, pieces: &mut Vec<Move>) {
+        let (arch, mut tails) = (self.program.arch, Vec::new());
+        let longest_call = arch
+            .promotion()
+            .map_or(arch.call(), |it| it.call_through_slot());
+        for piece in pieces
+            .iter_mut()
+            .filter(|piece| piece.role != MoveKind::Copied)
+        {
             let code = self.binary.cursor(piece.old).map_or(&[][..], |c| c.rest());
-            if matches!(code, [0x70..0x80, ..] | [0x0f, 0x80..0x90, ..]) {
+            let old = arch.decode_one(code, piece.old);
+            if matches!(old.flow, Flow::Branch(..)) {
                 continue;
             }
-            let old = Decoder::new(64, code, DecoderOptions::NONE).decode();
-            let is_call = old.is_call_near() || old.is_call_near_indirect();
-            let last = piece.old + old.len().max(1) as u64 - 1;
+            let is_call = matches!(old.flow, Flow::Call(_) | Flow::IndirectCall);
+            let last = piece.old + u64::from(old.size.max(1)) - 1;
             let part = self.program.part_at(piece.old);
             if last == piece.old || !part.is_some_and(|part| part.contains(&last)) {
                 continue;
             }
-            if piece.role == Role::Added {
+            if piece.role == MoveKind::Added {
                 piece.old = if is_call { last } else { piece.old };
-            } else if is_call || old.is_jmp_short_or_near() {
+            } else if is_call || matches!(old.flow, Flow::Jump(_)) {
                 // Padding may follow a call that doesn't return.
-                let end = piece.size.min(CALL_THROUGH_SLOT.len() as u32);
+                let end = piece.size.min(longest_call.bytes.len() as u32);
                 let (start, rest) = (piece.new + u64::from(end), piece.size - end);
-                tails.push(Piece::new(last, piece.new + 1, end - 1, Role::LastByte));
-                tails.push(Piece::new(last, start, rest, Role::Added));
+                tails.push(Move::new(last, piece.new + 1, end - 1, MoveKind::LastByte));
+                tails.push(Move::new(last, start, rest, MoveKind::Added));
                 piece.size = 1;
             }
         }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::compression::{Header, compress, expand};
 use super::edits::{ByKind, Edits, Kind, Outcome, Problem};
 use crate::elf::Binary;
-use crate::elf::write::{EditedSection, Patch, Unloaded};
+use crate::write::{EditedSection, Patch, Unloaded};
 
 pub struct DebugSection<'a> {
     pub index: usize,

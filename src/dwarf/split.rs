@@ -19,10 +19,10 @@ use super::split_file::{DAMAGED, INFO, SplitFile, section_of};
 use super::unit::{Attribute, Field, Root, Unit, cursor_at, take_number};
 use super::update::Paths;
 use super::with_suffix;
-use crate::bytes::number;
+use crate::base::bytes::number;
+use crate::base::error::{Error, Result};
+use crate::base::output::{create_output, finish_output};
 use crate::elf::{Binary, MappedFile};
-use crate::error::{Error, Result};
-use crate::input::{create_output, finish_output};
 
 const NAME: [DwAt; 2] = [DW_AT_dwo_name, DW_AT_GNU_dwo_name];
 const SHARES: [Kind; 4] = [

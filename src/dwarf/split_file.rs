@@ -9,7 +9,7 @@ use object::elf;
 use super::compression::expand;
 use super::edits::{Kind, Outcome, Problem};
 use super::unit::cursor_at;
-use crate::bytes::Append;
+use crate::base::bytes::Append;
 use crate::elf::Section;
 
 const HEADER_SIZE: usize = 64;
@@ -95,7 +95,8 @@ impl<'a> SplitFile<'a> {
     }
 
     pub fn share(&self, Cell(fields): Cell) -> Range<usize> {
-        let word = |field: usize| crate::bytes::number(&self.section(INDEX)[field..][..4]) as usize;
+        let word =
+            |field: usize| crate::base::bytes::number(&self.section(INDEX)[field..][..4]) as usize;
         let [offset, size] = fields.map(word);
         offset..offset + size
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gimli::constants::*;
 
 use super::edits::{Outcome, Problem};
-use crate::bytes::{Append, Cursor, number};
+use crate::base::bytes::{Append, Cursor, number};
 
 pub const DAMAGED_ENTRY: Problem = Problem::new("a damaged entry in .debug_info");
 const DAMAGED_TABLE: Problem = Problem::new("a damaged table in .debug_abbrev");

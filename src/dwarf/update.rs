@@ -15,8 +15,8 @@ use super::sections::{DebugSection, Sections};
 use super::split::{self, SplitFiles, SplitUnit, Splitter};
 use super::unit::{Field, Root, Unit};
 use super::{lines, with_suffix};
-use crate::elf::write::Unloaded;
 use crate::elf::{Binary, MappedFile};
+use crate::write::Unloaded;
 
 /// More causes than this say no more.
 const WARNING_LIMIT: usize = 5;

@@ -1,18 +1,19 @@
-//! The headers of a linked x86-64 file, checked once so that later steps can rely on them.
+//! The headers of a linked file, checked once so that later steps can rely on them.
 
 use std::ops::Range;
 
 use object::{elf, pod};
 
-use super::{Endian, LE};
-use crate::bytes::{ADDRESS_LIMIT, Cursor};
-use crate::error::{Error, Result};
+use super::{Abi, Endian, LE};
+use crate::base::bytes::{ADDRESS_LIMIT, Cursor};
+use crate::base::error::{Error, Result};
 
 const SECTION_LIMIT: usize = 60_000;
 const SEGMENT_LIMIT: usize = 1_000;
 
 pub struct Binary<'a> {
     pub data: &'a [u8],
+    pub abi: &'static Abi,
     pub header: elf::FileHeader64<Endian>,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section<'a>>,
@@ -79,8 +80,9 @@ impl Section<'_> {
 }
 
 impl<'a> Binary<'a> {
-    pub fn parse(data: &'a [u8]) -> Result<Self> {
-        let header = parse_header(data)?;
+    /// A file for another instruction set than those that are `known` is refused.
+    pub fn parse(data: &'a [u8], known: &[&'static Abi]) -> Result<Self> {
+        let (header, abi) = parse_header(data, known)?;
         let segments = parse_segments(data, &header)?;
         let sections = parse_sections(data, &header)?;
         let loads: Vec<_> = segments
@@ -98,6 +100,7 @@ impl<'a> Binary<'a> {
         loaded.sort_by_key(|section| section.address);
         let mut binary = Self {
             data,
+            abi,
             header,
             segments,
             sections,
@@ -107,6 +110,11 @@ impl<'a> Binary<'a> {
         };
         binary.dynamic = binary.parse_dynamic();
         Ok(binary)
+    }
+
+    /// Reads a file that goes with this one, such as its debug file.
+    pub fn parse_companion<'c>(&self, data: &'c [u8]) -> Result<Binary<'c>> {
+        Binary::parse(data, &[self.abi])
     }
 
     fn parse_dynamic(&self) -> Vec<(elf::DynamicTag, u64)> {
@@ -217,39 +225,44 @@ impl<'a> Binary<'a> {
     }
 }
 
-fn parse_header(data: &[u8]) -> Result<elf::FileHeader64<Endian>> {
+fn parse_header(
+    data: &[u8],
+    known: &[&'static Abi],
+) -> Result<(elf::FileHeader64<Endian>, &'static Abi)> {
+    let names = || Vec::from_iter(known.iter().map(|abi| abi.name)).join(" and ");
     if !data.starts_with(&elf::ELFMAG) {
         return Err(Error::unsupported(match data {
-            [] => "not an ELF file: it is empty",
-            [b'#', b'!', ..] => "not an ELF file: it is a script; give the program that it runs",
-            [b'!', b'<', b'a', b'r', b'c', b'h', ..] => {
-                "not an ELF file: it is a static library; give the linked program"
+            [] => "not an ELF file: it is empty".to_owned(),
+            [b'#', b'!', ..] => {
+                "not an ELF file: it is a script; give the program that it runs".to_owned()
             }
-            _ => "not an ELF file; rbolt takes x86-64 Linux executables and shared libraries",
+            [b'!', b'<', b'a', b'r', b'c', b'h', ..] => {
+                "not an ELF file: it is a static library; give the linked program".to_owned()
+            }
+            _ => format!(
+                "not an ELF file; rbolt takes {} Linux executables and shared libraries",
+                names()
+            ),
         }));
     }
     let (header, _) =
         pod::from_bytes::<elf::FileHeader64<Endian>>(data).map_err(|()| truncated("its header"))?;
-    let architecture = match header.e_machine.get(LE) {
-        _ if header.e_ident.data != elf::ELFDATA2LSB => {
-            Some("a big-endian architecture".to_owned())
-        }
-        elf::EM_X86_64 if header.e_ident.class == elf::ELFCLASS64 => None,
-        elf::EM_X86_64 => Some("the 32-bit x32 ABI".to_owned()),
-        elf::EM_386 => Some("32-bit x86".to_owned()),
-        elf::EM_AARCH64 => Some("AArch64".to_owned()),
-        elf::EM_ARM => Some("32-bit Arm".to_owned()),
-        elf::EM_RISCV => Some("RISC-V".to_owned()),
-        elf::EM_AMDGPU => Some("AMDGPU (see `rbolt gpu inspect`)".to_owned()),
-        other => Some(format!("architecture number {}", other.0)),
+    let is_own = |abi: &&Abi| {
+        (
+            header.e_ident.class,
+            header.e_ident.data,
+            header.e_machine.get(LE),
+        ) == (elf::ELFCLASS64, elf::ELFDATA2LSB, abi.machine)
     };
-    if let Some(architecture) = architecture {
-        return Err(Error::unsupported(format!(
-            "it is built for {architecture}; rbolt rewrites only x86-64"
-        )));
-    }
+    let abi = known.iter().copied().find(is_own).ok_or_else(|| {
+        Error::unsupported(format!(
+            "it is built for {}; rbolt rewrites only {}",
+            foreign_name(header),
+            names()
+        ))
+    })?;
     match header.e_type.get(LE) {
-        elf::ET_EXEC | elf::ET_DYN => Ok(*header),
+        elf::ET_EXEC | elf::ET_DYN => Ok((*header, abi)),
         elf::ET_REL => Err(Error::unsupported(
             "it is an object file; link it, and give the linked program",
         )),
@@ -258,6 +271,21 @@ fn parse_header(data: &[u8]) -> Result<elf::FileHeader64<Endian>> {
         )),
         other => Err(Error::malformed(format!("unknown file type {}", other.0))),
     }
+}
+
+/// What to call an architecture that is refused.
+fn foreign_name(header: &elf::FileHeader64<Endian>) -> String {
+    let name = match header.e_machine.get(LE) {
+        _ if header.e_ident.data != elf::ELFDATA2LSB => "a big-endian architecture",
+        elf::EM_X86_64 if header.e_ident.class != elf::ELFCLASS64 => "the 32-bit x32 ABI",
+        elf::EM_386 => "32-bit x86",
+        elf::EM_AARCH64 => "AArch64",
+        elf::EM_ARM => "32-bit Arm",
+        elf::EM_RISCV => "RISC-V",
+        elf::EM_AMDGPU => "AMDGPU (see `rbolt gpu inspect`)",
+        other => return format!("architecture number {}", other.0),
+    };
+    name.to_owned()
 }
 
 fn truncated(what: &str) -> Error {

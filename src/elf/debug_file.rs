@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Binary, MappedFile};
-use crate::bytes::{Cursor, hex};
+use crate::base::bytes::{Cursor, hex};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
@@ -26,7 +26,8 @@ pub fn find_debug_file(binary: &Binary, path: &Path) -> Option<MappedFile> {
         ]);
     }
     let belongs = |file: &MappedFile| {
-        Binary::parse(&file.bytes)
+        binary
+            .parse_companion(&file.bytes)
             .is_ok_and(|debug| !debug.symbols().is_empty() && binary.is_described_by(&debug))
     };
     candidates

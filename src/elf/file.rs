@@ -6,7 +6,7 @@ use std::path::Path;
 
 use memmap2::Mmap;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 pub struct MappedFile {
     pub file: File,

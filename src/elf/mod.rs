@@ -1,5 +1,6 @@
-//! Reading an ELF file, and writing the new one.
+//! Reading an ELF file.
 
+mod abi;
 mod binary;
 mod debug_file;
 mod file;
@@ -7,21 +8,27 @@ mod notes;
 mod refusals;
 mod relocations;
 mod symbols;
-pub mod write;
 
+pub use abi::{Abi, FrameAbi, RelocationKind};
 pub use binary::{Binary, Section, Segment};
 pub use debug_file::find_debug_file;
 pub use file::MappedFile;
 pub use notes::{PROBE_SECTION, encode_note};
 pub use refusals::check_rewritable;
 pub use relocations::Relocation;
-pub use symbols::{Symbol, SymbolTable};
+pub use symbols::{Symbol, SymbolTable, cold_suffix};
 
-/// ELF64 on x86-64 has one byte order.
-const LE: object::LittleEndian = object::LittleEndian;
-type Endian = object::LittleEndian;
-
-pub const PAGE_SIZE: u64 = 0x1000;
+/// rbolt takes only little-endian ELF64.
+pub const LE: object::LittleEndian = object::LittleEndian;
+pub type Endian = object::LittleEndian;
 
 /// The section that says what made a file, and holds its address map.
 pub const RBOLT_NOTE: &str = ".note.rbolt";
+/// The code that an instrumented program runs to keep its counts.
+pub const RUNTIME_SECTION: &str = ".text.rbolt";
+/// Its stand-in for the old `DT_INIT`.
+pub const INITIALIZER_SECTION: &str = ".text.rbolt.init";
+/// Its zero-filled data.
+pub const COUNTER_SECTION: &str = ".bss.rbolt";
+/// The start-up code of `--hugify`.
+pub const HUGE_PAGE_SECTION: &str = ".text.rbolt.huge";

@@ -4,7 +4,7 @@ use object::elf;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Binary, Section};
-use crate::bytes::{Append, Cursor};
+use crate::base::bytes::{Append, Cursor};
 
 pub const PROBE_SECTION: &str = ".note.stapsdt";
 

@@ -3,7 +3,7 @@
 use object::elf;
 
 use super::{Binary, LE, RBOLT_NOTE};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const GO: &str = "it is a Go program, whose runtime keeps its own tables of code addresses; use Go's own profile-guided optimization";
 const MANAGED: &str = "its language runtime (OCaml, Haskell or one with LLVM stack maps) finds data by code address, so its code can't move";

@@ -3,13 +3,13 @@
 use object::read::elf::{CrelIterator, RelrIterator};
 use object::{elf, pod};
 
-use super::{Binary, Endian, LE, Section};
-use crate::error::{Error, Result};
+use super::{Abi, Binary, Endian, LE, RelocationKind, Section};
+use crate::base::error::{Error, Result};
 
 #[derive(Clone, Copy)]
 pub struct Relocation {
     pub place: u64,
-    pub kind: elf::RelocationType,
+    pub kind: RelocationKind,
     pub symbol: u32,
     pub addend: i64,
     /// Where the loader finds the addend: in the table, or for RELR at the place itself.
@@ -17,7 +17,7 @@ pub struct Relocation {
 }
 
 /// The entries of a RELA table that is loaded at `address`.
-fn rela_entries(bytes: &[u8], address: u64) -> Option<impl Iterator<Item = Relocation>> {
+fn rela_entries(abi: &Abi, bytes: &[u8], address: u64) -> Option<impl Iterator<Item = Relocation>> {
     let entries: &[elf::Rela64<Endian>] = pod::slice_from_all_bytes(bytes).ok()?;
     Some(
         entries
@@ -25,7 +25,7 @@ fn rela_entries(bytes: &[u8], address: u64) -> Option<impl Iterator<Item = Reloc
             .zip((address + 16..).step_by(24))
             .map(|(raw, addend_address)| Relocation {
                 place: raw.r_offset.get(LE),
-                kind: elf::RelocationType(raw.r_info.get(LE) as u32),
+                kind: (abi.relocation_kind)(elf::RelocationType(raw.r_info.get(LE) as u32)),
                 symbol: (raw.r_info.get(LE) >> 32) as u32,
                 addend: raw.r_addend.get(LE),
                 addend_address,
@@ -51,9 +51,9 @@ impl<'a> Binary<'a> {
                 ))
             };
             match section.kind {
-                elf::SHT_RELA => {
-                    all.extend(rela_entries(section.data, section.address).ok_or_else(damaged)?)
-                }
+                elf::SHT_RELA => all.extend(
+                    rela_entries(self.abi, section.data, section.address).ok_or_else(damaged)?,
+                ),
                 elf::SHT_RELR => {
                     let words = pod::slice_from_all_bytes(section.data).map_err(|()| damaged())?;
                     // Each place is a word of the file, which bounds what a small table can claim.
@@ -66,7 +66,7 @@ impl<'a> Binary<'a> {
                             .ok_or_else(damaged)? as i64;
                         all.push(Relocation {
                             place,
-                            kind: elf::R_X86_64_RELATIVE,
+                            kind: RelocationKind::Relative,
                             symbol: 0,
                             addend,
                             addend_address: place,
@@ -118,7 +118,7 @@ impl Section<'_> {
     }
 
     /// Calls `visit` with each entry of this section of static relocations.
-    pub fn for_each_relocation(&self, mut visit: impl FnMut(Relocation)) -> Result<()> {
+    pub fn for_each_relocation(&self, abi: &Abi, mut visit: impl FnMut(Relocation)) -> Result<()> {
         let damaged = || {
             Error::malformed(format!(
                 "the relocations in {} can't be read",
@@ -126,7 +126,7 @@ impl Section<'_> {
             ))
         };
         if self.kind == elf::SHT_RELA {
-            rela_entries(self.data, 0)
+            rela_entries(abi, self.data, 0)
                 .ok_or_else(damaged)?
                 .for_each(visit);
             return Ok(());
@@ -135,7 +135,7 @@ impl Section<'_> {
             let entry = entry.map_err(|_| damaged())?;
             visit(Relocation {
                 place: entry.r_offset,
-                kind: entry.r_type,
+                kind: (abi.relocation_kind)(entry.r_type),
                 symbol: entry.r_sym,
                 addend: entry.r_addend,
                 addend_address: 0,

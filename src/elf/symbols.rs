@@ -3,12 +3,12 @@
 use object::{elf, pod};
 
 use super::{Binary, Endian, LE};
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 #[derive(Clone, Copy, Default)]
 pub struct SymbolTable<'a> {
-    pub(super) entries: &'a [elf::Sym64<Endian>],
-    pub(super) strings: &'a [u8],
+    pub entries: &'a [elf::Sym64<Endian>],
+    pub strings: &'a [u8],
 }
 
 #[derive(Clone, Copy, Default)]
@@ -86,4 +86,19 @@ impl<'a> Binary<'a> {
             strings: self.sections.get(section.link as usize)?.data,
         })
     }
+}
+
+/// Where the suffix starts in a name like `f.cold` or `f.cold.3`.
+pub fn cold_suffix(name: &[u8]) -> Option<usize> {
+    let digits = name
+        .iter()
+        .rev()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count();
+    let stem = if digits == 0 {
+        name
+    } else {
+        name[..name.len() - digits].strip_suffix(b".")?
+    };
+    stem.strip_suffix(b".cold").map(<[u8]>::len)
 }

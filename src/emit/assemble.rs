@@ -4,14 +4,15 @@ use std::ops::Range;
 
 use super::padding::Heat;
 use super::relax::{Place, Relaxed, relax};
-use crate::address_map::{MappedFunction, Span, Temperature};
-use crate::cfg::{BlockId, Cfg, Handler, Piece, Source, Table, Target};
+use crate::base::rules::Rule;
 use crate::elf::Binary;
-use crate::layout::FragmentPlan;
-use crate::lift::FunctionId;
-use crate::rules::Rule;
+use crate::ir::Field;
+use crate::ir::FunctionId;
+use crate::ir::address_map::{MappedFunction, Span, Temperature};
+use crate::ir::{BlockId, Cfg, Handler, Piece, Source, Table, Target};
+use crate::lift::Program;
+use crate::order::FragmentPlan;
 use crate::unwind::{Actions, Personality, RowWriter};
-use crate::x86::{Field, encode};
 
 /// All that linking needs of a function, so that its graph can be dropped.
 pub struct Object<'a> {
@@ -22,9 +23,9 @@ pub struct Object<'a> {
     pub(super) tables: Vec<Table>,
     pub(super) personality: Option<Personality>,
     pub(super) actions: Option<Actions<'a>>,
-    pub(super) entry_patch: Option<u64>,
+    pub(super) entry_patch: Option<Range<u64>>,
     /// Where the old body gets a jump to the copy of a block, ascending.
-    pub(super) ways_back: Vec<(u64, BlockId)>,
+    pub(super) trampolines: Vec<(u64, BlockId)>,
     pub(super) needs_old_address: bool,
     /// The index of the object whose code serves this one too.
     pub(super) shares_copy_of: Option<u32>,
@@ -33,7 +34,7 @@ pub struct Object<'a> {
 pub struct Fragment {
     pub temperature: Temperature,
     pub(super) code: Vec<u8>,
-    pub(super) relocations: Vec<Relocation>,
+    pub(super) fixups: Vec<PlacedFixup>,
     pub(super) frame_program: Option<Vec<u8>>,
     pub(super) call_sites: Vec<(Range<u32>, Handler)>,
     /// The end of the last piece that no call site may cover.
@@ -44,7 +45,7 @@ pub struct Fragment {
     pub(super) heat: Vec<Heat>,
 }
 
-pub(super) struct Relocation {
+pub(super) struct PlacedFixup {
     pub offset: u32,
     pub field: Field,
     pub target: Target,
@@ -53,16 +54,18 @@ pub(super) struct Relocation {
 /// `model` is `cfg`, or the graph whose copy it shares, and decides the branches. A byte of padding must save
 /// `price` fetches of a cache line.
 pub fn assemble<'a>(
-    binary: &Binary,
+    program: &Program,
     cfg: &Cfg<'a>,
     model: &Cfg,
     plans: &[FragmentPlan],
     price: f32,
 ) -> Object<'a> {
-    let relaxed = relax(model, plans, price);
+    debug_assert!(plans.iter().all(|plan| !plan.blocks.is_empty()));
+    debug_assert_eq!(cfg.blocks.len(), model.blocks.len());
+    let relaxed = relax(program.arch, model, plans, price);
     let fragments: Vec<_> = plans
         .iter()
-        .map(|plan| assemble_fragment(binary, cfg, plan, &relaxed))
+        .map(|plan| assemble_fragment(program, cfg, plan, &relaxed))
         .collect();
     Object {
         function: cfg.function,
@@ -74,8 +77,8 @@ pub fn assemble<'a>(
             .exceptions
             .as_ref()
             .map(|exceptions| exceptions.actions.clone()),
-        entry_patch: cfg.entry_patch,
-        ways_back: Vec::new(),
+        entry_patch: cfg.entry_patch.clone(),
+        trampolines: Vec::new(),
         needs_old_address: cfg.needs_old_address,
         shares_copy_of: cfg.shares_copy_of,
     }
@@ -95,12 +98,16 @@ impl Object<'_> {
     }
 
     /// Has the old body jump to those of `blocks` that have a copy.
-    pub fn with_ways_back(mut self, cfg: &Cfg, blocks: impl IntoIterator<Item = BlockId>) -> Self {
+    pub fn with_trampolines(
+        mut self,
+        cfg: &Cfg,
+        blocks: impl IntoIterator<Item = BlockId>,
+    ) -> Self {
         let has_copy = |id: &BlockId| self.places[id.index()].fragment != Place::OLD_BODY;
-        let ways_back = blocks.into_iter().filter(has_copy);
-        self.ways_back = ways_back.map(|id| (cfg[id].start(), id)).collect();
-        self.ways_back.sort_unstable();
-        self.ways_back.dedup();
+        let trampolines = blocks.into_iter().filter(has_copy);
+        self.trampolines = trampolines.map(|id| (cfg[id].start(), id)).collect();
+        self.trampolines.sort_unstable();
+        self.trampolines.dedup();
         self
     }
 }
@@ -113,8 +120,8 @@ fn used_tables(cfg: &Cfg, fragments: &[Fragment]) -> Vec<Table> {
         ..*table
     };
     let mut tables: Vec<_> = cfg.tables.iter().map(emptied).collect();
-    for relocation in fragments.iter().flat_map(|fragment| &fragment.relocations) {
-        if let Target::Table(number) = relocation.target
+    for fixup in fragments.iter().flat_map(|fragment| &fragment.fixups) {
+        if let Target::Table(number) = fixup.target
             && tables[number as usize].entries.is_empty()
         {
             tables[number as usize] = cfg.tables[number as usize].clone();
@@ -124,18 +131,19 @@ fn used_tables(cfg: &Cfg, fragments: &[Fragment]) -> Vec<Table> {
 }
 
 fn assemble_fragment(
-    binary: &Binary,
+    program: &Program,
     cfg: &Cfg,
     plan: &FragmentPlan,
     relaxed: &Relaxed,
 ) -> Fragment {
+    let (binary, arch) = (program.binary, program.arch);
     let size = plan.blocks.last().map_or(0, |&last| {
         relaxed.places[last.index()].offset + relaxed.room(last)
     });
     let mut fragment = Fragment {
         temperature: plan.temperature,
         code: Vec::with_capacity(size as usize),
-        relocations: Vec::new(),
+        fixups: Vec::new(),
         frame_program: None,
         call_sites: Vec::new(),
         uncovered_end: 0,
@@ -151,7 +159,7 @@ fn assemble_fragment(
     let mut set_row = |offset, row| rows.iter_mut().for_each(|rows| rows.set(offset, row));
     for &id in &plan.blocks {
         let block = &cfg[id];
-        fragment.pad_to(relaxed.places[id.index()].offset);
+        fragment.pad_to(relaxed.places[id.index()].offset, arch.trap_byte());
         for piece in &block.pieces {
             set_row(fragment.size(), piece.row);
             fragment.add_piece(binary, cfg, piece);
@@ -159,13 +167,13 @@ fn assemble_fragment(
         let exits = relaxed.branches[id.index()]
             .iter()
             .map(|&branch| (branch, block.exit_origin, block.exit_row));
-        let relays = relaxed.relays(id).map(|relay| {
-            let first = &cfg[relay.to].pieces[0];
-            (relay.jump(), first.origin, first.row)
+        let veneers = relaxed.veneers(id).map(|veneer| {
+            let first = &cfg[veneer.to].pieces[0];
+            (veneer.jump(arch), first.origin, first.row)
         });
-        for (branch, origin, row) in exits.chain(relays) {
+        for (branch, origin, row) in exits.chain(veneers) {
             set_row(fragment.size(), row);
-            let end = fragment.size() + branch.size();
+            let end = fragment.size() + branch.size;
             let handler = cfg
                 .handler_at(origin)
                 .filter(|_| !Rule::BranchHandlers.is_off());
@@ -174,15 +182,15 @@ fn assemble_fragment(
                 match relaxed.near_offset(&branch, relaxed.places[id.index()].fragment) {
                     Some(offset) => offset.wrapping_sub(end) as i32,
                     None => {
-                        fragment.relocations.push(Relocation {
-                            offset: end - 4,
-                            field: Field::Relative(0),
+                        fragment.fixups.push(PlacedFixup {
+                            offset: end - u32::from(arch.far_field().from_end),
+                            field: arch.far_field().field,
                             target: branch.target,
                         });
                         0
                     }
                 };
-            encode::put_branch(
+            arch.put_branch(
                 &mut fragment.code,
                 branch.condition,
                 branch.is_long,
@@ -191,10 +199,11 @@ fn assemble_fragment(
             fragment.add_span(Span {
                 origin,
                 copied: 0,
-                made: branch.size(),
+                made: branch.size,
             });
         }
     }
+    debug_assert_eq!(fragment.size(), size, "relaxing and assembling agree");
     fragment.frame_program = rows.map(RowWriter::finish);
     fragment
 }
@@ -204,11 +213,11 @@ impl Fragment {
         self.code.len() as u32
     }
 
-    fn pad_to(&mut self, offset: u32) {
+    fn pad_to(&mut self, offset: u32, trap: u8) {
         let padding = offset - self.size();
         if let Some(last) = self.spans.last_mut().filter(|_| padding != 0) {
             last.made += padding;
-            self.code.resize(offset as usize, encode::TRAP);
+            self.code.resize(offset as usize, trap);
             self.is_padded = true;
         }
     }
@@ -228,7 +237,7 @@ impl Fragment {
         });
         let end = self.size();
         if let Some(fixup) = piece.fixup {
-            self.relocations.push(Relocation {
+            self.fixups.push(PlacedFixup {
                 offset: end - u32::from(fixup.from_end),
                 field: fixup.field,
                 target: fixup.target,

@@ -1,25 +1,23 @@
 //! `--hugify`: the program starts at code that moves the hot and warm sections onto huge pages.
 
+use std::mem::offset_of;
+
+use object::elf::FileHeader64;
+
 use super::link::{Linked, out_of_reach};
-use crate::address_map::Temperature;
-use crate::elf::write::{NewSection, Patch, first_free_address};
-use crate::elf::{Binary, PAGE_SIZE};
-use crate::error::Result;
-use crate::x86::runtime::huge_pages::{self, HUGE_PAGE};
+use crate::arch::HugePages;
+use crate::base::error::Result;
+use crate::elf::{Binary, Endian, HUGE_PAGE_SECTION};
+use crate::ir::address_map::Temperature;
+use crate::write::{NewSection, Patch, first_free_address};
 
-pub const SECTION: &str = ".text.rbolt.huge";
-/// The free addresses on each side of the new code. They take no room in the file.
-pub const MARGIN: u64 = HUGE_PAGE;
-/// Where `e_entry` is in the file header.
-const ENTRY_FIELD: u64 = 24;
-
-/// Where the functions' copies start.
-pub fn code_start(binary: &Binary) -> u64 {
-    first_free_address(binary) + MARGIN + huge_pages::SIZE
+/// Where the start-up code goes. The free addresses before it take no room in the file.
+pub fn start_up_address(binary: &Binary, pages: &dyn HugePages) -> u64 {
+    first_free_address(binary) + pages.huge_page_size()
 }
 
-pub fn add_start_up(binary: &Binary, linked: &mut Linked) -> Result<()> {
-    let start = code_start(binary) - huge_pages::SIZE;
+pub fn add_start_up(binary: &Binary, pages: &dyn HugePages, linked: &mut Linked) -> Result<()> {
+    let start = start_up_address(binary, pages);
     let end_of = |kinds: &[Temperature]| {
         let sections = linked
             .sections
@@ -33,19 +31,17 @@ pub fn add_start_up(binary: &Binary, linked: &mut Linked) -> Result<()> {
     ) else {
         return Ok(());
     };
-    let code = huge_pages::assemble(
-        start..end.next_multiple_of(PAGE_SIZE),
-        hot_end,
-        binary.entry(),
-    )
-    .map_err(|_| out_of_reach())?;
+    let segment = start..end.next_multiple_of(binary.abi.page_size);
+    let code = pages
+        .start_up(segment, hot_end, binary.entry())
+        .ok_or_else(out_of_reach)?;
     linked
         .sections
-        .insert(0, NewSection::code(SECTION, start, code));
+        .insert(0, NewSection::code(HUGE_PAGE_SECTION, start, code));
     linked.patches.insert(
         0,
         Patch {
-            address: binary.image().start + ENTRY_FIELD,
+            address: binary.image().start + offset_of!(FileHeader64<Endian>, e_entry) as u64,
             size: 8,
             bytes: start.to_le_bytes(),
         },

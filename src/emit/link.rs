@@ -6,14 +6,14 @@ use super::assemble::Object;
 use super::place::{Placement, Setting};
 use super::redirect;
 use super::unwind_tables::unwind_sections;
-use crate::address_map::{
+use crate::base::error::{Error, Result};
+use crate::elf::RBOLT_NOTE;
+use crate::ir::Field;
+use crate::ir::address_map::{
     AddressMap, MappedFragment, MappedFunction, MappedTable, Span, Temperature,
 };
-use crate::elf::RBOLT_NOTE;
-use crate::elf::write::{NewSection, Patch};
-use crate::error::{Error, Result};
 use crate::lift::Program;
-use crate::x86::{Field, encode};
+use crate::write::{NewSection, Patch};
 
 pub struct Linked {
     /// By address.
@@ -37,6 +37,7 @@ pub fn link<'a>(
     objects: &[Object<'a>],
     setting: &Setting,
 ) -> Result<Linked> {
+    debug_assert!(objects.is_sorted_by_key(|object| object.function));
     let placement = Placement::new(program, objects, setting);
     let map = address_map(&placement);
     let ((code, patches), (unwind, note)) = rayon::join(
@@ -84,7 +85,8 @@ fn code_and_tables(placement: &Placement) -> Option<Vec<NewSection>> {
 
 fn code_section(placement: &Placement, temperature: Temperature) -> Option<NewSection> {
     let addresses = placement.text[temperature as usize].clone();
-    let mut bytes = vec![encode::TRAP; (addresses.end - addresses.start) as usize];
+    let mut bytes =
+        vec![placement.program.arch.trap_byte(); (addresses.end - addresses.start) as usize];
     let (mut rest, mut rest_address) = (bytes.as_mut_slice(), addresses.start);
     let mut slices = Vec::new();
     for &(index, number) in placement.setting.order {
@@ -105,13 +107,13 @@ fn code_section(placement: &Placement, temperature: Temperature) -> Option<NewSe
         .into_par_iter()
         .try_for_each(|(index, fragment, address, slice)| {
             slice.copy_from_slice(&fragment.code);
-            for relocation in &fragment.relocations {
-                let value = relocation.field.encode(
-                    address + u64::from(relocation.offset),
-                    placement.resolve(index, relocation.target),
+            for fixup in &fragment.fixups {
+                let target = placement.resolve(index, fixup.target);
+                fixup.field.write(
+                    &mut slice[fixup.offset as usize..],
+                    address + u64::from(fixup.offset),
+                    target,
                 )?;
-                let size = usize::from(relocation.field.size());
-                slice[relocation.offset as usize..][..size].copy_from_slice(&value[..size]);
             }
             Some(())
         })?;
@@ -134,13 +136,13 @@ fn table_section(placement: &Placement) -> Option<NewSection> {
             };
             let slots = bytes[(address - start) as usize..].chunks_mut(field.size().into());
             for (slot, &(_, entry)) in slots.zip(&table.entries) {
-                let value = field.encode(
+                field.write(
+                    slot,
                     0,
                     placement
                         .resolve(index, entry)
                         .wrapping_sub(table.base.unwrap_or(0)),
                 )?;
-                slot.copy_from_slice(&value[..slot.len()]);
             }
         }
     }
@@ -182,7 +184,7 @@ fn address_map(placement: &Placement) -> AddressMap {
                 })
                 .collect(),
             tables: tables.collect(),
-            ways_back: object.ways_back.iter().map(|&(start, _)| start).collect(),
+            trampolines: object.trampolines.iter().map(|&(start, _)| start).collect(),
         }
     };
     AddressMap {

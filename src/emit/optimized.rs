@@ -3,13 +3,13 @@
 use rayon::prelude::*;
 
 use super::{Linked, Place, Setting, assemble, huge_pages, link};
-use crate::cfg::Cfg;
-use crate::elf::write::first_free_address;
-use crate::error::Result;
-use crate::layout::{FunctionLayout, Layout};
+use crate::arch::HugePages;
+use crate::base::error::Result;
+use crate::counts::select::Selection;
+use crate::ir::Cfg;
 use crate::lift::Program;
-use crate::options::Options;
-use crate::select::Selection;
+use crate::order::{FunctionLayout, Layout};
+use crate::write::first_free_address;
 
 /// What a report says of one function's copy.
 pub struct Emitted {
@@ -18,42 +18,48 @@ pub struct Emitted {
     pub taken_branches: u64,
 }
 
-/// Unless a report will list them, each graph loses its blocks, so that their memory serves what follows.
+pub struct Choices {
+    pub huge_pages: Option<&'static dyn HugePages>,
+    /// Unless a report will list them, each graph loses its blocks, so that their memory serves what follows.
+    pub keeps_blocks: bool,
+}
+
 pub fn optimized<'a>(
     program: &'a Program<'a>,
     selection: &mut Selection<'a>,
     layout: &Layout,
-    options: &Options,
+    choices: &Choices,
 ) -> Result<(Linked, Vec<Emitted>)> {
     let (binary, price) = (program.binary, layout.padding_price);
     let cfgs = &mut selection.cfgs;
     let follow = |(cfg, function): (&Cfg<'a>, &FunctionLayout)| {
         let leader = &cfgs[cfg.shares_copy_of? as usize];
-        Some(assemble(binary, cfg, leader, &function.fragments, price))
+        Some(assemble(program, cfg, leader, &function.fragments, price))
     };
     let followers: Vec<_> = cfgs.par_iter().zip(&layout.functions).map(follow).collect();
     let (objects, taken): (Vec<_>, Vec<_>) = (cfgs, &layout.functions, followers)
         .into_par_iter()
         .map(|(cfg, function, follower)| {
             let object = follower
-                .unwrap_or_else(|| assemble(binary, cfg, cfg, &function.fragments, price))
-                .with_ways_back(
+                .unwrap_or_else(|| assemble(program, cfg, cfg, &function.fragments, price))
+                .with_trampolines(
                     cfg,
-                    function.ways_back.iter().chain(&cfg.ways_back).copied(),
+                    function.trampolines.iter().chain(&cfg.trampolines).copied(),
                 );
             let taken = function.taken_branches(cfg);
-            if options.detail.is_summary_only {
+            if !choices.keeps_blocks {
                 (cfg.blocks, cfg.rows) = (Vec::new(), None);
             }
             (object, taken)
         })
         .unzip();
 
-    let hugify = options.hugify && binary.is_executable();
-    let (start, margin) = if hugify {
-        (huge_pages::code_start(binary), huge_pages::MARGIN)
-    } else {
-        (first_free_address(binary), 0)
+    let (start, margin) = match choices.huge_pages {
+        Some(pages) => (
+            huge_pages::start_up_address(binary, pages) + pages.start_up_size(),
+            pages.huge_page_size(),
+        ),
+        None => (first_free_address(binary), 0),
     };
     let setting = Setting {
         start,
@@ -65,8 +71,8 @@ pub fn optimized<'a>(
         runtime_frame: None,
     };
     let mut linked = link(program, &objects, &setting)?;
-    if hugify {
-        huge_pages::add_start_up(binary, &mut linked)?;
+    if let Some(pages) = choices.huge_pages {
+        huge_pages::add_start_up(binary, pages, &mut linked)?;
     }
     let emitted = (objects, &linked.map.functions, taken)
         .into_par_iter()

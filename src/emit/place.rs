@@ -9,13 +9,13 @@ use smallvec::SmallVec;
 use super::assemble::Object;
 use super::padding::{CACHE_LINE, last_line_heat, padding};
 use super::relax::Place;
-use crate::address_map::Temperature;
-use crate::cfg::{BlockId, Target};
-use crate::elf::PAGE_SIZE;
-use crate::elf::write::next_segment_address;
-use crate::lift::{FunctionId, Mention, Program};
-use crate::rules::Rule;
+use crate::base::rules::Rule;
+use crate::ir::FunctionId;
+use crate::ir::address_map::Temperature;
+use crate::ir::{BlockId, Target};
+use crate::lift::{Program, Reference};
 use crate::unwind::NewFde;
+use crate::write::next_segment_address;
 
 pub struct Setting<'s> {
     /// Where the code starts.
@@ -67,7 +67,9 @@ impl<'p, 'a> Placement<'p, 'a> {
             object_of: vec![None; program.function_count()],
             is_frozen: program
                 .functions()
-                .map(|function| setting.counters.is_some() || program.trouble(function).is_some())
+                .map(|function| {
+                    setting.counters.is_some() || program.skip_reason(function).is_some()
+                })
                 .collect(),
             fragments: objects
                 .iter()
@@ -104,6 +106,14 @@ impl<'p, 'a> Placement<'p, 'a> {
             }
         }
         placement.place_tables();
+        for (index, object) in objects.iter().enumerate() {
+            log::trace!(
+                "{:#x}: fragments at {:x?}, pointer moves {}",
+                program.entry(object.function),
+                placement.fragments[index],
+                placement.pointer_moves[index]
+            );
+        }
         placement
     }
 
@@ -111,28 +121,29 @@ impl<'p, 'a> Placement<'p, 'a> {
         self.is_frozen[function.index()]
     }
 
-    /// How many traps come before a fragment's code, within its symbol. In C++, gdb's `break f` also goes at the
+    /// How many bytes of traps come before a fragment's code, within its symbol. In C++, gdb's `break f` also goes at the
     /// start of `f.warm`, which must therefore never run. gdb knows `f.cold` for a fragment.
     pub fn lead(&self, index: usize, number: usize) -> u32 {
         let is_warm = self.objects[index].fragments[number].temperature == Temperature::Warm;
         u32::from(self.has_mangled_names && is_warm && number != 0)
+            * self.program.arch.instruction_alignment()
     }
 
     /// A function's address may change only if every use of it is known and changes too.
     fn can_move_pointer(&self, object: &Object) -> bool {
         let program = self.program;
         let entry = program.entry(object.function);
-        let can_follow = |mention: &Mention| {
-            mention.usage.is_movable()
+        let can_follow = |reference: &Reference| {
+            reference.usage.is_movable()
                 && program
-                    .function_at(mention.place)
+                    .function_at(reference.place)
                     .is_none_or(|holder| !self.is_frozen(holder))
         };
         (program.has_static_relocations || Rule::Numbers.is_off())
             && !object.needs_old_address
             && object.shares_copy_of.is_none()
             && (program.has_plain_surroundings(object.function) || Rule::Prefixes.is_off())
-            && (program.mentions(entry..entry + 1).iter().all(can_follow)
+            && (program.references(entry..entry + 1).iter().all(can_follow)
                 || Rule::OneAddress.is_off()
                 || Rule::Numbers.is_off())
     }
@@ -140,17 +151,17 @@ impl<'p, 'a> Placement<'p, 'a> {
     /// Programs keep tags in the low bits of pointers, so one that moves stays as aligned as it may have asked to be.
     fn required_alignment(&self, index: usize) -> u64 {
         let entry = self.program.entry(self.objects[index].function);
-        let limit = match self.program.mentions(entry..entry + 1) {
+        let limit = match self.program.references(entry..entry + 1) {
             _ if !self.pointer_moves[index] => 1,
             // C++ marks virtual members by an odd address.
             [] if !self.exported.contains(&entry) => 2,
-            _ => self
-                .program
-                .binary
-                .section_at(entry)
-                .map_or(2, |section| section.alignment.clamp(2, PAGE_SIZE)),
+            _ => self.program.binary.section_at(entry).map_or(2, |section| {
+                section
+                    .alignment
+                    .clamp(2, self.program.binary.abi.page_size)
+            }),
         };
-        1 << (entry | limit).trailing_zeros()
+        1 << (entry | limit.max(self.program.arch.instruction_alignment().into())).trailing_zeros()
     }
 
     fn place_code(&mut self) {
@@ -197,8 +208,10 @@ impl<'p, 'a> Placement<'p, 'a> {
     }
 
     fn place_tables(&mut self) {
-        let start =
-            next_segment_address(self.text[Temperature::Cold as usize].end) + self.setting.margin;
+        let start = next_segment_address(
+            self.program.binary,
+            self.text[Temperature::Cold as usize].end,
+        ) + self.setting.margin;
         let mut next = start;
         for &(index, _) in self
             .setting

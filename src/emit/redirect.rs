@@ -3,15 +3,16 @@
 use rayon::prelude::*;
 
 use super::place::Placement;
-use crate::cfg::Target;
-use crate::elf::write::Patch;
-use crate::lift::{Mention, Use};
-use crate::rules::Rule;
-use crate::x86::{Field, encode};
+use crate::arch::Arch;
+use crate::base::rules::Rule;
+use crate::ir::Field;
+use crate::ir::Target;
+use crate::lift::{Reference, Use};
+use crate::write::Patch;
 
 /// By address. `None` if one can't reach its target.
 pub fn patches(placement: &Placement) -> Option<Vec<Patch>> {
-    let program = placement.program;
+    let (program, arch) = (placement.program, placement.program.arch);
     let field_patch = |place: u64, field: Field, target: u64| {
         Some(Patch {
             address: place,
@@ -23,14 +24,15 @@ pub fn patches(placement: &Placement) -> Option<Vec<Patch>> {
     let is_overwritten = |place: u64, holder| {
         placement.object_of(holder).is_some_and(|index| {
             let object = &placement.objects[index];
-            let earlier = &object.ways_back[..object
-                .ways_back
+            let earlier = &object.trampolines[..object
+                .trampolines
                 .partition_point(|&(start, _)| start <= place)];
             let mut starts = object
                 .entry_patch
-                .into_iter()
+                .iter()
+                .map(|patch| patch.start)
                 .chain(earlier.last().map(|&(start, _)| start));
-            starts.any(|start| (start..start + encode::JUMP.len() as u64).contains(&place))
+            starts.any(|start| (start..start + arch.jump_size()).contains(&place))
         })
     };
 
@@ -42,7 +44,7 @@ pub fn patches(placement: &Placement) -> Option<Vec<Patch>> {
                 .filter(|_| !placement.is_frozen(caller) && !is_overwritten(place, caller))?;
             Some(field_patch(
                 place,
-                Field::Relative(0),
+                arch.far_field().field,
                 placement.new_entry(callee),
             ))
         });
@@ -53,15 +55,17 @@ pub fn patches(placement: &Placement) -> Option<Vec<Patch>> {
         .flat_map_iter(|(index, object)| {
             let entry = object
                 .entry_patch
-                .map(|start| jump(start, placement.new_entry(index)));
-            let way_back =
-                move |&(start, block)| jump(start, placement.resolve(index, Target::Block(block)));
+                .as_ref()
+                .map(|patch| jump(arch, patch.start, placement.new_entry(index)));
+            let trampoline = move |&(start, block)| {
+                jump(arch, start, placement.resolve(index, Target::Block(block)))
+            };
             entry
                 .into_iter()
-                .chain(object.ways_back.iter().map(way_back))
+                .chain(object.trampolines.iter().map(trampoline))
         });
-    let values = program.mentions(0..u64::MAX).par_iter().flat_map_iter(
-        |&Mention {
+    let values = program.references(0..u64::MAX).par_iter().flat_map_iter(
+        |&Reference {
              target,
              place,
              usage,
@@ -100,13 +104,12 @@ pub fn patches(placement: &Placement) -> Option<Vec<Patch>> {
     Some(patches)
 }
 
-fn jump(address: u64, target: u64) -> Option<Patch> {
-    let mut bytes = Field::Relative(0).encode(address + 1, target)?;
-    bytes.rotate_right(1);
-    bytes[0] = encode::JUMP[0];
+fn jump(arch: &dyn Arch, address: u64, target: u64) -> Option<Patch> {
+    let (code, mut bytes) = (arch.jump().placed(address, target)?, [0; 8]);
+    bytes[..code.len()].copy_from_slice(&code);
     Some(Patch {
         address,
-        size: encode::JUMP.len() as u8,
+        size: code.len() as u8,
         bytes,
     })
 }

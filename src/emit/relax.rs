@@ -1,14 +1,19 @@
 //! Chooses each block's branch instructions, and the shortest form of each that reaches.
+//!
+//! A branch's size depends on how far it goes, and that depends on the sizes of the branches that it passes over. We
+//! start with every branch short, place the blocks, and widen those that don't reach. That moves other targets further
+//! off, so we repeat. Branches only ever grow, so this ends.
 
-mod relays;
+mod veneers;
 
 use smallvec::SmallVec;
 
 use super::padding::{Heat, last_line_heat, padding};
-use crate::address_map::Temperature;
-use crate::cfg::{Block, BlockId, Cfg, Exit, Target};
-use crate::layout::FragmentPlan;
-use crate::x86::{Condition, encode};
+use crate::arch::Arch;
+use crate::ir::Condition;
+use crate::ir::address_map::Temperature;
+use crate::ir::{Block, BlockId, Cfg, Exit, Target};
+use crate::order::FragmentPlan;
 
 /// Widening one branch can push another out of reach. Real code settles in a few rounds.
 const ROUND_LIMIT: usize = 24;
@@ -20,18 +25,17 @@ pub struct Branch {
     pub condition: Option<Condition>,
     pub target: Target,
     pub is_long: bool,
-    /// The relay that it goes by: the block that it follows, and its number there.
-    pub relay: Option<(BlockId, u8)>,
+    pub size: u32,
+    /// The veneer that it goes by: the block that it follows, and its number there.
+    pub veneer: Option<(BlockId, u8)>,
 }
 
 /// A long jump, by which short branches reach its target.
 #[derive(Clone, Copy)]
-pub struct Relay {
+pub struct Veneer {
     pub to: BlockId,
     users: u32,
 }
-
-const RELAY_SIZE: u32 = encode::JUMP.len() as u32;
 
 /// A block's fragment, and its bytes there.
 #[derive(Clone, Copy)]
@@ -49,28 +53,31 @@ impl Place {
 
 /// By block.
 pub struct Relaxed {
+    arch: &'static dyn Arch,
+    veneer_size: u32,
     pub places: Vec<Place>,
     pub branches: Vec<SmallVec<[Branch; 2]>>,
     /// Those that follow the block.
-    relays: Vec<Vec<Relay>>,
+    veneers: Vec<Vec<Veneer>>,
     /// Without the branches.
     sizes: Vec<u32>,
 }
 
-impl Relay {
-    pub fn jump(&self) -> Branch {
-        Branch {
-            condition: None,
-            target: Target::Block(self.to),
-            is_long: true,
-            relay: None,
-        }
+impl Veneer {
+    pub fn jump(&self, arch: &dyn Arch) -> Branch {
+        Branch::new(arch, None, Target::Block(self.to), true)
     }
 }
 
 impl Branch {
-    pub fn size(&self) -> u32 {
-        encode::branch_size(self.condition, self.is_long)
+    fn new(arch: &dyn Arch, condition: Option<Condition>, target: Target, is_long: bool) -> Self {
+        Self {
+            condition,
+            target,
+            is_long,
+            size: arch.branch_size(condition, is_long),
+            veneer: None,
+        }
     }
 }
 
@@ -104,7 +111,7 @@ fn branches_of(block: &Block, next: Option<BlockId>) -> SmallVec<[(Option<Condit
 }
 
 /// Offsets assume that each fragment starts a cache line. `price` is as in [`padding`].
-pub fn relax(cfg: &Cfg, plans: &[FragmentPlan], price: f32) -> Relaxed {
+pub fn relax(arch: &'static dyn Arch, cfg: &Cfg, plans: &[FragmentPlan], price: f32) -> Relaxed {
     let count = cfg.blocks.len();
     let in_old_body = |block: &Block| Place {
         fragment: Place::OLD_BODY,
@@ -112,9 +119,11 @@ pub fn relax(cfg: &Cfg, plans: &[FragmentPlan], price: f32) -> Relaxed {
         offset: block.start().wrapping_sub(cfg[BlockId::ENTRY].origin.start) as u32,
     };
     let mut relaxed = Relaxed {
+        arch,
+        veneer_size: arch.branch_size(None, true),
         places: cfg.blocks.iter().map(in_old_body).collect(),
         branches: vec![SmallVec::new(); count],
-        relays: vec![Vec::new(); count],
+        veneers: vec![Vec::new(); count],
         sizes: cfg.blocks.iter().map(Block::size).collect(),
     };
     for (fragment, plan) in plans.iter().enumerate() {
@@ -128,12 +137,7 @@ pub fn relax(cfg: &Cfg, plans: &[FragmentPlan], price: f32) -> Relaxed {
             let branches = branches_of(&cfg[block], plan.blocks.get(position + 1).copied());
             relaxed.branches[block.index()] = branches
                 .into_iter()
-                .map(|(condition, target)| Branch {
-                    condition,
-                    target,
-                    is_long: !is_near(target),
-                    relay: None,
-                })
+                .map(|(condition, target)| Branch::new(arch, condition, target, !is_near(target)))
                 .collect();
         }
         let counts = plan.blocks.iter().map(|&block| cfg[block].count);
@@ -141,10 +145,10 @@ pub fn relax(cfg: &Cfg, plans: &[FragmentPlan], price: f32) -> Relaxed {
             .max()
             .filter(|_| plan.temperature != Temperature::Cold);
         let may_pad = most.is_some_and(|most| most as f32 > price);
-        // A shuffle has neither counts nor a price, and so gets relays too.
+        // A shuffle has neither counts nor a price, and so gets veneers too.
         if most.is_some_and(|most| most as f32 >= price) {
             relaxed.settle(cfg, &plan.blocks, None);
-            relaxed.add_relays(cfg, &plan.blocks);
+            relaxed.add_veneers(cfg, &plan.blocks);
         }
         relaxed.settle(cfg, &plan.blocks, may_pad.then_some(price));
     }
@@ -162,19 +166,19 @@ impl Relaxed {
     }
 
     /// Those after `block` that are emitted.
-    pub fn relays(&self, block: BlockId) -> impl Iterator<Item = &Relay> {
-        self.relays[block.index()]
+    pub fn veneers(&self, block: BlockId) -> impl Iterator<Item = &Veneer> {
+        self.veneers[block.index()]
             .iter()
-            .filter(|relay| relay.users != 0)
+            .filter(|veneer| veneer.users != 0)
     }
 
     /// The offset that a branch leads to, if that is in `fragment`.
     pub fn near_offset(&self, branch: &Branch, fragment: u32) -> Option<u32> {
-        if let Some((after, number)) = branch.relay {
-            let earlier = self.relays[after.index()][..number.into()].iter();
-            let skipped = earlier.filter(|relay| relay.users != 0).count() as u32;
+        if let Some((after, number)) = branch.veneer {
+            let earlier = self.veneers[after.index()][..number.into()].iter();
+            let skipped = earlier.filter(|veneer| veneer.users != 0).count() as u32;
             return Some(
-                self.places[after.index()].offset + self.size(after) + RELAY_SIZE * skipped,
+                self.places[after.index()].offset + self.size(after) + self.veneer_size * skipped,
             );
         }
         let Target::Block(to) = branch.target else {
@@ -184,9 +188,9 @@ impl Relaxed {
         (place.fragment == fragment).then_some(place.offset)
     }
 
-    /// With its branches and the relays after it.
+    /// With its branches and the veneers after it.
     pub fn room(&self, block: BlockId) -> u32 {
-        self.size(block) + RELAY_SIZE * self.relays(block).count() as u32
+        self.size(block) + self.veneer_size * self.veneers(block).count() as u32
     }
 
     fn falls_through(&self, cfg: &Cfg, block: BlockId) -> bool {
@@ -201,7 +205,7 @@ impl Relaxed {
         self.sizes[block.index()]
             + self.branches[block.index()]
                 .iter()
-                .map(Branch::size)
+                .map(|branch| branch.size)
                 .sum::<u32>()
     }
 
@@ -256,24 +260,103 @@ impl Relaxed {
             let mut end = offset + self.sizes[block.index()];
             for number in 0..self.branches[block.index()].len() {
                 let branch = self.branches[block.index()][number];
-                end += branch.size();
-                let reaches = |to: u32| i8::try_from(i64::from(to) - i64::from(end)).is_ok();
+                end += branch.size;
+                let reaches = |to: u32| {
+                    self.arch
+                        .short_reach(branch.condition)
+                        .contains(&(i64::from(to) - i64::from(end)))
+                };
                 if branch.is_long
                     || (!widens_all && self.near_offset(&branch, fragment).is_some_and(reaches))
                 {
                     continue;
                 }
-                if let Some((after, number)) = branch.relay {
-                    self.relays[after.index()][usize::from(number)].users -= 1;
+                if let Some((after, number)) = branch.veneer {
+                    self.veneers[after.index()][usize::from(number)].users -= 1;
                 }
-                self.branches[block.index()][number] = Branch {
-                    is_long: true,
-                    relay: None,
-                    ..branch
-                };
+                self.branches[block.index()][number] =
+                    Branch::new(self.arch, branch.condition, branch.target, true);
                 has_grown = true;
             }
         }
         has_grown
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch;
+    use crate::ir::{Edge, Piece, Role, Source};
+
+    /// Blocks in one fragment, each with a size and the block that it jumps to.
+    fn relaxed(arch: &'static dyn Arch, blocks: &[(u32, Option<u32>)]) -> Relaxed {
+        let block = |&(size, to): &(u32, Option<u32>)| Block {
+            origin: 0..0,
+            pieces: vec![Piece {
+                origin: 0,
+                size,
+                source: Source::Input,
+                role: Role::Plain,
+                row: Default::default(),
+                handler: None,
+                fixup: None,
+            }],
+            exit: to.map_or(Exit::Stop, |to| {
+                Exit::Goto(Edge::new(Target::Block(BlockId(to))))
+            }),
+            exit_origin: 0,
+            exit_row: Default::default(),
+            has_room_for_jump: false,
+            count: 0,
+        };
+        let cfg = Cfg {
+            blocks: blocks.iter().map(block).collect(),
+            ..Cfg::default()
+        };
+        let plan = FragmentPlan {
+            temperature: Temperature::Cold,
+            blocks: cfg.ids().collect(),
+        };
+        relax(arch, &cfg, &[plan], f32::INFINITY)
+    }
+
+    fn are_long(relaxed: &Relaxed) -> Vec<bool> {
+        relaxed
+            .branches
+            .iter()
+            .flatten()
+            .map(|it| it.is_long)
+            .collect()
+    }
+
+    #[test]
+    fn a_jump_is_dropped_short_or_long_by_its_distance() {
+        for arch in arch::ALL {
+            let reach = *arch.short_reach(None).end() as u32;
+            let over = |size| are_long(&relaxed(arch, &[(4, Some(2)), (size, None), (4, None)]));
+            assert_eq!([over(reach), over(reach + 4)], [[false], [true]]);
+            assert!(are_long(&relaxed(arch, &[(4, Some(1)), (4, None)])).is_empty());
+        }
+    }
+
+    #[test]
+    fn widening_one_jump_can_push_another_out_of_reach() {
+        for arch in arch::ALL {
+            let (reach, short) = (
+                *arch.short_reach(None).end() as u32,
+                arch.branch_size(None, false),
+            );
+            let blocks = [
+                (4, Some(2)),
+                (reach - short, Some(3)),
+                (reach + 4, None),
+                (4, None),
+            ];
+            assert_eq!(
+                are_long(&relaxed(arch, &blocks)),
+                [arch.branch_size(None, true) > short, true]
+            );
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! The exception tables and unwind entries of the placed fragments.
 
 use super::place::Placement;
-use crate::elf::write::NewSection;
 use crate::unwind::{NewCallSite, NewFde, NewLsda, write_frames};
+use crate::write::NewSection;
 
 /// The sections, from `start` on. `None` if a pointer can't reach its target.
 pub fn unwind_sections(placement: &Placement, start: u64) -> Option<Vec<NewSection>> {

@@ -4,10 +4,9 @@ use std::cell::LazyCell;
 
 use rustc_hash::FxHashMap;
 
-use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Fixup, IndirectCall, Piece, Role, Target};
+use crate::base::rules::Rule;
+use crate::ir::{Block, BlockId, Cfg, Edge, Exit, IndirectCall, Piece, Role, Target};
 use crate::lift::Program;
-use crate::rules::Rule;
-use crate::x86::{Condition, encode, liveness, promotion};
 
 /// A call compares with at most this many targets, and each must get one in `LEAST_SHARE` of what is left.
 const TARGET_LIMIT: u32 = 6;
@@ -15,6 +14,9 @@ const LEAST_SHARE: u64 = 8;
 
 /// A call that ran reads the GOT slot itself, which is all that its PLT entry does. Binding stays as it was.
 pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&Block) -> bool) {
+    let Some(promotion) = program.arch.promotion() else {
+        return;
+    };
     for id in cfg.ids() {
         for number in (0..cfg[id].pieces.len())
             .filter(|_| is_wanted(&cfg[id]))
@@ -27,10 +29,9 @@ pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&
             else {
                 continue;
             };
-            let call = cfg.add_code(&promotion::CALL_THROUGH_SLOT, &piece);
+            let call = cfg.add_snippet(&promotion.call_through_slot(), Target::Old(slot), &piece);
             cfg[id].pieces[number] = Piece {
                 role: Role::IndirectCall,
-                fixup: Some(Fixup::branch(Target::Old(slot))),
                 ..call
             };
             cfg.indirect_calls.push(IndirectCall {
@@ -104,13 +105,13 @@ fn add_comparison(
     total: u64,
     uncut: &mut usize,
 ) -> Option<BlockId> {
-    let pieces = &cfg[id].pieces;
+    let (promotion, pieces) = (program.arch.promotion()?, &cfg[id].pieces);
     let position = (pieces.partition_point(|piece| piece.origin <= call.site)).checked_sub(1)?;
     let piece = cfg[id].pieces[position];
     let is_tail_call = cfg.target_sets.is_empty()
         && !cfg.needs_old_address
         && !cfg.has_labels
-        && (cfg.rows.as_ref()).is_some_and(|rows| rows[piece.row].is_frameless());
+        && (cfg.rows.as_ref()).is_some_and(|rows| rows.is_frameless(piece.row));
     let is_call =
         piece.role == Role::IndirectCall || (piece.role == Role::IndirectJump && is_tail_call);
     let has_fixed_address = !program.binary.is_position_independent();
@@ -119,19 +120,25 @@ fn add_comparison(
         || !is_call
         || piece.fixup.is_some()
         || !(has_fixed_address || can_borrow())
-        || passes_flags(program, cfg, &cfg[id].pieces[..position])
+        // Flags that are set for nothing but the callee may be read in another file.
+|| promotion.ends_with_unread_flags(&plain_code(program, cfg, &cfg[id].pieces[..position]))
     {
         return None;
     }
     let comparison =
-        promotion::compare_target(cfg.bytes_of(program.binary, &piece), has_fixed_address)?;
-    let comparison = cfg.add_comparison(comparison, Target::Value(call.callee), &piece);
+        promotion.compare_target(cfg.bytes_of(program.binary, &piece), has_fixed_address)?;
+    let comparison = cfg.add_snippets(&comparison, Target::Value(call.callee), &piece);
     let direct = Piece {
         role: Role::Call,
-        fixup: Some(Fixup::branch(Target::Code(call.callee))),
-        ..cfg.add_code(&encode::CALL, &piece)
+        ..cfg.add_snippet(&program.arch.call(), Target::Code(call.callee), &piece)
     };
 
+    log::trace!(
+        "{:#x}: the call at {:#x} is promoted for {:#x}",
+        program.entry(cfg.function),
+        call.site,
+        call.callee
+    );
     let (hits, misses) = (call.count, total.saturating_sub(call.count));
     let after = cfg[id].pieces.split_off(position + 1);
     cfg[id].pieces.pop();
@@ -196,7 +203,7 @@ fn add_comparison(
     let block = &mut cfg[id];
     block.pieces.extend(comparison);
     block.exit = Exit::Branch {
-        condition: Condition::EQUAL,
+        condition: promotion.equal(),
         taken: Edge {
             to: hit,
             count: hits,
@@ -210,8 +217,8 @@ fn add_comparison(
     Some(fallback)
 }
 
-/// Whether the code before a call sets the flags for nothing but the callee, which may be in another file.
-fn passes_flags(program: &Program, cfg: &Cfg, before: &[Piece]) -> bool {
+/// The bytes of the plain pieces that end `before`.
+fn plain_code(program: &Program, cfg: &Cfg, before: &[Piece]) -> Vec<u8> {
     let plain = before
         .iter()
         .rev()
@@ -220,5 +227,5 @@ fn passes_flags(program: &Program, cfg: &Cfg, before: &[Piece]) -> bool {
         .map(|piece| cfg.bytes_of(program.binary, piece))
         .collect();
     pieces.reverse();
-    liveness::ends_with_unread_flags(&pieces.concat())
+    pieces.concat()
 }

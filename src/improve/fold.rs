@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::cfg::{Cfg, Exit, Target};
+use crate::ir::{Cfg, Exit, Target};
 use crate::lift::Program;
 
 /// Folding callees can make their callers identical. Each round goes one call further out.
@@ -66,7 +66,7 @@ fn describe(program: &Program, cfg: &Cfg) -> Description {
         (std::mem::discriminant(&block.exit), row(block.exit_row)).hash(&mut recorder);
         match &block.exit {
             Exit::Indirect { .. } => continue,
-            Exit::Branch { condition, .. } => condition.number().hash(&mut recorder),
+            Exit::Branch { condition, .. } => condition.hash(&mut recorder),
             Exit::Stop | Exit::Goto(_) => {}
         }
         block.exit.edges().for_each(|edge| recorder.target(edge.to));
@@ -110,8 +110,11 @@ pub fn fold_identical(program: &Program, cfgs: &mut [Cfg]) {
         .map(|&(_, index)| index)
         .collect();
     let entry = |index: usize| program.entry(cfgs[index].function);
-    let keeps_own_copy =
-        |index: usize| !program.mentions(entry(index)..entry(index) + 1).is_empty();
+    let keeps_own_copy = |index: usize| {
+        !program
+            .references(entry(index)..entry(index) + 1)
+            .is_empty()
+    };
     // Those that must keep a copy come first, so that others can share it.
     candidates.sort_by_cached_key(|&index| (!keeps_own_copy(index), index));
     let described: Vec<_> = candidates
@@ -155,6 +158,11 @@ pub fn fold_identical(program: &Program, cfgs: &mut [Cfg]) {
         .collect();
     for indexes in pairs {
         if let Ok([follower, leader]) = cfgs.get_disjoint_mut(indexes) {
+            log::trace!(
+                "{:#x}: shares the copy of {:#x}",
+                program.entry(follower.function),
+                program.entry(leader.function)
+            );
             hand_over_counts(follower, leader);
             follower.shares_copy_of = Some(indexes[1] as u32);
         }

@@ -8,7 +8,7 @@ mod thread;
 use rayon::prelude::*;
 
 pub use self::restore::add_restoring_stubs;
-use crate::cfg::{Cfg, Exit, IndirectCall, Role};
+use crate::ir::{Cfg, Exit, IndirectCall, Role};
 use crate::lift::Program;
 
 /// A target is compared for only if it gets at least one in this many of all calls.
@@ -17,6 +17,7 @@ const RAREST_TARGET: u64 = 100_000;
 /// `cfgs` are in the order of their functions. For a shuffle they have no counts, and each pass does all that it can.
 pub fn improve(program: &Program, cfgs: &mut [Cfg], is_shuffle: bool) {
     let entries: Vec<_> = cfgs.iter().map(|cfg| program.entry(cfg.function)).collect();
+    debug_assert!(entries.is_sorted());
     let has_copy = |address| entries.binary_search(&address).is_ok();
     let all_calls = cfgs
         .iter()

@@ -5,11 +5,11 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Fixup, Piece, Role, Source, Target};
+use crate::arch::Subject;
+use crate::base::rules::Rule;
+use crate::ir::{Block, BlockId, Cfg, Edge, Exit, Piece, Role, Source, Target};
+use crate::ir::{Leftover, Leftovers};
 use crate::lift::Program;
-use crate::rules::Rule;
-use crate::x86::liveness::{Subject, is_dead};
-use crate::x86::{Leftover, Leftovers, encode, probe};
 
 /// Gives each stub that it added, with its case.
 pub fn add_restoring_stubs(program: &Program, cfg: &mut Cfg) -> Vec<(BlockId, BlockId)> {
@@ -100,27 +100,25 @@ fn add_stub(
         handler: cfg.handler_at(origin),
         fixup: None,
     };
-    let mut pieces = Vec::new();
+    let (arch, mut pieces) = (program.arch, Vec::new());
     for &(register, leftover) in leftovers {
-        if is_dead(program.binary, Subject::Register(register), origin) {
+        if arch.is_dead(program.binary, Subject::Register(register), origin) {
             continue;
         }
-        let mut load = |value| Piece {
-            fixup: Some(Fixup::branch(Target::Old(value))),
-            ..cfg.add_code(&encode::load_address(register), &like)
-        };
+        let mut load =
+            |value| cfg.add_snippet(&arch.load_address(register), Target::Old(value), &like);
         pieces.push(match leftover {
             Leftover::Case => load(address),
             Leftover::Base(base) => load(base),
             Leftover::Distance(base) => {
                 let distance = address.wrapping_sub(base) as i32;
-                cfg.add_code(&encode::load_number(register, distance), &like)
+                cfg.add_code(&arch.load_number(register, distance).bytes, &like)
             }
         });
     }
     pieces.first()?;
-    if program.binary.read(origin, 4) == Some(probe::BRANCH_MARK) {
-        pieces.insert(0, cfg.add_code(probe::BRANCH_MARK, &like));
+    if program.binary.read(origin, arch.branch_mark().len() as u64) == Some(arch.branch_mark()) {
+        pieces.insert(0, cfg.add_code(arch.branch_mark(), &like));
     }
     cfg.blocks.push(Block {
         origin: origin..origin,

@@ -1,6 +1,6 @@
 //! Sends branches past blocks that do nothing but jump.
 
-use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Target};
+use crate::ir::{Block, BlockId, Cfg, Edge, Exit, Target};
 
 /// Compilers leave chains of one or two. The limit ends a loop of jumps.
 const HOP_LIMIT: usize = 8;

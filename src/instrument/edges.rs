@@ -6,9 +6,9 @@
 
 use rbolt_passes::flow::{self, counters::choose_probes};
 
-use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Role, Target};
+use crate::counts::plan::{Link, PlannedEdge};
+use crate::ir::{Block, BlockId, Cfg, Edge, Exit, Role, Target};
 use crate::lift::Program;
-use crate::profile::plan::{Link, PlannedEdge};
 
 const PROBE_COST: u32 = 2;
 const DETOUR_COST: u32 = 2;
@@ -56,7 +56,7 @@ pub fn choose(program: &Program, cfg: &Cfg) -> Counting {
         cfg.target_sets
             .iter()
             .flatten()
-            .chain(&cfg.ways_back)
+            .chain(&cfg.trampolines)
             .copied(),
     )
     .chain([BlockId::ENTRY])

@@ -3,28 +3,26 @@
 
 use object::elf::{DT_INIT, PT_DYNAMIC};
 
-use crate::elf::Binary;
-use crate::elf::write::{NewSection, Patch};
-use crate::emit::{INITIALIZER_SECTION, Linked};
-use crate::x86::probe::{BRANCH_MARK, SKIP_RED_ZONE};
-use crate::x86::{Field, encode, runtime};
-
-/// The room that the code takes, after the run-time code.
-pub const SIZE: u64 = 0x40;
+use super::probes::Probing;
+use crate::elf::{Binary, INITIALIZER_SECTION};
+use crate::emit::Linked;
+use crate::write::{NewSection, Patch};
 
 /// Points `DT_INIT` at code that runs the check and goes on to the old initializer. `None` if there is none.
-pub fn add(binary: &Binary, runtime: u64, linked: &mut Linked) -> Option<()> {
+pub fn add(binary: &Binary, probing: &Probing, linked: &mut Linked) -> Option<()> {
     let index = binary
         .dynamic
         .iter()
         .rposition(|&(tag, _)| tag == DT_INIT)?;
-    let start = runtime + runtime::SIZE;
-    let mut code = [BRANCH_MARK, SKIP_RED_ZONE].concat();
-    let (check, old) = (runtime + runtime::CHECK, binary.dynamic[index].1);
-    for ([opcode, ..], target) in [(encode::CALL, check), (encode::JUMP, old)] {
-        code.push(opcode);
-        code.extend(&Field::Relative(0).encode(start + code.len() as u64, target)?[..4]);
-    }
+    let layout = probing.code.layout();
+    let (start, check) = (
+        probing.runtime + layout.code_size,
+        probing.runtime + layout.check,
+    );
+    let code = probing
+        .code
+        .initializer(start, check, binary.dynamic[index].1)?;
+    debug_assert!(code.len() as u64 <= layout.initializer_size);
     let address = binary.segment(PT_DYNAMIC)?.address + 16 * index as u64 + 8;
     let position = linked
         .patches

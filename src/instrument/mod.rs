@@ -1,7 +1,7 @@
-//! Writes a copy of a program that counts its own edges and indirect calls.
+//! Makes a copy of a program that counts its own edges and indirect calls.
 //!
-//! It is the optimizer's pipeline with a pass that adds code. It takes every function, so each graph is dropped as
-//! soon as it is assembled.
+//! It lifts and emits as the optimizer does, with a pass between that adds code. It takes every function, so each graph
+//! is dropped as soon as it is assembled.
 
 mod edges;
 mod initializer;
@@ -14,20 +14,17 @@ use rayon::iter::Either;
 use rayon::prelude::*;
 
 use self::probes::Probing;
-use crate::elf::PAGE_SIZE;
-use crate::elf::write::{NewSection, first_free_address};
-use crate::emit::{self, Object, Setting};
-use crate::error::{Error, Result};
-use crate::input::{Input, create_output, finish_output, with_input};
-use crate::lift::Reason;
-use crate::options::matching_functions;
-use crate::profile::plan::{FunctionPlan, Plan};
-use crate::rules::Rule;
-use crate::select::{lift_unless_skipped, no_functions};
+use self::runtime_data::RuntimeData;
+use crate::arch::{Naming, Sharing};
+use crate::base::error::{Error, Result};
+use crate::base::rules::Rule;
+use crate::counts::plan::{FunctionPlan, Plan};
+use crate::counts::select::{lift_unless_skipped, no_functions};
+use crate::elf::{Binary, COUNTER_SECTION, RUNTIME_SECTION};
+use crate::emit::{self, Linked, Object, Planned, Setting};
+use crate::lift::{Input, Program, Reason};
 use crate::unwind::NewFde;
-use crate::verify::verify_as;
-use crate::x86::probe::Sharing;
-use crate::x86::runtime::{self, named_file::Naming};
+use crate::write::{NewSection, first_free_address};
 
 /// Far more pairs of site and target than a run of Clang has.
 const TABLE_BITS: std::ops::RangeInclusive<u32> = 12..=19;
@@ -38,140 +35,144 @@ pub struct Instrumented {
     pub left_alone: Vec<Reason>,
 }
 
-/// The instrumented program writes its counts to `folder`.
-pub fn instrument(
-    input: &Path,
-    output: &Path,
-    folder: &Path,
-    skip_functions: &[String],
-    verifies: bool,
-) -> Result<Instrumented> {
-    let folder = std::path::absolute(folder).map_err(|error| Error::io("use it", folder, error))?;
-    instrument_named(
-        input,
-        output,
-        &folder,
-        Naming::InFolder,
-        skip_functions,
-        verifies,
-    )
-}
-
 /// The instrumented program makes the names of its files from `place`.
-pub fn instrument_named(
-    input: &Path,
-    output: &Path,
+pub fn add_probes(
+    input: &Input,
     place: &Path,
     naming: Naming,
     skip_functions: &[String],
-    verifies: bool,
-) -> Result<Instrumented> {
-    let file = create_output(output)?;
-    let summary = with_input(input, |input| {
-        let (program, binary) = (input.program, input.program.binary);
-        let sharing = if naming == Naming::InFolder
-            && binary.is_executable()
-            && (!program.needs_spare_segment() || Rule::SpareSegment.is_off())
-        {
+) -> Result<(Planned, Instrumented)> {
+    let (program, binary) = (input.program, input.program.binary);
+    let probing = probing(program, naming)?;
+    let (code, layout) = (probing.code, probing.code.layout());
+    let (objects, functions, left_alone) = instrument_functions(input, &probing, skip_functions)?;
+    let transfers: u64 = functions
+        .iter()
+        .map(|function| function.expected_transfers)
+        .sum();
+    let table_bits = (2 * transfers)
+        .next_power_of_two()
+        .ilog2()
+        .clamp(*TABLE_BITS.start(), *TABLE_BITS.end());
+    let mut plan = Plan::new(binary, table_bits, functions);
+
+    // The probes hold their counters' addresses, which lie past the code. So a first link only finds the sizes.
+    let draft = link(
+        &probing,
+        &objects,
+        &plan,
+        probing.runtime,
+        &vec![0; layout.frame_program_size],
+    )?;
+    plan.locate(&draft.map);
+    let data_start = draft.end();
+    drop(draft);
+    let data =
+        RuntimeData::new(&plan, probing.sharing, input.path, place).named(naming, input, place);
+    let state = state_address(binary, data_start + data.size());
+    let (runtime, zeroed) = data.runtime(data_start, &probing, &plan, state)?;
+    let frame_program = code.frame_program(&runtime, program.frames.new_rows());
+    let mut linked = link(
+        &probing,
+        &objects,
+        &plan,
+        state + layout.state_size,
+        &frame_program,
+    )?;
+
+    initializer::add(binary, &probing, &mut linked);
+    linked.sections.insert(
+        0,
+        NewSection::code(RUNTIME_SECTION, probing.runtime, runtime),
+    );
+    linked.sections.extend([
+        data.into_section(data_start),
+        NewSection::zeroed(COUNTER_SECTION, state, binary.abi.page_size, zeroed),
+    ]);
+    let summary = Instrumented {
+        functions: objects.len(),
+        probes: plan.counter_count,
+        left_alone,
+    };
+    drop(objects);
+    let stale_link = binary
+        .sections
+        .iter()
+        .position(|section| section.is(".gnu_debuglink"))
+        .map(|index| (index, None));
+    Ok((
+        Planned::new(program, linked, stale_link.into_iter().collect())?,
+        summary,
+    ))
+}
+
+fn probing<'a>(program: &'a Program<'a>, naming: Naming) -> Result<Probing<'a>> {
+    let binary = program.binary;
+    let code = program.arch.probes().ok_or_else(|| {
+        Error::unsupported(format!(
+            "rbolt can't instrument {} code; use `rbolt record`",
+            binary.abi.name
+        ))
+    })?;
+    let is_per_thread = naming == Naming::InFolder
+        && binary.is_executable()
+        && (!program.needs_counter_base(code) || Rule::CounterBase.is_off());
+    Ok(Probing {
+        program,
+        code,
+        sharing: if is_per_thread {
             Sharing::PerThread
         } else {
             Sharing::Atomic
-        };
+        },
         // The run-time code comes first and the zero-filled data last, so probes know where to call.
-        let probing = Probing {
-            program,
-            sharing,
-            runtime: first_free_address(binary),
-            watches_forks: sharing == Sharing::PerThread || naming == Naming::WithProcessId,
-        };
-        let (objects, functions, left_alone) =
-            instrument_functions(input, &probing, skip_functions)?;
+        runtime: first_free_address(binary),
+        watches_forks: is_per_thread || naming == Naming::WithProcessId,
+    })
+}
 
-        let transfers: u64 = functions
-            .iter()
-            .map(|function| function.expected_transfers)
-            .sum();
-        let table_bits = (2 * transfers)
-            .next_power_of_two()
-            .ilog2()
-            .clamp(*TABLE_BITS.start(), *TABLE_BITS.end());
-        let mut plan = Plan::new(binary, table_bits, functions);
-        let order: Vec<_> = (0..objects.len() as u32).map(|index| (index, 0)).collect();
-        let link = |plan: &Plan, base: u64, frame_program: &[u8]| {
-            let counters: Vec<_> = plan
-                .functions
-                .iter()
-                .map(|function| base + plan.counter_offset(function.first_counter))
-                .collect();
-            emit::link(
-                program,
-                &objects,
-                &Setting {
-                    start: probing.runtime + runtime::SIZE + initializer::SIZE,
-                    order: &order,
-                    margin: 0,
-                    frozen: &[],
-                    padding_price: f32::INFINITY,
-                    counters: Some(&counters),
-                    runtime_frame: Some(NewFde {
-                        start: probing.runtime,
-                        size: runtime::SIZE as u32,
-                        lead: 0,
-                        program: frame_program,
-                        personality: None,
-                        lsda: None,
-                    }),
-                },
-            )
-        };
-        let draft = link(&plan, probing.runtime, &[0; runtime::FRAME_PROGRAM_SIZE])?;
-        plan.locate(&draft.map);
-        let data_start = draft.end();
-        drop(draft);
-        let data = runtime_data::RuntimeData::new(&plan, sharing, input.path, place)
-            .named(naming, input, place);
-        // A build id may yet be added, and the loader's tables moved, after the read-only data.
-        let movable: u64 = binary
-            .sections
-            .iter()
-            .filter(|section| section.is_loaded() && section.kind != object::elf::SHT_PROGBITS)
-            .map(|section| section.data.len() as u64 + PAGE_SIZE)
-            .sum();
-        let state = (data_start + data.size() + movable + PAGE_SIZE).next_multiple_of(PAGE_SIZE);
-        let (code, zeroed) = data.runtime(data_start, &probing, &plan, state)?;
-        // The probes hold their counters' addresses, which are only now known. No size changes.
-        let frame_program = runtime::frame_program(&code, program.frames.new_rows());
-        let mut linked = link(&plan, state + runtime::STATE_SIZE, &frame_program)?;
-        initializer::add(binary, probing.runtime, &mut linked);
-        let code = NewSection::code(emit::RUNTIME_SECTION, probing.runtime, code);
-        linked.sections.insert(0, code);
-        linked.sections.extend([
-            data.into_section(data_start),
-            NewSection::zeroed(emit::COUNTER_SECTION, state, zeroed),
-        ]);
-        let summary = Instrumented {
-            functions: objects.len(),
-            probes: plan.counter_count,
-            left_alone,
-        };
-        drop(objects);
-        let stale_link = binary
-            .sections
-            .iter()
-            .position(|section| section.is(".gnu_debuglink"))
-            .map(|index| (index, None));
-        input.write(
-            &input.plan(linked, stale_link.into_iter().collect())?,
-            &file,
-            output,
-        )?;
-        Ok(summary)
-    })?;
-    if verifies {
-        verify_as(input, file.temporary_path(), output)?;
-    }
-    finish_output(file, output)?;
-    Ok(summary)
+/// `counter_file` is the address at which that is mapped.
+fn link<'a>(
+    probing: &Probing<'a>,
+    objects: &[Object<'a>],
+    plan: &Plan,
+    counter_file: u64,
+    frame_program: &[u8],
+) -> Result<Linked> {
+    let layout = probing.code.layout();
+    let order: Vec<_> = (0..objects.len() as u32).map(|index| (index, 0)).collect();
+    let counters: Vec<_> = plan
+        .functions
+        .iter()
+        .map(|function| counter_file + plan.counter_offset(function.first_counter))
+        .collect();
+    let setting = Setting {
+        start: probing.runtime + layout.code_size + layout.initializer_size,
+        order: &order,
+        margin: 0,
+        frozen: &[],
+        padding_price: f32::INFINITY,
+        counters: Some(&counters),
+        runtime_frame: Some(NewFde {
+            start: probing.runtime,
+            size: layout.code_size as u32,
+            lead: 0,
+            program: frame_program,
+            personality: None,
+            lsda: None,
+        }),
+    };
+    emit::link(probing.program, objects, &setting)
+}
+
+/// Where the zero-filled data goes. A build id may yet be added, and the loader's tables moved, at `data_end`.
+fn state_address(binary: &Binary, data_end: u64) -> u64 {
+    let page_size = binary.abi.page_size;
+    let movable: u64 = (binary.sections.iter())
+        .filter(|section| section.is_loaded() && section.kind != object::elf::SHT_PROGBITS)
+        .map(|section| section.data.len() as u64 + page_size)
+        .sum();
+    (data_end + movable + page_size).next_multiple_of(page_size)
 }
 
 type Functions<'a> = (Vec<Object<'a>>, Vec<FunctionPlan>, Vec<Reason>);
@@ -183,7 +184,7 @@ fn instrument_functions<'a>(
 ) -> Result<Functions<'a>> {
     let program = input.program;
     program.are_flags_dead_at_calls();
-    let skipped = matching_functions(skip_functions, program, &input.names)?;
+    let skipped = input.names.matching(skip_functions)?;
     let ((objects, plans), left_alone): ((Vec<_>, _), _) =
         program.functions().partition_map(|function| {
             match lift_unless_skipped(program, function, &skipped) {

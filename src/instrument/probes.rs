@@ -2,23 +2,24 @@
 //! can be unwound from as the place that it stands for can.
 
 use super::edges::{self, Probe, Spot};
-use crate::address_map::Temperature;
-use crate::cfg::{Block, BlockId, Cfg, Edge, Exit, Fixup, Piece, Role, Source, Target};
+use crate::arch::{Keeping, Probes, Sharing};
+use crate::base::rules::Rule;
+use crate::counts::plan::{FunctionPlan, PlannedCall};
+use crate::counts::{OUTSIDE, Shape};
 use crate::emit::{self, Object};
 use crate::improve::add_restoring_stubs;
-use crate::layout::FragmentPlan;
+use crate::ir::Snippet;
+use crate::ir::address_map::Temperature;
+use crate::ir::{Block, BlockId, Cfg, Edge, Exit, Piece, Role, Source, Target};
 use crate::lift::{Names, Program};
-use crate::profile::plan::{FunctionPlan, PlannedCall};
-use crate::profile::{OUTSIDE, Shape};
-use crate::rules::Rule;
-use crate::x86::probe::{self, Keeping, RED_ZONE, Sharing};
-use crate::x86::{encode, runtime};
+use crate::order::FragmentPlan;
 
 /// How many targets an indirect call is expected to have, for sizing their table.
 const TARGETS_PER_CALL: u64 = 4;
 
 pub struct Probing<'a> {
     pub program: &'a Program<'a>,
+    pub code: &'static dyn Probes,
     pub sharing: Sharing,
     /// The address of the run-time code.
     pub runtime: u64,
@@ -42,37 +43,32 @@ impl<'w, 'a> Writer<'w, 'a> {
         }
     }
 
-    /// `depth` is how far the probe has lowered the stack pointer when `bytes` run.
-    fn put(&mut self, bytes: &[u8], depth: i32, fixup: Option<Fixup>) {
-        let mut piece = Piece {
-            fixup,
-            ..self.cfg.add_code(bytes, &self.like)
-        };
-        if !Rule::ProbeRows.is_off() {
-            piece.row = self.cfg.lowered_row(&piece, depth);
+    fn put(&mut self, snippet: &Snippet, target: Target) {
+        let mut piece = self.cfg.add_snippet(snippet, target, &self.like);
+        if Rule::ProbeRows.is_off() {
+            piece.row = self.like.row;
         }
         self.pieces.push(piece);
     }
 
-    /// Every routine pops all that its caller lowered the stack by.
-    fn call(&mut self, routine: u64, depth: i32) {
-        self.put(
-            &encode::CALL,
-            depth,
-            Some(Fixup::branch(Target::Old(routine))),
+    fn put_all(&mut self, snippets: &[Snippet], target: Target) {
+        snippets
+            .iter()
+            .for_each(|snippet| self.put(snippet, target));
+    }
+
+    fn check(&mut self, probing: &Probing) {
+        self.put_all(
+            &probing.code.check(),
+            Target::Old(probing.runtime + probing.code.layout().check),
         );
     }
 
-    fn check(&mut self, runtime: u64) {
-        self.put(probe::SKIP_RED_ZONE, 0, None);
-        self.call(runtime + runtime::CHECK, RED_ZONE);
-    }
-
-    fn keeping(&self, keeps_flags: bool) -> Keeping {
+    fn keeping(&self, code: &dyn Probes, keeps_flags: bool) -> Keeping {
         match &self.cfg.rows {
             _ if !keeps_flags => Keeping::Nothing,
             Some(rows)
-                if rows.reads(&rows[self.like.row], probe::BORROWED)
+                if rows.reads(&rows[self.like.row], code.borrowed_register())
                     && !Rule::UnwindersRegisters.is_off() =>
             {
                 Keeping::OnStack
@@ -145,20 +141,21 @@ impl<'a> Probing<'a> {
             .flatten();
         let check = cfg
             .entry_patch
-            .map(|_| self.add_check(&mut cfg, BlockId::ENTRY));
+            .is_some()
+            .then(|| self.add_check(&mut cfg, BlockId::ENTRY));
         // The old body may be reached without passing an entry.
-        let mut ways_back = cfg.ways_back.clone();
-        for block in &mut ways_back {
+        let mut trampolines = cfg.trampolines.clone();
+        for block in &mut trampolines {
             *block = self.add_check(&mut cfg, *block);
         }
         let stubs = add_restoring_stubs(program, &mut cfg);
-        last.extend(ways_back.iter().chain(stubs.iter().map(|(stub, _)| stub)));
+        last.extend(trampolines.iter().chain(stubs.iter().map(|(stub, _)| stub)));
         let layout = FragmentPlan {
             temperature: Temperature::Hot,
             blocks: check.into_iter().chain(body).chain(last).collect(),
         };
-        let object = emit::assemble(program.binary, &cfg, &cfg, &[layout], f32::INFINITY)
-            .with_ways_back(&cfg, ways_back);
+        let object = emit::assemble(program, &cfg, &cfg, &[layout], f32::INFINITY)
+            .with_trampolines(&cfg, trampolines);
 
         let mut landings: Vec<_> = cfg
             .target_sets
@@ -194,7 +191,7 @@ impl<'a> Probing<'a> {
     fn add_check(&self, cfg: &mut Cfg, to: BlockId) -> BlockId {
         let like = at_start(cfg, &cfg[to]);
         let mut writer = Writer::new(cfg, like);
-        writer.check(self.runtime);
+        writer.check(self);
         let pieces = writer.pieces;
         add_block(cfg, pieces, like, Target::Block(to))
     }
@@ -206,10 +203,10 @@ impl<'a> Probing<'a> {
             Spot::End(id) | Spot::Detour(id, _) => (id, at_exit(cfg, &cfg[id])),
         };
         let mut writer = Writer::new(cfg, like);
-        for step in probe::increment(self.sharing, writer.keeping(probe.keeps_flags)) {
-            let fixup = Fixup::branch(Target::Counter(counter));
-            writer.put(step.bytes, step.depth, step.has_counter.then_some(fixup));
-        }
+        let increment = self
+            .code
+            .increment(self.sharing, writer.keeping(self.code, probe.keeps_flags));
+        writer.put_all(&increment, Target::Counter(counter));
         let pieces = writer.pieces;
         match probe.spot {
             Spot::Start(_) => {
@@ -234,16 +231,16 @@ impl<'a> Probing<'a> {
 
     fn is_branch_mark(&self, cfg: &Cfg, piece: &Piece) -> bool {
         let bytes = cfg.bytes_of(self.program.binary, piece);
-        bytes.starts_with(probe::BRANCH_MARK)
+        bytes.starts_with(self.program.arch.branch_mark())
     }
 
-    /// Indirect branches must land on the `endbr64`, so it becomes a piece of its own that probes follow.
+    /// Indirect branches must land on the branch mark, so it becomes a piece of its own that probes follow.
     fn after_branch_mark(&self, cfg: &mut Cfg, id: BlockId) -> Piece {
         let first = at_start(cfg, &cfg[id]);
         if !self.is_branch_mark(cfg, &first) {
             return first;
         }
-        let size = probe::BRANCH_MARK.len() as u32;
+        let size = self.program.arch.branch_mark().len() as u32;
         if first.size == size {
             let next = cfg[id].pieces.get(1).copied();
             return next.unwrap_or_else(|| at_exit(cfg, &cfg[id]));
@@ -272,17 +269,24 @@ impl<'a> Probing<'a> {
         let binary = self.program.binary;
         // A jump through a cloned table may follow guards. The probe goes before those, and reads the old table.
         let fixup = piece.fixup.filter(|_| piece.source == Source::Input);
-        let code = binary.cursor(piece.origin);
-        let Some(push) = code.and_then(|code| probe::push_target(code.rest())) else {
+        let (code, site) = (
+            binary.cursor(piece.origin),
+            (piece.origin - binary.image().start) as u32,
+        );
+        let Some(probe) = code.and_then(|code| self.code.record(code.rest(), site)) else {
             return false;
         };
         let earlier = (writer.pieces.iter()).rposition(|earlier| earlier.origin != piece.origin);
         let guards = writer.pieces.split_off(earlier.map_or(0, |last| last + 1));
-        let site = probe::push_number((piece.origin - binary.image().start) as u32);
-        writer.put(probe::SKIP_RED_ZONE, 0, None);
-        writer.put(&push, RED_ZONE, fixup);
-        writer.put(&site, RED_ZONE + 8, None);
-        writer.call(self.runtime + runtime::RECORD, RED_ZONE + 16);
+        let routine = Target::Old(self.runtime + self.code.layout().record);
+        writer.put_all(&probe.setup, routine);
+        writer.put(&probe.load, routine);
+        writer
+            .pieces
+            .last_mut()
+            .into_iter()
+            .for_each(|load| load.fixup = fixup);
+        writer.put_all(&probe.call, routine);
         writer.pieces.extend(guards);
         true
     }
@@ -314,10 +318,13 @@ impl<'a> Probing<'a> {
                     TARGETS_PER_CALL
                 };
             }
+            // Other system calls get no check, as one may have unmapped the stack.
             let clones = piece.role == Role::SystemCall
                 && writer.pieces.last().is_none_or(|last| {
                     last.role != Role::Plain
-                        || probe::may_clone(writer.cfg.bytes_of(program.binary, last))
+                        || self
+                            .code
+                            .may_clone(writer.cfg.bytes_of(program.binary, last))
                 });
             writer.pieces.push(piece);
             let calls_import = piece
@@ -325,7 +332,7 @@ impl<'a> Probing<'a> {
                 .is_some_and(|callee| program.imports.slot_of_stub(callee).is_some())
                 || (reads_import && piece.role == Role::IndirectCall);
             if self.watches_forks && (calls_import || clones) {
-                writer.check(self.runtime);
+                writer.check(self);
             }
         }
         cfg[id].pieces = writer.pieces;

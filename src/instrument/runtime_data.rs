@@ -4,16 +4,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::probes::Probing;
-use crate::elf::PAGE_SIZE;
-use crate::elf::write::NewSection;
-use crate::error::{Error, Result};
-use crate::input::Input;
-use crate::profile::plan::{self, Plan};
-use crate::profile::standalone::Tail;
-use crate::text::printable;
-use crate::x86::probe::Sharing;
-use crate::x86::runtime::named_file::Naming;
-use crate::x86::runtime::{Runtime, STATE_SIZE, Text, file};
+use crate::arch::{Naming, Runtime, Sharing, Text};
+use crate::base::error::{Error, Result};
+use crate::counts::plan::{self, Plan};
+use crate::counts::standalone::Tail;
+use crate::ir::counter_file;
+use crate::lift::Input;
+use crate::write::NewSection;
+use rbolt_common::text::printable;
 
 /// Leaves room in a file name for the plan's id and a number.
 const NAME_LIMIT: usize = 100;
@@ -107,7 +105,7 @@ impl RuntimeData {
             }
         });
         let (set_count, set_size) = match probing.sharing {
-            Sharing::PerThread => (file::set_count(plan.set_size()), plan.set_size()),
+            Sharing::PerThread => (counter_file::set_count(plan.set_size()), plan.set_size()),
             Sharing::Atomic => (1, plan.file_size()),
         };
         let runtime = Runtime {
@@ -130,14 +128,17 @@ impl RuntimeData {
             variable,
             features_path,
         };
-        let code = runtime.assemble().map_err(|_| {
+        let code = probing.code.runtime(&runtime).ok_or_else(|| {
             Error::unsupported(
                 "instrumented, it would span more than the 2 GiB that its code can reach",
             )
         })?;
         Ok((
             code,
-            STATE_SIZE + runtime.file_size().next_multiple_of(PAGE_SIZE),
+            probing.code.layout().state_size
+                + runtime
+                    .file_size()
+                    .next_multiple_of(probing.program.binary.abi.page_size),
         ))
     }
 }

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::clones::{ClonedLoad, Clones};
-use super::evidence::Use;
 use super::labels::is_marked_call;
 use super::listing::Listing;
+use super::references::Use;
 use super::skeleton::Skeleton;
 use super::tables::Resolution;
-use crate::cfg::{
+use crate::arch::Node;
+use crate::ir::{
     Block, BlockId, Cfg, Edge, Exceptions, Exit, Fixup, Handler, Piece, Role, Source, Table, Target,
 };
-use crate::x86::encode::{self, Added};
-use crate::x86::{Field, Flow, Instruction, Leftovers, Node, Operand};
+use crate::ir::{Field, Flow, Instruction, Leftovers, Operand, Snippet};
 
 struct Builder<'l, 'a> {
     listing: &'l Listing<'a>,
@@ -26,13 +26,13 @@ struct Builder<'l, 'a> {
     cfg: Cfg<'a>,
 }
 
-/// `ways_back` are instructions that start blocks of `skeleton`.
+/// `trampolines` are instructions that start blocks of `skeleton`.
 pub fn build_cfg<'a>(
     listing: &Listing<'a>,
     resolution: &Resolution,
     skeleton: &Skeleton,
     cloned: &Clones,
-    ways_back: &[usize],
+    trampolines: &[usize],
 ) -> Option<Cfg<'a>> {
     let mut reachable: Vec<_> = skeleton
         .order
@@ -48,8 +48,6 @@ pub fn build_cfg<'a>(
     let cfg = Cfg {
         function: listing.function,
         blocks: Vec::with_capacity(reachable.len()),
-        new_code: Vec::new(),
-        tables: Vec::new(),
         target_sets: resolution
             .destinations
             .sets
@@ -60,19 +58,10 @@ pub fn build_cfg<'a>(
                     .collect()
             })
             .collect(),
-        ways_back: Vec::new(),
         rows: listing.rows.clone().filter(|_| !cloned.loads.is_empty()),
         personality: listing.personality,
-        exceptions: None,
-        entry_patch: None,
-        needs_old_address: false,
-        has_labels: listing.has_inner_mentions,
-        has_known_flow: false,
-        shares_copy_of: None,
-        entry_count: 0,
-        keeps_order: false,
-        taken_before: 0,
-        indirect_calls: Vec::new(),
+        has_labels: listing.has_inner_references,
+        ..Cfg::default()
     };
     let mut builder = Builder {
         listing,
@@ -107,7 +96,7 @@ pub fn build_cfg<'a>(
         let block = builder.block(&skeleton.nodes[node])?;
         builder.cfg.blocks.push(block);
     }
-    builder.cfg.ways_back = (ways_back.iter())
+    builder.cfg.trampolines = (trampolines.iter())
         .map(|&index| builder.block_starting_with(index))
         .collect::<Option<_>>()?;
     Some(builder.cfg)
@@ -238,18 +227,20 @@ impl Builder<'_, '_> {
             handler: self.listing.handler_of(index),
             fixup: None,
         };
+        let arch = self.listing.program.arch;
         if is_marked_call(self.listing, index) {
-            self.add_guard(pieces, &encode::JUMP, &piece);
+            self.add_guard(pieces, &arch.jump(), &piece);
         } else if let Flow::Call(callee) = instruction.flow {
             pieces.push(Piece {
-                fixup: Some(Fixup::branch(Target::Code(callee))),
+                fixup: Some(arch.far_field().with(Target::Code(callee))),
                 ..piece
             });
         } else if let Some(callee) = self.constant_callee(instruction) {
             pieces.push(Piece {
                 role: Role::Call,
-                fixup: Some(Fixup::branch(Target::Code(callee))),
-                ..self.cfg.add_code(&encode::CALL, &piece)
+                ..self
+                    .cfg
+                    .add_snippet(&arch.call(), Target::Code(callee), &piece)
             });
         } else if let Some(jump) = self.cloned.loads.get(&index) {
             self.add_table_load(pieces, jump, &piece)?;
@@ -296,26 +287,25 @@ impl Builder<'_, '_> {
     /// An absolute operand changes only if it is proven to be an address of code.
     fn may_change(&self, instruction: &Instruction, operand: &Operand) -> bool {
         let is_proven = || {
-            let mentions = self
+            let references = self
                 .listing
                 .program
-                .mentions(operand.target..operand.target + 1);
+                .references(operand.target..operand.target + 1);
             let place = instruction.address + u64::from(operand.offset);
-            mentions
-                .binary_search_by_key(&(place, Use::Code(operand.field)), |mention| {
-                    (mention.place, mention.usage)
+            references
+                .binary_search_by_key(&(place, Use::Code(operand.field)), |reference| {
+                    (reference.place, reference.usage)
                 })
                 .is_ok()
         };
         matches!(operand.field, Field::Relative(_)) || is_proven()
     }
 
-    /// `bytes` end in a branch to the old instruction.
-    fn add_guard(&mut self, pieces: &mut Vec<Piece>, bytes: &[u8], old: &Piece) {
+    /// `branch` leads to the old instruction.
+    fn add_guard(&mut self, pieces: &mut Vec<Piece>, branch: &Snippet, old: &Piece) {
         pieces.push(Piece {
             role: Role::Guard,
-            fixup: Some(Fixup::branch(Target::Old(old.origin))),
-            ..self.cfg.add_code(bytes, old)
+            ..self.cfg.add_snippet(branch, Target::Old(old.origin), old)
         });
     }
 
@@ -350,32 +340,24 @@ impl Builder<'_, '_> {
         cloned: &ClonedLoad,
         old: &Piece,
     ) -> Option<()> {
-        let (table, body) = (self.clone_for(cloned), &self.listing.body);
+        let (table, arch) = (self.clone_for(cloned), self.listing.program.arch);
         for &(register, address) in &cloned.guards {
-            let comparison = Added::comparison_of(register)?;
+            let comparison = arch.compare_address(register)?;
             pieces.extend(
                 self.cfg
-                    .add_comparison(comparison, Target::Old(address), old),
+                    .add_snippets(&comparison, Target::Old(address), old),
             );
-            self.add_guard(pieces, &encode::BRANCH_IF_DIFFERENT, old);
+            self.add_guard(pieces, &arch.branch_if_different(), old);
         }
         if cloned.needs_range_guard {
             let count = self.cfg.tables[table as usize].entries.len() as u32;
-            self.add_guard(pieces, &encode::range_guard(&cloned.load, count), old);
+            self.add_guard(pieces, &arch.range_guard(&cloned.load, count), old);
         }
-        let [load, rest] = match cloned.is_relocated {
-            true => body.load_by_distance(&cloned.load)?,
-            false => [body.table_load_with_displacement(&cloned.load)?, Vec::new()],
-        };
-        pieces.push(Piece {
-            fixup: Some(Fixup {
-                target: Target::Table(table),
-                field: Field::Absolute32,
-                from_end: 4,
-            }),
-            ..self.cfg.add_code(&load, old)
-        });
-        pieces.extend((!rest.is_empty()).then(|| self.cfg.add_code(&rest, old)));
+        let load = self
+            .listing
+            .body
+            .cloned_load(&cloned.load, cloned.is_relocated)?;
+        pieces.extend(self.cfg.add_snippets(&load, Target::Table(table), old));
         pieces.last_mut()?.role = old.role;
         Some(())
     }

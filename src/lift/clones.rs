@@ -1,8 +1,20 @@
 //! Decides which jump tables the copy gets clones of, and what guards each load needs.
 //!
-//! A clone lies at a fixed distance from its table, and the copy's load differs from the old only by that distance. It
-//! is right if the base register holds the table's address and the index stays within the clone. Each is proved, or
-//! else compared at run time by a guard, which leaves for the old load.
+//! A switch jumps to `base + table[index]`. The table's entries lead to the old cases, and the old body still needs
+//! them, so the copy reads a clone whose entries lead to the new ones:
+//!
+//! ```text
+//! old:  entry = [base + 4 * index]               jump base + entry
+//! copy: entry = [base + 4 * index + distance]    jump base + entry
+//! ```
+//!
+//! The clone lies `distance` bytes from the table, and nothing else changes. That is right if the register does hold
+//! the table's address, and the index stays within the clone. Each is proved, or else compared at run time by a guard,
+//! which leaves for the old load. A proof counts on all the ways into the code that it covers, so no trampoline may
+//! enter there.
+//!
+//! `tables` has found the tables by now. `blocks` then makes the load and its guards, `improve::restore` puts right
+//! what the jump leaves in registers, `emit::place` gives the clone an address, and `emit::link` fills it in.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +22,13 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::labels::inner_mentions;
+use super::constants::Constants;
+use super::labels::inner_references;
 use super::listing::Listing;
 use super::tables::{Resolution, TableJump};
-use crate::rules::Rule;
-use crate::x86::{Constants, Leftover, Leftovers, Register, TableLoad, Window};
+use crate::arch::{TableLoad, Window};
+use crate::base::rules::Rule;
+use crate::ir::{Leftover, Leftovers, Register};
 
 pub struct ClonedLoad {
     pub load: TableLoad,
@@ -57,7 +71,7 @@ pub fn choose(listing: &Listing, resolution: &Resolution) -> Clones {
     }
     if !candidates.is_empty() {
         let predecessors = skeleton.predecessors(listing, &is_uncloned);
-        let mut constants = Constants::new(&listing.body, &skeleton.nodes, &predecessors);
+        let mut constants = Constants::new(listing, &skeleton.nodes, &predecessors);
         let mut flags = FlagsAtCases::new(listing);
         for (jump, window) in candidates {
             if clones
@@ -87,8 +101,11 @@ pub fn choose(listing: &Listing, resolution: &Resolution) -> Clones {
 fn window_of(listing: &Listing, resolution: &Resolution, jump: &TableJump) -> Option<Window> {
     let node_of = &resolution.skeleton.node_of;
     let base = resolution.tables[jump.table].base;
-    (node_of[jump.load.instruction] == node_of[jump.instruction])
-        .then(|| listing.body.window(&jump.load, base, jump.instruction))?
+    (node_of[jump.load.instruction] == node_of[jump.instruction]).then(|| {
+        listing
+            .body
+            .window(listing.instructions(), &jump.load, base, jump.instruction)
+    })?
 }
 
 /// Whether the flags are dead wherever a table may lead. Both answers are for a load in the part that starts at the key.
@@ -114,7 +131,7 @@ impl<'f> FlagsAtCases<'f> {
         let code = program.part_at(load).unwrap_or_default();
         let is_dead = |address| program.are_flags_dead_at_label(address, &code);
         let at_labels = || {
-            let labels = inner_mentions(listing).map(|mention| mention.target);
+            let labels = inner_references(listing).map(|reference| reference.target);
             labels
                 .filter(|&it| listing.starts_instruction(it))
                 .all(is_dead)
@@ -155,7 +172,7 @@ impl Clones {
             let mut targets = table.targets.iter();
             targets.try_for_each(|&case| listing.arrival(case).map(drop))?;
             let base = Leftover::Base(load.register_value);
-            window.leftovers.push((load.base, base));
+            window.leftovers.push((load.base?, base));
         }
         let has_guard = needs_range_guard || !guards.is_empty();
         let keeps_flags = !has_guard && !adds_to_base;
@@ -169,6 +186,12 @@ impl Clones {
             .extend(jump.proof_of_bound.iter().flatten().copied());
         self.barred
             .insert_range(load.instruction + usize::from(!has_guard)..jump.instruction + 1);
+        log::trace!(
+            "{:#x}: the table at {:#x} is cloned; base guards {}, range guard {needs_range_guard}",
+            listing.entry(),
+            table.address,
+            guards.len()
+        );
         let cloned = ClonedLoad {
             load,
             table: jump.table,

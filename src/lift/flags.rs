@@ -10,9 +10,9 @@ use rayon::prelude::*;
 
 use super::parts::Part;
 use super::program::Program;
-use crate::rules::Rule;
-use crate::x86::liveness::{Search, Subject, Trust, is_dead};
-use crate::x86::{self, Flow, Instruction};
+use crate::arch::{Subject, Trust};
+use crate::base::rules::Rule;
+use crate::ir::{Flow, Instruction};
 
 /// A function that doesn't return has few fragments and tail calls.
 const PART_LIMIT: usize = 8;
@@ -20,7 +20,10 @@ const PART_LIMIT: usize = 8;
 impl Program<'_> {
     /// Whether the flags may be changed just before the instruction at `address`.
     pub fn are_flags_dead(&self, address: u64) -> bool {
-        let is_dead = |trust| is_dead(self.binary, Subject::Flags(trust), address);
+        let is_dead = |trust| {
+            self.arch
+                .is_dead(self.binary, Subject::Flags(trust), address)
+        };
         let trust = match self.do_entries_ignore_flags() {
             true if self.returns_ignore_flags.get() == Some(&true) => Trust::Returns,
             true => Trust::Entries,
@@ -36,7 +39,7 @@ impl Program<'_> {
     /// The same, given that they are dead at every label in `code`. An interpreter's handler may pass them on to the next.
     pub(super) fn are_flags_dead_at_label(&self, address: u64, code: &Range<u64>) -> bool {
         self.are_flags_dead(address)
-            || (is_dead(
+            || (self.arch.is_dead(
                 self.binary,
                 Subject::FlagsAtLabel(code.start, code.end),
                 address,
@@ -54,21 +57,22 @@ impl Program<'_> {
 
     /// Whether the code at `address` reads none of the flags before it overwrites them or leaves its function.
     pub fn ignores_flags(&self, address: u64) -> bool {
-        is_dead(self.binary, Subject::FlagsAtEntry, address)
+        self.arch
+            .is_dead(self.binary, Subject::FlagsAtEntry, address)
     }
 
     fn do_entries_ignore_flags(&self) -> bool {
         // Not in parallel, as the other threads may be waiting for it.
         let all_ignore_flags = || {
-            let mut search = Search::new(self.binary, Subject::FlagsAtEntry);
+            let mut is_dead = self.arch.dead_finder(self.binary, Subject::FlagsAtEntry);
             let exported = self.binary.dynamic_symbols().iter();
             let targets = self
-                .mentions(0..u64::MAX)
+                .references(0..u64::MAX)
                 .chunk_by(|a, b| a.target == b.target);
-            (targets.map(|mentions| mentions[0].target))
+            (targets.map(|references| references[0].target))
                 .chain(exported.map(|symbol| symbol.address))
                 .filter(|&address| self.parts.starting_at(address).is_some())
-                .all(|entry| search.is_dead(entry) || Rule::FlagsAtEntries.is_off())
+                .all(|entry| is_dead(entry) || Rule::FlagsAtEntries.is_off())
         };
         *self.entries_ignore_flags.get_or_init(all_ignore_flags)
     }
@@ -85,30 +89,21 @@ impl Program<'_> {
 
     /// Whether code in `part` reads the flags that a call comes back with.
     fn has_flag_reader(&self, part: &Part) -> bool {
-        let (mut found, mut search) = (false, Search::new(self.binary, Subject::FlagsAtReturn));
-        self.skim_part(part, |call| {
-            found = found
-                || (matches!(call.flow, Flow::Call(_) | Flow::IndirectCall)
-                    && call.end() < part.end
-                    && !search.is_dead(call.end())
-                    && self.may_come_back(call));
-        });
-        found && Rule::FlagsAtReturns.is_on()
+        let mut is_dead = self.arch.dead_finder(self.binary, Subject::FlagsAtReturn);
+        let is_reader = |call: &Instruction| {
+            matches!(call.flow, Flow::Call(_) | Flow::IndirectCall)
+                && call.end() < part.end
+                && !is_dead(call.end())
+                && self.may_come_back(call)
+        };
+        part.skim(self.binary).notable.iter().any(is_reader) && Rule::FlagsAtReturns.is_on()
     }
 
     /// The same of the code outside any function.
     fn has_stray_reader(&self) -> bool {
-        let mut search = Search::new(self.binary, Subject::FlagsAtReturn);
-        let is_reader =
-            |call: &Instruction| !search.is_dead(call.end()) && self.may_come_back(call);
+        let mut is_dead = self.arch.dead_finder(self.binary, Subject::FlagsAtReturn);
+        let is_reader = |call: &Instruction| !is_dead(call.end()) && self.may_come_back(call);
         self.stray_calls.iter().any(is_reader) && Rule::FlagsAtReturns.is_on()
-    }
-
-    fn skim_part(&self, part: &Part, mut visit: impl FnMut(&Instruction)) {
-        let code = self.binary.read(part.start, part.end - part.start);
-        x86::skim(code.unwrap_or_default(), part.start, &(0..0), |_, found| {
-            found.into_iter().for_each(&mut visit)
-        });
     }
 
     /// Whether code of this file may return from `call`. What follows one that doesn't is any block at all.
@@ -129,16 +124,18 @@ impl Program<'_> {
                 return false;
             };
             let mut returns = part.runs_on;
-            self.skim_part(part, |instruction| match instruction.flow {
-                Flow::Return | Flow::IndirectJump | Flow::Invalid | Flow::RareBranch(_) => {
-                    returns = true
+            for instruction in part.skim(self.binary).notable {
+                match instruction.flow {
+                    Flow::Return | Flow::IndirectJump | Flow::Invalid | Flow::RareBranch(_) => {
+                        returns = true
+                    }
+                    Flow::Jump(target) | Flow::Branch(_, target) => {
+                        let other = self.parts.at(target).filter(|other| !parts.contains(other));
+                        parts.extend(other.filter(|_| parts.len() <= PART_LIMIT));
+                    }
+                    _ => {}
                 }
-                Flow::Jump(target) | Flow::Branch(_, target) => {
-                    let other = self.parts.at(target).filter(|other| !parts.contains(other));
-                    parts.extend(other.filter(|_| parts.len() <= PART_LIMIT));
-                }
-                _ => {}
-            });
+            }
             if returns {
                 break;
             }

@@ -1,13 +1,17 @@
 //! Joins GCC's `.cold` fragments to their functions, with or without symbols.
 //!
+//! GCC moves a function's unlikely blocks to another section, with an unwind entry of their own. In a stripped file
+//! they look like a function. They give themselves away by what no function does: they start with a frame already
+//! set up, or are entered in the middle, and only one function jumps to them.
+//!
 //! A wrong answer costs only speed: a function taken for a fragment is copied along with the one function that
 //! jumps to it, and a fragment taken for a function gets no entry patch.
 
-use super::parts::{Naming, Parts};
+use super::parts::{Parts, SymbolKind};
 use super::scan::Scan;
+use crate::arch;
 use crate::elf::Binary;
 use crate::unwind::Frames;
-use crate::x86;
 
 /// For each part, the part that it is a fragment of. No parent is itself a fragment.
 pub fn find_parents(
@@ -15,7 +19,7 @@ pub fn find_parents(
     parts: &Parts,
     frames: &Frames,
     scan: &Scan,
-    is_mentioned: impl Fn(u64) -> bool,
+    is_referenced: impl Fn(u64) -> bool,
 ) -> Vec<Option<u32>> {
     let mut jumpers = vec![Neighbours::None; parts.len()];
     for &(from, to) in &scan.jumps {
@@ -29,9 +33,11 @@ pub fn find_parents(
     {
         is_entered_inside[part] = true;
     }
+    let arch = arch::of(binary);
+    let nop_size = arch.instruction_alignment().into();
     let parent_of = |index: usize| {
         let part = &parts[index];
-        if part.is_called || part.symbol == Naming::Function {
+        if part.is_called || part.symbol == SymbolKind::Function {
             return None;
         }
         let fde = part.fde.map(|fde| fde as usize);
@@ -45,21 +51,26 @@ pub fn find_parents(
             Neighbours::Several => return None,
         };
         // A landing pad can't be at offset 0, so GCC puts a `nop` before it, and the frame's rules after that.
-        let is_padded = binary.read(part.start, 1).is_some_and(x86::is_padding);
+        let is_padded = binary
+            .read(part.start, nop_size)
+            .is_some_and(|byte| arch.is_padding(byte));
         let has_frame = fde.is_some_and(|fde| {
-            !frames.is_frameless_at(&frames.fdes[fde], part.start + u64::from(is_padded))
+            !frames.is_frameless_at(
+                &frames.fdes[fde],
+                part.start + nop_size * u64::from(is_padded),
+            )
         });
-        if has_frame || part.symbol == Naming::ColdFragment {
+        if has_frame || part.symbol == SymbolKind::ColdFragment {
             return only_jumper.or(previous);
         }
         // No tail call goes to the middle of a function.
-        if is_entered_inside[index] && !is_mentioned(part.start) {
+        if is_entered_inside[index] && !is_referenced(part.start) {
             return only_jumper;
         }
         previous.filter(|&parent| {
             only_jumper == Some(parent)
                 && part.start < parts[parent as usize].start
-                && !is_mentioned(part.start)
+                && !is_referenced(part.start)
         })
     };
     let candidates: Vec<_> = (0..parts.len()).map(parent_of).collect();

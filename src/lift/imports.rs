@@ -5,8 +5,9 @@ use std::ops::Range;
 use object::elf;
 
 use super::parts::is_linkage_table;
-use crate::elf::{Binary, Relocation, Symbol};
-use crate::x86::{self, Flow};
+use crate::arch;
+use crate::elf::{Binary, Relocation, RelocationKind, Symbol};
+use crate::ir::Flow;
 
 /// A mistake here costs only speed, as the copy still has a way on after such a call.
 const NEVER_RETURN: &[&str] = &[
@@ -53,7 +54,7 @@ impl<'a> Imports<'a> {
             .filter(|section| section.is_code() && is_linkage_table(section))
         {
             let mut mark = None;
-            x86::decode(section.data, section.address, &(0..0), |instruction| {
+            arch::of(binary).decode(section.data, section.address, &(0..0), &mut |instruction| {
                 if let (Flow::IndirectJump, Some(slot)) = (instruction.flow, instruction.slot()) {
                     stubs.push((mark.unwrap_or(instruction.address), slot));
                 }
@@ -62,12 +63,9 @@ impl<'a> Imports<'a> {
         }
         stubs.sort_unstable();
         let symbols = binary.dynamic_symbols();
-        let bound = dynamic.iter().filter(|relocation| {
-            matches!(
-                relocation.kind,
-                elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT
-            )
-        });
+        let bound = dynamic
+            .iter()
+            .filter(|relocation| relocation.kind == RelocationKind::Slot);
         let slots = bound
             .filter_map(|relocation| {
                 symbols

@@ -5,13 +5,14 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 use smallvec::SmallVec;
 
-use super::labels::inner_mentions;
-use super::program::{FunctionId, Program};
+use super::labels::inner_references;
+use super::program::Program;
 use super::reason::Reason;
 use super::scan::absolute_range;
+use crate::arch::{Body, Idiom};
+use crate::ir::FunctionId;
+use crate::ir::{Flow, Instruction};
 use crate::unwind::{Actions, Lsda, Personality, RowId, Rows};
-use crate::x86::liveness::starts_jump_by_return;
-use crate::x86::{self, Body, Flow, Instruction};
 
 const NO_ARRIVAL: u32 = u32::MAX;
 /// More `nop`s in a row than align a page are room for a patch. The verifier passes them once for each branch there.
@@ -20,7 +21,8 @@ const PADDING_LIMIT: usize = 512;
 pub struct Listing<'a> {
     pub program: &'a Program<'a>,
     pub function: FunctionId,
-    pub body: Body,
+    pub body: Box<dyn Body>,
+    instructions: Vec<Instruction>,
     /// Each part's addresses and instructions.
     pub parts: SmallVec<[(Range<u64>, Range<usize>); 2]>,
     pub rows: Option<Rows<'a>>,
@@ -38,7 +40,7 @@ pub struct Listing<'a> {
     pub(super) dead_ends: FixedBitSet,
     pub(super) indirect_jumps: Vec<usize>,
     /// Whether anything may be an address in the function, other than its entry.
-    pub(super) has_inner_mentions: bool,
+    pub(super) has_inner_references: bool,
 }
 
 impl<'a> Listing<'a> {
@@ -46,7 +48,8 @@ impl<'a> Listing<'a> {
         let mut listing = Self {
             program,
             function,
-            body: Body::default(),
+            body: program.arch.new_body(),
+            instructions: Vec::new(),
             parts: SmallVec::new(),
             rows: None,
             row_of: Vec::new(),
@@ -58,19 +61,19 @@ impl<'a> Listing<'a> {
             first_bytes: SmallVec::new(),
             dead_ends: FixedBitSet::new(),
             indirect_jumps: Vec::new(),
-            has_inner_mentions: false,
+            has_inner_references: false,
         };
         listing.decode()?;
         listing.read_rows().ok_or(Reason::UnwindTable)?;
         listing.read_handlers().ok_or(Reason::ExceptionTable)?;
         listing.dead_ends = listing.find_dead_ends();
-        let has_inner_mentions = inner_mentions(&listing).next().is_some();
-        listing.has_inner_mentions = has_inner_mentions;
+        let has_inner_references = inner_references(&listing).next().is_some();
+        listing.has_inner_references = has_inner_references;
         Ok(listing)
     }
 
     pub fn instructions(&self) -> &[Instruction] {
-        &self.body.instructions
+        &self.instructions
     }
 
     pub fn entry(&self) -> u64 {
@@ -106,7 +109,7 @@ impl<'a> Listing<'a> {
 
     /// Whether the unwind rows show a frame at an instruction.
     pub fn has_frame(&self, index: usize) -> bool {
-        (self.rows.as_ref()).is_some_and(|rows| !rows[self.row_of[index]].is_frameless())
+        (self.rows.as_ref()).is_some_and(|rows| !rows.is_frameless(self.row_of[index]))
     }
 
     /// Whether added code may push registers before the instruction, and still be unwound from.
@@ -148,8 +151,9 @@ impl<'a> Listing<'a> {
             .iter()
             .any(|instruction| match instruction.flow {
                 Flow::Jump(target) | Flow::Branch(_, target) if !self.holds(target) => {
-                    (self.program.binary.cursor(target))
-                        .is_some_and(|code| x86::is_thunk(code.rest()))
+                    (self.program.binary.cursor(target)).is_some_and(|code| {
+                        self.program.arch.starts_with(Idiom::Thunk, code.rest())
+                    })
                 }
                 _ => false,
             })
@@ -171,14 +175,18 @@ impl<'a> Listing<'a> {
     fn decode(&mut self) -> Result<(), Reason> {
         let binary = self.program.binary;
         for addresses in self.program.ranges(self.function) {
-            let first = self.body.instructions.len();
+            let first = self.instructions.len();
             let code = binary
                 .read(addresses.start, addresses.end - addresses.start)
                 .ok_or(Reason::UnclearBounds)?;
-            self.body
-                .append(code, addresses.start, &absolute_range(binary));
+            self.body.append(
+                code,
+                addresses.start,
+                &absolute_range(binary),
+                &mut self.instructions,
+            );
             // A static probe is a `nop` that a tracer replaces.
-            let instructions = &mut self.body.instructions[first..];
+            let instructions = &mut self.instructions[first..];
             for &probe in self.program.probes(addresses.clone()) {
                 match instructions.binary_search_by_key(&probe, |instruction| instruction.address) {
                     Ok(index) if instructions[index].flow == Flow::Padding => {
@@ -196,10 +204,9 @@ impl<'a> Listing<'a> {
                 }
                 self.arrivals[skipped + (instruction.address - addresses.start) as usize] = next;
             }
-            self.parts
-                .push((addresses, first..self.body.instructions.len()));
+            self.parts.push((addresses, first..self.instructions.len()));
         }
-        for (index, instruction) in self.body.instructions.iter().enumerate() {
+        for (index, instruction) in self.instructions.iter().enumerate() {
             match instruction.flow {
                 Flow::IndirectJump => self.indirect_jumps.push(index),
                 Flow::Return if self.body.follows_call_for_more_stack(index) => {
@@ -207,9 +214,9 @@ impl<'a> Listing<'a> {
                 }
                 Flow::Return
                     if index != 0
-                        && starts_jump_by_return(
+                        && self.program.arch.starts_jump_by_return(
                             binary,
-                            self.body.instructions[index - 1].address,
+                            self.instructions[index - 1].address,
                         ) =>
                 {
                     return Err(Reason::RareBranch);
@@ -246,7 +253,7 @@ impl<'a> Listing<'a> {
             }
             let (mut next, mut current) = (indexes.start, RowId::default());
             frames.for_each_row(fde, |address, row| {
-                while next < indexes.end && self.body.instructions[next].address < address {
+                while next < indexes.end && self.instructions[next].address < address {
                     self.row_of[next] = current;
                     next += 1;
                 }
@@ -288,7 +295,7 @@ impl<'a> Listing<'a> {
             let mut site = 0;
             for index in indexes.clone() {
                 // The unwinder looks up the byte before a return address.
-                let instruction = &self.body.instructions[index];
+                let instruction = &self.instructions[index];
                 let address = if matches!(instruction.flow, Flow::Call(_) | Flow::IndirectCall) {
                     instruction.end() - 1
                 } else {

@@ -4,20 +4,17 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::evidence::{Mention, Use};
 use super::imports::Imports;
 use super::parts::{Part, Parts};
 use super::reason::Reason;
-use super::scan::{Scan, Taker};
+use super::references::{Reference, Use};
+use super::scan::{AddressTaker, Scan};
+use crate::arch::{self, FarBranch, Handling, Idiom, Trace, TraceSetting};
+use crate::base::rules::Rule;
 use crate::elf::{Binary, Section};
-use crate::rules::Rule;
-use crate::x86;
-use crate::x86::pointer_uses::{Handling, Trace, Tracer};
 
 /// Only neighbours in one source file have an order that a program can count on.
 const RANGE_LIMIT: u64 = 64 << 10;
-/// No instruction is longer.
-const INSTRUCTION_LIMIT: u64 = 15;
 /// The C library's functions that touch the bytes at their first arguments, and at how many.
 const INSPECTORS: [(&str, usize); 11] = [
     ("__memcpy_chk", 2),
@@ -41,7 +38,7 @@ struct Judged {
     handling: Handling,
 }
 
-/// Follows each address of a function or a label that code takes. `scan`'s mentions are sorted, and stay so.
+/// Follows each address of a function or a label that code takes. `scan`'s references are sorted, and stay so.
 pub fn judge_takers(binary: &Binary, imports: &Imports, parts: &mut Parts, scan: &mut Scan) {
     if Rule::PointerUses.is_off() {
         return;
@@ -56,7 +53,7 @@ pub fn judge_takers(binary: &Binary, imports: &Imports, parts: &mut Parts, scan:
     // Rust's backtraces start at the frame whose function is the one that captured them.
     let is_finder = |name: &[u8]| name == b"_Unwind_FindEnclosingFunction";
     let finds_functions = binary.all_symbols().any(|symbol| is_finder(symbol.name()));
-    let known = scan.mentions.len();
+    let known = scan.references.len();
     for Judged {
         place,
         target,
@@ -66,19 +63,23 @@ pub fn judge_takers(binary: &Binary, imports: &Imports, parts: &mut Parts, scan:
         let Some(index) = parts.at(target) else {
             continue;
         };
+        log::trace!(
+            "{:#x}: code at {place:#x} takes the address {target:#x}, as {handling:?}",
+            parts[index].start
+        );
         let is_entry = parts[index].start == target;
         let seeks_itself = finds_functions && is_entry && parts.at(place) == Some(index);
         let reason = match handling {
             Handling::Read => Some(Reason::DataInCode),
             _ => (handling == Handling::Measured || seeks_itself).then_some(Reason::BoundsInUse),
         };
-        parts[index].trouble = parts[index].trouble.or(reason);
+        parts[index].skip_reason = parts[index].skip_reason.or(reason);
         parts[index].is_base |= is_entry && handling == Handling::Offset;
-        scan.mentions
-            .extend((is_entry && handling != Handling::Plain).then(|| Mention::pin(target)));
+        scan.references
+            .extend((is_entry && handling != Handling::Plain).then(|| Reference::pin(target)));
     }
-    if scan.mentions.len() != known {
-        scan.mentions.par_sort();
+    if scan.references.len() != known {
+        scan.references.par_sort();
     }
 }
 
@@ -92,7 +93,7 @@ fn keep_ranges(parts: &mut Parts, taken: &[Judged]) {
         // A range's start may be read too, but not its end.
         if handling == Handling::Measured && parts[end].start - parts[first].start <= RANGE_LIMIT {
             for part in &mut parts[first..end] {
-                part.trouble.get_or_insert(Reason::BoundsInUse);
+                part.skip_reason.get_or_insert(Reason::BoundsInUse);
             }
         }
     }
@@ -113,8 +114,10 @@ fn trace_takers(binary: &Binary, imports: &Imports, parts: &Parts, scan: &mut Sc
         let code = parts
             .at(jump)
             .map_or(0..0, |index| parts[index].addresses());
-        let inner =
-            scan.mentions[scan.mentions.partition_point(|it| it.target <= code.start)..].iter();
+        let inner = scan.references[scan
+            .references
+            .partition_point(|it| it.target <= code.start)..]
+            .iter();
         let sure = inner
             .take_while(|it| it.target < code.end)
             .filter(|it| it.usage.is_sure());
@@ -122,19 +125,28 @@ fn trace_takers(binary: &Binary, imports: &Imports, parts: &Parts, scan: &mut Sc
         labels.dedup();
         labels
     };
-    let tracer = || Tracer::new(binary, &inspectors, &labels_for);
+    let arch = arch::of(binary);
+    let tracer = || {
+        arch.pointer_tracer(TraceSetting {
+            binary,
+            inspectors: &inspectors,
+            labels_for: &labels_for,
+        })
+    };
     // A relocation may have shown an operand to be a plain number.
-    let is_address = |&&Taker {
+    let is_address = |&&AddressTaker {
                           address,
                           target,
                           loads,
-                      }: &&Taker| {
-        let first = (scan.mentions).partition_point(|it| (it.target, it.place) < (target, address));
+                      }: &&AddressTaker| {
+        let first =
+            (scan.references).partition_point(|it| (it.target, it.place) < (target, address));
         loads
-            || (scan.mentions.get(first))
-                .is_some_and(|it| it.target == target && it.place < address + INSTRUCTION_LIMIT)
+            || (scan.references.get(first)).is_some_and(|it| {
+                it.target == target && it.place < address + arch.longest_instruction()
+            })
     };
-    let traces: Vec<(&Taker, Trace)> = (scan.takers)
+    let traces: Vec<(&AddressTaker, Trace)> = (scan.takers)
         .par_chunk_by(|a, b| parts.at(a.address) == parts.at(b.address))
         .flat_map_iter(|takers| {
             let mut tracer = tracer();
@@ -149,7 +161,7 @@ fn trace_takers(binary: &Binary, imports: &Imports, parts: &Parts, scan: &mut Sc
     );
     let mut judged = Vec::with_capacity(traces.len());
     for (
-        &Taker {
+        &AddressTaker {
             address: place,
             target,
             ..
@@ -176,9 +188,10 @@ fn trace_takers(binary: &Binary, imports: &Imports, parts: &Parts, scan: &mut Sc
     });
     let callers = scan.calls.par_iter().filter_map(|call| {
         let targets = returned.get(&call.to)?;
-        let after = parts[call.from as usize].start + u64::from(call.offset) + 4;
+        let place = parts[call.from as usize].start + u64::from(call.offset);
+        let after = place + u64::from(arch.far_field().from_end);
         // A tail call has no code after it that gets the result.
-        let is_call = binary.read(after - 5, 1) == Some(&[0xe8]);
+        let is_call = arch.far_branch_at(binary, place) == Some(FarBranch::Call);
         is_call.then(|| (targets, after - 1, tracer().result(after).handling))
     });
     let mut later: Vec<_> = readers
@@ -206,15 +219,15 @@ pub fn delimited_parts<'s>(
     scan: &'s Scan,
 ) -> impl Iterator<Item = u64> + 's {
     let is_used = |address: u64| {
-        let mentions = &scan.mentions[scan
-            .mentions
-            .partition_point(|mention| mention.target < address)..];
-        let mut uses = mentions
+        let references = &scan.references[scan
+            .references
+            .partition_point(|reference| reference.target < address)..];
+        let mut uses = references
             .iter()
-            .take_while(|mention| mention.target == address);
-        uses.any(|mention| match mention.usage {
+            .take_while(|reference| reference.target == address);
+        uses.any(|reference| match reference.usage {
             Use::Suspect => binary
-                .section_at(mention.place)
+                .section_at(reference.place)
                 .is_some_and(Section::is_code),
             usage => usage != Use::Fixed,
         })
@@ -236,7 +249,7 @@ pub fn delimited_parts<'s>(
         is_anchor(end)
             && binary
                 .cursor(end)
-                .is_some_and(|code| x86::starts_with_padding(code.rest()))
+                .is_some_and(|code| arch::of(binary).starts_with(Idiom::Padding, code.rest()))
     };
     let is_delimited = move |part: &&Part| {
         sections.iter().any(|range| range.contains(&part.start))

@@ -4,11 +4,14 @@ use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use object::elf;
+use regex::bytes::RegexSet;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::program::{FunctionId, Program};
+use super::program::Program;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::elf::SymbolTable;
+use crate::ir::FunctionId;
 
 /// BOLT's name for a function that only an unwind entry describes, before its address in hex.
 const UNNAMED: &str = "__BOLT_FDE_FUNCat";
@@ -106,6 +109,32 @@ impl<'a> Names<'a> {
         )
     }
 
+    /// The functions that any of `patterns` names, ascending.
+    pub fn matching(&self, patterns: &[String]) -> Result<Vec<FunctionId>> {
+        if patterns.is_empty() {
+            return Ok(Vec::new());
+        }
+        let set = RegexSet::new(patterns.iter().map(|pattern| format!("^(?:{pattern})$")))
+            .map_err(|error| Error::new(ErrorKind::Options, regex_problem(&error)))?;
+        let named = self.aliases().filter(|&(name, address)| {
+            set.is_match(name) || set.is_match(&self.bolt_name(address))
+        });
+        let mut functions: Vec<_> = named
+            .filter_map(|(_, address)| self.program.function_at(address))
+            .collect();
+        let is_unnamed_match = |&function: &FunctionId| {
+            self.symbol(function).is_none() && set.is_match(self.name(function).as_bytes())
+        };
+        functions.extend(
+            (0..self.program.function_count() as u32)
+                .map(FunctionId)
+                .filter(is_unnamed_match),
+        );
+        functions.sort_unstable();
+        functions.dedup();
+        Ok(functions)
+    }
+
     /// Every name of every function.
     pub fn aliases(&self) -> impl Iterator<Item = (&'a [u8], u64)> {
         self.index()
@@ -178,6 +207,18 @@ impl<'a> Names<'a> {
         };
         names.iter().map(|name| resolve(name)).collect()
     }
+}
+
+/// The regex crate explains over several lines, of which the last gives the cause.
+pub fn regex_problem(error: &regex::Error) -> String {
+    let text = error.to_string();
+    format!(
+        "not a regular expression: {}",
+        text.lines()
+            .last()
+            .unwrap_or_default()
+            .trim_start_matches("error: ")
+    )
 }
 
 /// A symbol, perhaps its source file, and its number among its namesakes.

@@ -1,23 +1,27 @@
 //! Where a jump to the copy may overwrite the old body.
 //!
-//! Nothing may land inside such a jump. One that replaces a single instruction is always safe. One that covers several
-//! is safe only if every place that control can come to is known.
+//! Control still comes to the old body: through a function pointer, a label, or a block that has no copy. A jump at
+//! the old entry (the entry patch) or further in (a trampoline) sends it on to the copy. But a jump may be longer than
+//! the instruction that it replaces. If a loop starts two bytes into the function, and the old body ever runs it, it
+//! would land in the middle of our jump.
+//!
+//! So a jump that replaces a single instruction is always safe, and one that covers several is safe only if every
+//! place that control can come to is known.
 
 use std::cell::LazyCell;
+use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 
 use super::clones::Clones;
-use super::evidence::Mention;
-use super::labels::{inner_mentions, is_marked_call};
+use super::labels::{inner_references, is_marked_call};
 use super::listing::Listing;
-use super::parts::Naming;
+use super::parts::SymbolKind;
+use super::references::Reference;
 use super::tables::Resolution;
-use crate::cfg::Cfg;
-use crate::rules::Rule;
-use crate::x86::{self, Flow, Instruction, encode};
-
-const JUMP_SIZE: u64 = encode::JUMP.len() as u64;
+use crate::base::rules::Rule;
+use crate::ir::Cfg;
+use crate::ir::{Flow, Instruction};
 
 pub struct Overwriter<'o, 'a> {
     listing: &'o Listing<'a>,
@@ -25,6 +29,7 @@ pub struct Overwriter<'o, 'a> {
     clones: &'o Clones,
     /// Whether the function has labels that are values, to which a program may add anything.
     is_open: bool,
+    jump_size: u64,
 }
 
 impl<'o, 'a> Overwriter<'o, 'a> {
@@ -39,14 +44,15 @@ impl<'o, 'a> Overwriter<'o, 'a> {
             resolution,
             clones,
             is_open: is_open && Rule::OpenFunctions.is_on(),
+            jump_size: listing.program.arch.jump_size(),
         }
     }
 
     /// Whether a jump at `start` covers no probe, and nothing that other code or data leads to.
     fn is_clear(&self, start: u64) -> bool {
-        let (program, inside) = (self.listing.program, start + 1..start + JUMP_SIZE);
+        let (program, inside) = (self.listing.program, start + 1..start + self.jump_size);
         let is_entered = !program.landings(inside.clone()).is_empty()
-            || !program.mentions(inside.clone()).is_empty();
+            || !program.references(inside.clone()).is_empty();
         (!is_entered || Rule::Landings.is_off()) && program.probes(start..inside.end).is_empty()
     }
 
@@ -69,20 +75,20 @@ impl<'o, 'a> Overwriter<'o, 'a> {
         let part = program.main_part(listing.function);
         // Only a table that we can't see might lead into a fragment that was taken for a function.
         let is_function = part.is_called
-            || part.symbol == Naming::Function
-            || !program.mentions(part.start..part.start + 1).is_empty();
+            || part.symbol == SymbolKind::Function
+            || !program.references(part.start..part.start + 1).is_empty();
         is_function && !listing.has_frame(0)
     }
 
     /// Where the jump to the copy's entry goes.
-    pub fn entry_patch(&self) -> Option<u64> {
+    pub fn entry_patch(&self) -> Option<Range<u64>> {
         let (listing, instructions) = (self.listing, self.listing.instructions());
         let own_part = &listing.parts[0].0;
         let start = match instructions[0].flow {
             Flow::BranchMark => instructions[0].end(),
             _ => own_part.start,
         };
-        let end = start + JUMP_SIZE;
+        let end = start + self.jump_size;
         if !self.is_entered_as_function() || (end > own_part.end && !self.can_use_padding(end)) {
             return None;
         }
@@ -127,7 +133,7 @@ impl<'o, 'a> Overwriter<'o, 'a> {
                     && self.resolution.computed.iter().copied().any(may_land)
             }
         };
-        (!is_hit).then_some(start)
+        (!is_hit).then_some(start..end)
     }
 
     /// Whether the padding after a very short function is dead up to `end`.
@@ -149,15 +155,15 @@ impl<'o, 'a> Overwriter<'o, 'a> {
             && !program.has_anchor_in(addresses.end..limit)
             && (program.binary)
                 .read(addresses.end, limit - addresses.end)
-                .is_some_and(x86::is_code_padding)
+                .is_some_and(|gap| program.arch.is_code_padding(gap))
     }
 
     /// The old body runs in the normal course of things: from a label, and after a call that is made there. Gives the
     /// first instruction on each path from those that a jump can replace, ascending.
-    pub fn ways_back(&self, entry_patch: Option<u64>) -> Vec<usize> {
+    pub fn trampolines(&self, entry_patch: Option<Range<u64>>) -> Vec<usize> {
         let (listing, instructions) = (self.listing, self.listing.instructions());
         let mut open = self.clones.old_targets.clone();
-        if listing.has_inner_mentions {
+        if listing.has_inner_references {
             let calls = (0..instructions.len()).filter(|&index| is_marked_call(listing, index));
             open.extend(
                 calls
@@ -178,12 +184,13 @@ impl<'o, 'a> Overwriter<'o, 'a> {
         while let Some(index) = open.pop() {
             let instruction = &instructions[index];
             let is_patched = entry_patch
-                .is_some_and(|start| (start..start + JUMP_SIZE).contains(&instruction.address));
+                .as_ref()
+                .is_some_and(|patch| patch.contains(&instruction.address));
             let node = skeleton.node_of[index] as usize;
             if is_passed.put(index) || is_patched || !is_reached.contains(node) {
                 continue;
             }
-            if u64::from(instruction.size) >= JUMP_SIZE
+            if u64::from(instruction.size) >= self.jump_size
                 && !self.is_barred(index)
                 && self.is_clear(instruction.address)
             {
@@ -216,10 +223,10 @@ impl<'o, 'a> Overwriter<'o, 'a> {
         // A case's address may go through memory where we lose sight of it, and then looks like a function's.
         let may_load_entry = LazyCell::new(|| listing.body.may_load_entry());
         let is_tail_call =
-            |jump: usize| rows[listing.row_of[jump]].is_frameless() && !*may_load_entry;
+            |jump: usize| rows.is_frameless(listing.row_of[jump]) && !*may_load_entry;
         // With a frame, a return may be a jump to an address that was pushed.
         let is_return = |(instruction, &row): (&Instruction, _)| {
-            instruction.flow != Flow::Return || rows[row].is_frameless()
+            instruction.flow != Flow::Return || rows.is_frameless(row)
         };
         !self.is_open
             && listing
@@ -248,7 +255,7 @@ impl<'o, 'a> Overwriter<'o, 'a> {
             .collect();
         pads.sort_unstable();
         for id in cfg.ids() {
-            let (start, end) = (cfg[id].start(), cfg[id].start() + JUMP_SIZE);
+            let (start, end) = (cfg[id].start(), cfg[id].start() + self.jump_size);
             let Some(first) = listing.arrival(start) else {
                 continue;
             };
@@ -269,9 +276,9 @@ impl<'o, 'a> Overwriter<'o, 'a> {
 /// Whether code or the loader gives out an address in the function or adds to its own, or the function takes that.
 pub fn gives_out_own_addresses(listing: &Listing) -> bool {
     let (program, entry) = (listing.program, listing.entry());
-    let is_in_code = |mention: &Mention| program.function_at(mention.place).is_some();
+    let is_in_code = |reference: &Reference| program.function_at(reference.place).is_some();
     let is_relocated = program.binary.is_position_independent();
     program.main_part(listing.function).is_base
-        || inner_mentions(listing).any(|mention| is_relocated || is_in_code(mention))
-        || (program.mentions(entry..entry + 1).iter()).any(|it| listing.holds(it.place))
+        || inner_references(listing).any(|reference| is_relocated || is_in_code(reference))
+        || (program.references(entry..entry + 1).iter()).any(|it| listing.holds(it.place))
 }

@@ -2,9 +2,10 @@
 
 use std::ops::{Deref, Range};
 
-use super::program::FunctionId;
 use super::reason::Reason;
-use crate::elf::{Binary, Section};
+use crate::arch::{self, Skimmed};
+use crate::elf::{Binary, Section, cold_suffix};
+use crate::ir::FunctionId;
 use crate::unwind::Frames;
 
 /// No compiler makes a function near this size, and offsets within one fit easily in 32 bits.
@@ -17,8 +18,8 @@ pub struct Part {
     pub fde: Option<u32>,
     pub function: FunctionId,
     /// Why its bytes must not change, if something is known against it.
-    pub trouble: Option<Reason>,
-    pub symbol: Naming,
+    pub skip_reason: Option<Reason>,
+    pub symbol: SymbolKind,
     pub is_called: bool,
     /// Whether it has a return, or a jump that might lead to one.
     pub may_return: bool,
@@ -30,7 +31,7 @@ pub struct Part {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Naming {
+pub enum SymbolKind {
     None,
     ColdFragment,
     Function,
@@ -38,20 +39,30 @@ pub enum Naming {
 
 impl Part {
     fn new(code: Range<u64>, fde: Option<u32>) -> Self {
-        let trouble = (code.end - code.start > SIZE_LIMIT).then_some(Reason::UnclearBounds);
+        let skip_reason = (code.end - code.start > SIZE_LIMIT).then_some(Reason::UnclearBounds);
         Self {
             start: code.start,
             end: code.end,
             fde,
             function: FunctionId(0),
-            trouble,
-            symbol: Naming::None,
+            skip_reason,
+            symbol: SymbolKind::None,
             is_called: false,
             may_return: true,
             runs_on: true,
             ends_in_call: false,
             is_base: false,
         }
+    }
+
+    /// Only relative operands count as addresses.
+    pub fn skim(&self, binary: &Binary) -> Skimmed {
+        let (code, mut found) = (
+            binary.read(self.start, self.end - self.start),
+            Skimmed::default(),
+        );
+        arch::of(binary).skim(code.unwrap_or_default(), self.start, &(0..0), &mut found);
+        found
     }
 
     pub fn addresses(&self) -> Range<u64> {
@@ -144,6 +155,10 @@ impl Parts {
     }
 
     fn index(list: Vec<Part>) -> Self {
+        debug_assert!(
+            list.is_sorted_by(|a, b| a.end <= b.start),
+            "parts don't overlap"
+        );
         let (low, high) = (
             list.first().map_or(0, |part| part.start),
             list.last().map_or(0, |part| part.end),
@@ -202,35 +217,20 @@ impl Parts {
             } else if symbol.is_function() {
                 let is_cold = symbol.is_local && cold_suffix(symbol.name()).is_some();
                 part.symbol = part.symbol.max(if is_cold {
-                    Naming::ColdFragment
+                    SymbolKind::ColdFragment
                 } else {
-                    Naming::Function
+                    SymbolKind::Function
                 });
             }
             // V8 finds a builtin by its offset in a blob, which it may checksum or map elsewhere.
             if part.fde.is_none() && symbol.name().starts_with(b"Builtins_") {
-                part.trouble = Some(Reason::Embedded);
+                part.skip_reason = Some(Reason::Embedded);
             }
             if symbol.kind == object::elf::STT_OBJECT && symbol.size != 0 {
-                part.trouble.get_or_insert(Reason::DataInCode);
+                part.skip_reason.get_or_insert(Reason::DataInCode);
             }
         }
     }
-}
-
-/// Where the suffix starts in a name like `f.cold` or `f.cold.3`.
-pub fn cold_suffix(name: &[u8]) -> Option<usize> {
-    let digits = name
-        .iter()
-        .rev()
-        .take_while(|byte| byte.is_ascii_digit())
-        .count();
-    let stem = if digits == 0 {
-        name
-    } else {
-        name[..name.len() - digits].strip_suffix(b".")?
-    };
-    stem.strip_suffix(b".cold").map(<[u8]>::len)
 }
 
 fn merge_overlaps(mut parts: Vec<Part>) -> Vec<Part> {
@@ -238,7 +238,7 @@ fn merge_overlaps(mut parts: Vec<Part>) -> Vec<Part> {
     parts.dedup_by(|next, kept| {
         // Identical code folding leaves a copy of the entry for each function that it folded.
         if next.start < kept.end && next.addresses() != kept.addresses() {
-            kept.trouble = Some(Reason::UnclearBounds);
+            kept.skip_reason = Some(Reason::UnclearBounds);
         }
         let overlaps = next.start < kept.end;
         if overlaps {

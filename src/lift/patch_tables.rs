@@ -8,11 +8,12 @@ use std::ops::Range;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::evidence::{Mention, Use, holds_program_data};
 use super::parts::Parts;
+use super::references::{Reference, Use, holds_program_data};
 use super::scan::Scan;
+use crate::arch;
 use crate::elf::{Binary, Section};
-use crate::x86::{self, Flow, PATCH_SITE};
+use crate::ir::Flow;
 
 /// These may list nothing but entries, in the form of ordinary pointers.
 const KNOWN_LISTS: &[&str] = &[
@@ -43,7 +44,7 @@ const SPARSEST: u64 = 64;
 /// And this many times more than random words would.
 const LEAST_EXCESS: u64 = 8;
 
-/// The addresses of code that tables list. `scan`'s mentions and anchors are sorted.
+/// The addresses of code that tables list. `scan`'s references and anchors are sorted.
 pub fn listed_code(binary: &Binary, parts: &Parts, scan: &Scan) -> Vec<u64> {
     let is_referred_to = |section: &Section| {
         let first = scan
@@ -60,14 +61,15 @@ pub fn listed_code(binary: &Binary, parts: &Parts, scan: &Scan) -> Vec<u64> {
         .filter(|section| holds_program_data(section) || is_table_in_code(parts, section))
         .partition(|section| is_ordinary(section));
     let mut pointers = vec![Vec::new(); special.len()];
-    let is_word = |mention: &&Mention| !matches!(mention.usage, Use::Code(_) | Use::Number { .. });
-    for mention in scan.mentions.iter().filter(is_word) {
-        let index = special.partition_point(|section| section.addresses().end <= mention.place);
+    let is_word =
+        |reference: &&Reference| !matches!(reference.usage, Use::Code(_) | Use::Number { .. });
+    for reference in scan.references.iter().filter(is_word) {
+        let index = special.partition_point(|section| section.addresses().end <= reference.place);
         if special
             .get(index)
-            .is_some_and(|it| it.address <= mention.place)
+            .is_some_and(|it| it.address <= reference.place)
         {
-            pointers[index].push(mention);
+            pointers[index].push(reference);
         }
     }
     let fixed_up: FxHashSet<_> = scan
@@ -78,33 +80,36 @@ pub fn listed_code(binary: &Binary, parts: &Parts, scan: &Scan) -> Vec<u64> {
     let mut listed = Vec::new();
     for (section, pointers) in special.into_iter().zip(pointers) {
         // Pointers to the entries of ordinary functions make a table of callbacks.
-        let is_site = |mention: &&Mention| {
-            let is_entry = parts.starting_at(mention.target).is_some();
-            let code = code_at(binary, mention.target);
-            (!is_entry && mention.usage.is_sure()) || x86::decode_one(code, 0).flow == Flow::Padding
+        let is_site = |reference: &&Reference| {
+            let is_entry = parts.starting_at(reference.target).is_some();
+            let code = code_at(binary, reference.target);
+            (!is_entry && reference.usage.is_sure())
+                || arch::of(binary).decode_one(code, 0).flow == Flow::Padding
         };
         // A record may also give a function and an offset in it.
-        let has_offset = |mention: &&Mention| {
-            let offset = binary.cursor(mention.place + 8).and_then(|mut it| it.u64());
+        let has_offset = |reference: &&Reference| {
+            let offset = binary
+                .cursor(reference.place + 8)
+                .and_then(|mut it| it.u64());
             let size = parts
-                .starting_at(mention.target)
+                .starting_at(reference.target)
                 .map_or(0, |it| parts[it].end - parts[it].start);
-            section.addresses().contains(&(mention.place + 8))
+            section.addresses().contains(&(reference.place + 8))
                 && offset.is_some_and(|it| (1..size).contains(&it))
         };
         // Or its first instruction may fault, and then a fix-up outside any function leads back into it.
-        let has_fixup = |mention: &&Mention| {
+        let has_fixup = |reference: &&Reference| {
             parts
-                .at(mention.target)
+                .at(reference.target)
                 .is_some_and(|it| fixed_up.contains(&it))
         };
         let sites = pointers
             .iter()
             .copied()
             .filter(|it| has_offset(it) || has_fixup(it));
-        listed.extend(sites.map(|mention| mention.target));
+        listed.extend(sites.map(|reference| reference.target));
         if KNOWN_LISTS.iter().any(|name| section.is(name)) || pointers.iter().any(is_site) {
-            listed.extend(pointers.iter().map(|mention| mention.target));
+            listed.extend(pointers.iter().map(|reference| reference.target));
         }
         listed.extend(in_other_forms(binary, parts, section));
     }
@@ -175,17 +180,10 @@ fn listed_instructions(
                 continue;
             }
         };
-        let instructions = starts.entry(part.start).or_insert_with(|| {
-            let (code, mut all) = (binary.read(part.start, part.end - part.start), Vec::new());
-            x86::skim(
-                code.unwrap_or_default(),
-                part.start,
-                &(0..0),
-                |address, _| all.push(address),
-            );
-            all
-        });
-        if instructions.binary_search(&target).is_err() {
+        let offsets = starts
+            .entry(part.start)
+            .or_insert_with(|| part.skim(binary).starts);
+        if !offsets.contains((target - part.start) as usize) {
             break;
         }
         listed.push(target);
@@ -213,10 +211,11 @@ fn starts_branch_table(binary: &Binary, parts: &Parts, start: u64) -> bool {
     let Some(site) = from_itself(binary, start).filter(|&site| parts.at(site).is_some()) else {
         return false;
     };
-    let code = code_at(binary, site);
-    code.starts_with(&PATCH_SITE)
+    let (arch, code) = (arch::of(binary), code_at(binary, site));
+    code.starts_with(arch.patch_site())
         || from_itself(binary, start + 4).is_some_and(|target| {
-            code.starts_with(&[0xe9]) && x86::decode_one(code, site).flow == Flow::Jump(target)
+            let jump = arch.decode_one(code, site);
+            (jump.flow, jump.size.into()) == (Flow::Jump(target), arch.patch_site().len())
         })
 }
 

@@ -7,38 +7,29 @@ use object::elf;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use super::evidence::{self, Mention};
 use super::fragments::find_parents;
 use super::imports::Imports;
 use super::parts::{Part, Parts};
 use super::reason::Reason;
+use super::references::{self, Reference};
 use super::scan::{self, DirectCall, Scan};
-use crate::elf::{Binary, PAGE_SIZE, Relocation};
-use crate::error::Result;
+use crate::arch::{self, Arch, Probes};
+use crate::base::error::Result;
+use crate::elf::{Binary, Relocation, RelocationKind};
+use crate::ir::{Flow, FunctionId, Instruction};
 use crate::unwind::{Frame, Frames};
-use crate::x86::pointer_uses::is_store;
-use crate::x86::{Flow, Instruction};
 
 /// An address this close before an entry may be the function's own, less an offset.
 const PREFIX_REACH: u64 = 8;
 
-/// Functions are numbered in the order of their entries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FunctionId(pub u32);
-
-impl FunctionId {
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
 pub struct Program<'a> {
     pub binary: &'a Binary<'a>,
+    pub arch: &'static dyn Arch,
     pub frames: Frames<'a>,
     pub imports: Imports<'a>,
     pub has_static_relocations: bool,
-    /// Whether any instruction uses the `gs` segment.
-    uses_spare_segment: bool,
+    /// Whether any instruction uses the register by which probes would find their counters.
+    uses_counter_base: bool,
     pub(super) parts: Parts,
     /// Each function's parts, its entry's first.
     functions: Vec<SmallVec<[u32; 2]>>,
@@ -53,8 +44,8 @@ pub struct Program<'a> {
     pub(super) comebacks: Vec<OnceLock<bool>>,
     pub(super) stray_calls: Vec<Instruction>,
     dynamic: Vec<Relocation>,
-    // These are sorted, mentions by their targets.
-    mentions: Vec<Mention>,
+    // These are sorted, references by their targets.
+    references: Vec<Reference>,
     landings: Vec<u64>,
     /// The words that code writes to though the loader protects them.
     unprotected: Vec<u64>,
@@ -68,17 +59,19 @@ impl<'a> Program<'a> {
         let (frames, dynamic) =
             rayon::join(|| Frames::parse(binary), || binary.dynamic_relocations());
         let (frames, dynamic) = (frames?, dynamic?);
+        let arch = arch::of(binary);
         let mut parts = Parts::find(binary, &frames);
         let mut scan = scan::scan(binary, &mut parts, &dynamic);
         let imports = Imports::find(binary, &dynamic);
-        evidence::gather(binary, &imports, &mut parts, &dynamic, &mut scan)?;
+        references::gather(binary, &imports, &mut parts, &dynamic, &mut scan)?;
 
-        let is_mentioned = |address| {
-            scan.mentions
-                .binary_search_by_key(&address, |mention| mention.target)
+        debug_assert!(scan.references.is_sorted() && scan.anchors.is_sorted());
+        let is_referenced = |address| {
+            scan.references
+                .binary_search_by_key(&address, |reference| reference.target)
                 .is_ok()
         };
-        let parents = find_parents(binary, &parts, &frames, &scan, is_mentioned);
+        let parents = find_parents(binary, &parts, &frames, &scan, is_referenced);
         let mut functions: Vec<SmallVec<_>> = Vec::new();
         for index in (0..parts.len()).filter(|&index| parents[index].is_none()) {
             parts[index].function = FunctionId(functions.len() as u32);
@@ -101,7 +94,7 @@ impl<'a> Program<'a> {
             .segment(elf::PT_GNU_RELRO)
             .map_or(0..0, |it| it.addresses());
         let mut unprotected: Vec<_> = (scan.accesses.par_iter())
-            .filter(|&&(word, place)| relro.contains(&word) && is_store(binary, place))
+            .filter(|&&(word, place)| relro.contains(&word) && arch.is_store(binary, place))
             .map(|&(word, _)| word)
             .collect();
         unprotected.sort_unstable();
@@ -110,10 +103,11 @@ impl<'a> Program<'a> {
             stray_calls: scan.stray_calls,
             unprotected,
             binary,
+            arch,
             frames,
             imports,
             has_static_relocations: binary.has_static_relocations(),
-            uses_spare_segment: scan.uses_spare_segment,
+            uses_counter_base: scan.uses_counter_base,
             parts,
             functions,
             calls: scan.calls,
@@ -121,7 +115,7 @@ impl<'a> Program<'a> {
             entries_ignore_flags: OnceLock::new(),
             returns_ignore_flags: OnceLock::new(),
             dynamic,
-            mentions: scan.mentions,
+            references: scan.references,
             landings,
             anchors: scan.anchors,
             stray_anchors: scan.stray_anchors,
@@ -129,12 +123,22 @@ impl<'a> Program<'a> {
         })
     }
 
-    /// Whether the program has a use of its own for `gs`, perhaps only in code that it generates.
-    pub fn needs_spare_segment(&self) -> bool {
-        let mut code = self.binary.sections.iter().filter(|it| it.is_code());
-        self.uses_spare_segment
-            || (self.imports.ways_to_call()).any(|(_, symbol)| symbol.name() == b"arch_prctl")
-            || code.any(|section| crate::x86::asks_for_spare_segment(section.data))
+    /// Whether the program has a use of its own for the probes' counter base, perhaps only in code that it generates.
+    pub fn needs_counter_base(&self, probes: &dyn Probes) -> bool {
+        let is_imported = |name: &[u8]| {
+            self.imports
+                .ways_to_call()
+                .any(|(_, symbol)| symbol.name() == name)
+        };
+        self.uses_counter_base || probes.may_set_counter_base(self.binary, &is_imported)
+    }
+
+    /// The instruction at `address`, without its operands.
+    pub fn instruction_at(&self, address: u64) -> Option<Instruction> {
+        Some(
+            self.arch
+                .decode_one(self.binary.cursor(address)?.rest(), address),
+        )
     }
 
     pub fn function_count(&self) -> usize {
@@ -197,8 +201,8 @@ impl<'a> Program<'a> {
     }
 
     /// What is known against changing any byte of the function, before it is lifted.
-    pub fn trouble(&self, function: FunctionId) -> Option<Reason> {
-        self.parts_of(function).find_map(|part| part.trouble)
+    pub fn skip_reason(&self, function: FunctionId) -> Option<Reason> {
+        self.parts_of(function).find_map(|part| part.skip_reason)
     }
 
     /// Whether nothing before the entry can belong to the function: only padding and the end of other code lie there,
@@ -214,16 +218,16 @@ impl<'a> Program<'a> {
             .last()
             .filter(|it| it.end > section.address);
         let gap = previous.map_or(section.address, |previous| previous.end)..start;
-        let is_inner = |mention: &Mention| {
-            mention.usage.is_sure() && self.parts.starting_at(mention.target).is_none()
+        let is_inner = |reference: &Reference| {
+            reference.usage.is_sure() && self.parts.starting_at(reference.target).is_none()
         };
-        let near = self.mentions(start.saturating_sub(PREFIX_REACH)..start);
+        let near = self.references(start.saturating_sub(PREFIX_REACH)..start);
         let returns_here = |previous: &Part| previous.ends_in_call && previous.end == start;
         previous.is_none_or(|previous| !previous.runs_on && !returns_here(previous))
             && !self.has_anchor_in(gap.clone())
             && !near.iter().any(is_inner)
             && (self.binary.read(gap.start, gap.end - gap.start))
-                .is_some_and(crate::x86::is_code_padding)
+                .is_some_and(|gap| self.arch.is_code_padding(gap))
     }
 
     /// Whether anything refers to these addresses, which are in no part.
@@ -235,8 +239,8 @@ impl<'a> Program<'a> {
         (self.binary.section_at(address)).is_some_and(|section| !section.is_code())
     }
 
-    pub fn mentions(&self, targets: Range<u64>) -> &[Mention] {
-        within(&self.mentions, targets, |mention| mention.target)
+    pub fn references(&self, targets: Range<u64>) -> &[Reference] {
+        within(&self.references, targets, |reference| reference.target)
     }
 
     pub(super) fn landings(&self, range: Range<u64>) -> &[u64] {
@@ -282,9 +286,12 @@ impl<'a> Program<'a> {
 
     /// Whether the loader makes `address` read-only once it has relocated the file. It protects whole pages.
     pub(super) fn is_in_relro(&self, address: u64) -> bool {
-        let relro = self.binary.segment(elf::PT_GNU_RELRO);
+        let (relro, page_size) = (
+            self.binary.segment(elf::PT_GNU_RELRO),
+            self.binary.abi.page_size,
+        );
         relro.is_some_and(|it| {
-            (it.address..it.addresses().end / PAGE_SIZE * PAGE_SIZE).contains(&address)
+            (it.address..it.addresses().end / page_size * page_size).contains(&address)
         })
     }
 
@@ -298,7 +305,7 @@ impl<'a> Program<'a> {
         match within(&self.dynamic, place..place + 1, |relocation| {
             relocation.place
         }) {
-            [relocation] if relocation.kind == elf::R_X86_64_RELATIVE => {
+            [relocation] if relocation.kind == RelocationKind::Relative => {
                 Some(relocation.addend as u64)
             }
             [] if !self.binary.is_position_independent() => self.binary.cursor(place)?.u64(),

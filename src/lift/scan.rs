@@ -2,33 +2,32 @@
 
 use std::ops::Range;
 
-use fixedbitset::FixedBitSet;
-use object::elf;
 use rayon::prelude::*;
 
-use super::evidence::{Mention, Use};
 use super::parts::{Part, Parts, is_linkage_table};
 use super::reason::Reason;
-use crate::elf::{Binary, Relocation};
-use crate::rules::Rule;
-use crate::x86::{self, Field, Flow, Instruction, Operand};
+use super::references::{Reference, Use};
+use crate::arch::{self, Arch, Idiom, Skimmed};
+use crate::base::rules::Rule;
+use crate::elf::{Binary, Relocation, RelocationKind};
+use crate::ir::{Field, Flow, Instruction, Operand};
 
 const PARTS_PER_TASK: usize = 256;
 /// A compiler folds a small constant into a function's address, as in `pc - 1 - f`.
 const FOLDED_OFFSET_LIMIT: u64 = 8;
 
-/// A call or jump to a part's start, by the 32-bit displacement that ends it.
+/// A call or jump to a part's start, that can reach any code.
 #[derive(Clone, Copy)]
 pub struct DirectCall {
     pub from: u32,
-    /// Of the displacement, from the start of its part.
+    /// Of the field that holds its target, from the start of its part.
     pub offset: u32,
     pub to: u32,
 }
 
 /// An instruction that comes by the address of a part's start, or of a label.
 #[derive(Clone, Copy)]
-pub struct Taker {
+pub struct AddressTaker {
     pub address: u64,
     pub target: u64,
     /// Whether it loads a word that starts out as that address.
@@ -43,8 +42,8 @@ pub struct Scan {
     pub jumps: Vec<(u32, u32)>,
     /// Where other code branches to, other than the starts of parts.
     pub landings: Vec<u64>,
-    pub mentions: Vec<Mention>,
-    pub takers: Vec<Taker>,
+    pub references: Vec<Reference>,
+    pub takers: Vec<AddressTaker>,
     /// The data addresses that code refers to, each of which probably starts an object.
     pub anchors: Vec<u64>,
     /// Those outside the GOT that it reads or writes, each with the instruction's address.
@@ -57,7 +56,7 @@ pub struct Scan {
     pub stray_calls: Vec<Instruction>,
     /// The data addresses that such bytes would refer to.
     pub stray_anchors: Vec<u64>,
-    pub uses_spare_segment: bool,
+    pub uses_counter_base: bool,
     called: Vec<u32>,
     /// By part.
     verdicts: Vec<Verdict>,
@@ -65,7 +64,7 @@ pub struct Scan {
 
 /// The fields of a [`Part`] that its code decides.
 struct Verdict {
-    trouble: Option<Reason>,
+    skip_reason: Option<Reason>,
     may_return: bool,
     runs_on: bool,
     ends_in_call: bool,
@@ -73,13 +72,12 @@ struct Verdict {
 
 struct Scanner<'s> {
     binary: &'s Binary<'s>,
+    arch: &'static dyn Arch,
     parts: &'s Parts,
     dynamic: &'s [Relocation],
     absolute: Range<u64>,
     got: Range<u64>,
     found: Scan,
-    starts: FixedBitSet,
-    inner_targets: Vec<u64>,
 }
 
 /// The numbers that could be addresses without a relocation.
@@ -102,8 +100,7 @@ pub fn scan(binary: &Binary, parts: &mut Parts, dynamic: &[Relocation]) -> Scan 
         absolute: absolute_range(binary),
         got: got.clone(),
         found: Scan::default(),
-        starts: FixedBitSet::new(),
-        inner_targets: Vec::new(),
+        arch: arch::of(binary),
     };
     let gaps = gaps(binary, shared);
     // A gap goes with the parts around it, which bring its bytes into the cache.
@@ -114,7 +111,8 @@ pub fn scan(binary: &Binary, parts: &mut Parts, dynamic: &[Relocation]) -> Scan 
     };
     let scan_from = |first: usize| {
         let (mut scanner, end) = (scanner(), first + PARTS_PER_TASK);
-        (first..end.min(shared.len())).for_each(|index| scanner.part(index));
+        let mut skimmed = Skimmed::default();
+        (first..end.min(shared.len())).for_each(|index| scanner.part(index, &mut skimmed));
         for gap in &gaps[gaps_before(first)..gaps_before(end)] {
             scanner.unknown_code(gap.clone());
         }
@@ -133,7 +131,7 @@ pub fn scan(binary: &Binary, parts: &mut Parts, dynamic: &[Relocation]) -> Scan 
         all.calls.append(&mut task.calls);
         all.jumps.append(&mut task.jumps);
         all.landings.append(&mut task.landings);
-        all.mentions.append(&mut task.mentions);
+        all.references.append(&mut task.references);
         all.takers.append(&mut task.takers);
         all.anchors.append(&mut task.anchors);
         all.accesses.append(&mut task.accesses);
@@ -141,10 +139,10 @@ pub fn scan(binary: &Binary, parts: &mut Parts, dynamic: &[Relocation]) -> Scan 
         all.stray_landings.append(&mut task.stray_landings);
         all.stray_calls.append(&mut task.stray_calls);
         all.stray_anchors.append(&mut task.stray_anchors);
-        all.uses_spare_segment |= task.uses_spare_segment;
+        all.uses_counter_base |= task.uses_counter_base;
         for verdict in task.verdicts {
             let part = &mut parts[next_part];
-            part.trouble = part.trouble.or(verdict.trouble);
+            part.skip_reason = part.skip_reason.or(verdict.skip_reason);
             part.may_return = verdict.may_return;
             part.runs_on = verdict.runs_on;
             part.ends_in_call = verdict.ends_in_call;
@@ -165,7 +163,7 @@ fn first_value(binary: &Binary, dynamic: &[Relocation], place: u64) -> Option<u6
     let found = dynamic.binary_search_by_key(&place, |relocation| relocation.place);
     let relocation = dynamic[found.ok()?];
     let base = match relocation.kind {
-        elf::R_X86_64_RELATIVE => 0,
+        RelocationKind::Relative => 0,
         _ => binary.dynamic_symbols().get(relocation.symbol)?.address,
     };
     Some(base.wrapping_add_signed(relocation.addend))
@@ -195,77 +193,52 @@ fn gaps(binary: &Binary, parts: &Parts) -> Vec<Range<u64>> {
 }
 
 impl Scanner<'_> {
-    fn part(&mut self, index: usize) {
+    fn part(&mut self, index: usize, skimmed: &mut Skimmed) {
         let part = &self.parts[index];
         let code = self
             .binary
             .read(part.start, part.end - part.start)
             .unwrap_or_default();
-        self.starts.clear();
-        self.starts.grow(code.len());
-        self.inner_targets.clear();
-        let (mut trouble, mut may_return, mut last_flow) = (None, false, Flow::Next);
-        let mut is_patched = false;
-        x86::skim(
-            code,
-            part.start,
-            &self.absolute.clone(),
-            |address, instruction| {
-                let offset = (address - part.start) as usize;
-                self.starts.insert(offset);
-                let Some(instruction) = instruction else {
-                    last_flow = Flow::Next;
-                    return;
-                };
-                match instruction.flow {
-                    Flow::Padding => {
-                        is_patched |= x86::is_patch_site(&code[offset..], address);
-                        return;
-                    }
-                    Flow::Invalid => trouble = Some(Reason::UnknownInstruction),
-                    Flow::StackLimitCheck => trouble = trouble.or(Some(Reason::SplitStack)),
-                    Flow::SpareSegment => self.found.uses_spare_segment = true,
-                    Flow::Return | Flow::IndirectJump => may_return = true,
-                    _ => {}
+        self.arch.skim(code, part.start, &self.absolute, skimmed);
+        self.found.uses_counter_base |= skimmed.uses_counter_base;
+        let (mut skip_reason, mut may_return, mut has_overlap) = (None, false, false);
+        for instruction in &skimmed.notable {
+            match instruction.flow {
+                Flow::Invalid => skip_reason = Some(Reason::UnknownInstruction),
+                Flow::StackLimitCheck => skip_reason = skip_reason.or(Some(Reason::SplitStack)),
+                Flow::Return | Flow::IndirectJump => may_return = true,
+                _ => {}
+            }
+            if let Some(target) = instruction.branch_target() {
+                let is_call = matches!(instruction.flow, Flow::Call(_));
+                if part.addresses().contains(&target) && !(is_call && target == part.start) {
+                    has_overlap |= !skimmed.starts.contains((target - part.start) as usize);
+                } else {
+                    may_return |= !is_call;
+                    let rest = &code[(instruction.address - part.start) as usize..];
+                    self.outward_branch(index, part, instruction, target, rest);
                 }
-                if matches!(instruction.flow, Flow::IndirectCall | Flow::IndirectJump) {
-                    self.found.uses_spare_segment |= x86::has_spare_segment(&code[offset..]);
-                }
-                last_flow = instruction.flow;
-                if let Some(target) = instruction.branch_target() {
-                    let is_call = matches!(instruction.flow, Flow::Call(_));
-                    if part.addresses().contains(&target) && !(is_call && target == part.start) {
-                        self.inner_targets.push(target);
-                    } else {
-                        may_return |= !is_call;
-                        self.outward_branch(index, part, instruction, target, &code[offset..]);
-                    }
-                }
-                self.operands(index, instruction);
-            },
-        );
-        if self
-            .inner_targets
-            .iter()
-            .any(|target| !self.starts.contains((target - part.start) as usize))
-        {
-            trouble = trouble.or(Some(Reason::OverlappingInstructions));
+            }
+            self.operands(index, instruction);
         }
-        if x86::is_signal_return(code) {
-            trouble = Some(Reason::DataInCode);
+        skip_reason = skip_reason.or(has_overlap.then_some(Reason::OverlappingInstructions));
+        if self.arch.starts_with(Idiom::SignalReturn, code) {
+            skip_reason = Some(Reason::DataInCode);
         }
-        if trouble.is_some() {
-            self.every_window(code, part.start);
+        if skip_reason.is_some() {
+            self.possible_references(code, part.start);
         }
+        let last_flow = skimmed.last_flow(part.end);
         let falls_off = !matches!(
             last_flow,
             Flow::Call(_) | Flow::IndirectCall | Flow::Jump(_) | Flow::Trap
         );
         let runs_on = falls_off && !matches!(last_flow, Flow::Return | Flow::IndirectJump);
-        let may_return = may_return || falls_off || trouble.is_some();
-        let listed = (is_patched && Rule::PatchSites.is_on()).then_some(Reason::ListedByAddress);
+        let may_return = may_return || falls_off || skip_reason.is_some();
+        let listed =
+            (skimmed.has_patch_site && Rule::PatchSites.is_on()).then_some(Reason::ListedByAddress);
         self.found.verdicts.push(Verdict {
-            trouble: trouble.or(listed),
+            skip_reason: skip_reason.or(listed),
             may_return,
             runs_on,
             ends_in_call: matches!(last_flow, Flow::Call(_) | Flow::IndirectCall),
@@ -298,10 +271,11 @@ impl Scanner<'_> {
         if is_call {
             self.found.called.push(to as u32);
         }
-        if instruction.has_long_displacement(code) {
+        if self.arch.is_far(instruction, code) {
             self.found.calls.push(DirectCall {
                 from: index as u32,
-                offset: (instruction.end() - 4 - part.start) as u32,
+                offset: (instruction.end() - u64::from(self.arch.far_field().from_end) - part.start)
+                    as u32,
                 to: to as u32,
             });
         }
@@ -330,7 +304,7 @@ impl Scanner<'_> {
             }
             None => None,
         };
-        self.found.takers.extend(target.map(|target| Taker {
+        self.found.takers.extend(target.map(|target| AddressTaker {
             address: instruction.address,
             target,
             loads: part.is_none(),
@@ -354,7 +328,7 @@ impl Scanner<'_> {
                 (Field::Relative(_), false) => Use::Code(operand.field),
                 (field, is_access) => Use::Number { field, is_access },
             };
-            self.found.mentions.push(Mention {
+            self.found.references.push(Reference {
                 target: operand.target,
                 place: instruction.address + u64::from(operand.offset),
                 usage,
@@ -368,63 +342,66 @@ impl Scanner<'_> {
             .binary
             .read(gap.start, gap.end - gap.start)
             .unwrap_or_default();
-        if x86::is_padding(code) {
+        if self.arch.is_padding(code) {
             return;
         }
-        x86::decode(code, gap.start, &self.absolute.clone(), |instruction| {
-            if let Some(target) = instruction.branch_target() {
-                match self.parts.starting_at(target) {
-                    Some(callee) => {
-                        self.found.called.push(callee as u32);
-                        if instruction.flow == Flow::Call(target) {
-                            self.found.stray_calls.push(instruction);
+        self.arch.decode(
+            code,
+            gap.start,
+            &self.absolute.clone(),
+            &mut |instruction| {
+                if let Some(target) = instruction.branch_target() {
+                    match self.parts.starting_at(target) {
+                        Some(callee) => {
+                            self.found.called.push(callee as u32);
+                            if instruction.flow == Flow::Call(target) {
+                                self.found.stray_calls.push(instruction);
+                            }
+                        }
+                        None => {
+                            self.found.landings.push(target);
+                            self.found.stray_landings.push(target);
                         }
                     }
-                    None => {
-                        self.found.landings.push(target);
-                        self.found.stray_landings.push(target);
+                }
+                for operand in instruction.operands.iter().flatten() {
+                    let part = self.parts.at(operand.target);
+                    self.note_taker(&instruction, operand, part);
+                    if part.is_none() {
+                        self.found.stray_anchors.push(operand.target);
+                        continue;
                     }
+                    self.found.references.push(Reference {
+                        target: operand.target,
+                        place: instruction.address,
+                        usage: match operand.is_access {
+                            true => Use::Access,
+                            false => Use::Suspect,
+                        },
+                    });
                 }
-            }
-            for operand in instruction.operands.iter().flatten() {
-                let part = self.parts.at(operand.target);
-                self.note_taker(&instruction, operand, part);
-                if part.is_none() {
-                    self.found.stray_anchors.push(operand.target);
-                    continue;
-                }
-                self.found.mentions.push(Mention {
-                    target: operand.target,
-                    place: instruction.address,
-                    usage: match operand.is_access {
-                        true => Use::Access,
-                        false => Use::Suspect,
-                    },
-                });
-            }
-        });
-        self.every_window(code, gap.start);
+            },
+        );
+        self.possible_references(code, gap.start);
     }
 
-    /// Where decoding may have lost its footing, any four bytes could be the end of a `lea` or a branch.
-    fn every_window(&mut self, code: &[u8], address: u64) {
-        for (window, place) in code.array_windows::<5>().zip(address + 1..) {
-            let [before, field @ ..] = *window;
-            let target = (place + 4).wrapping_add_signed(i32::from_le_bytes(field).into());
-            let Some(part) = self.parts.at(target) else {
-                continue;
-            };
-            match (before, target == self.parts[part].start) {
-                (0xe8 | 0xe9 | 0x80..=0x8f, false) => self.found.landings.push(target),
-                (operand_byte, true) if operand_byte & 0xc7 == 0x05 => {
-                    self.found.mentions.push(Mention {
-                        target,
-                        place,
-                        usage: Use::Suspect,
-                    })
-                }
+    /// For code in which decoding may have lost its footing.
+    fn possible_references(&mut self, code: &[u8], address: u64) {
+        self.arch.possible_references(code, address, &mut |found| {
+            let (target, place) = (found.target, found.place);
+            let is_start = self
+                .parts
+                .at(target)
+                .map(|part| self.parts[part].start == target);
+            match (found.is_branch, is_start) {
+                (true, Some(false)) => self.found.landings.push(target),
+                (false, Some(true)) => self.found.references.push(Reference {
+                    target,
+                    place,
+                    usage: Use::Suspect,
+                }),
                 _ => {}
             }
-        }
+        });
     }
 }

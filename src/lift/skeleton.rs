@@ -6,7 +6,8 @@ use fixedbitset::FixedBitSet;
 use rbolt_passes::graph::{Adjacency, BlockId, reverse_postorder};
 
 use super::listing::Listing;
-use crate::x86::{Flow, Node};
+use crate::arch::Node;
+use crate::ir::Flow;
 
 /// Where indirect jumps go, as instructions.
 #[derive(Clone, Default, PartialEq)]

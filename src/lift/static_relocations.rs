@@ -4,12 +4,13 @@ use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::evidence::{Mention, Use, code_words};
-use super::parts::{Naming, Parts};
+use super::parts::{Parts, SymbolKind};
+use super::references::{Reference, Use, code_words};
 use super::scan::Scan;
-use crate::elf::{Binary, Relocation, Section};
-use crate::error::Result;
-use crate::rules::Rule;
+use crate::arch;
+use crate::base::error::Result;
+use crate::base::rules::Rule;
+use crate::elf::{Binary, Relocation, RelocationKind, Section};
 
 /// How large a constant is taken to be added to a function's address.
 const ADDEND_REACH: u64 = 16 << 10;
@@ -59,36 +60,42 @@ pub fn apply_static_relocations(
             .binary_search_by_key(&place, |relocation| relocation.place)
             .is_ok()
     };
-    scan.mentions
-        .par_sort_unstable_by_key(|mention| mention.place);
+    scan.references
+        .par_sort_unstable_by_key(|reference| reference.place);
     let read = |(is_code, table): (bool, Section)| -> Result<_> {
-        // Mentions by index, with their new uses.
+        // References by index, with their new uses.
         let (mut settled, mut added, mut nameless) = (Vec::new(), Vec::new(), Vec::new());
         let mut first = 0;
-        table.for_each_relocation(|relocation| {
+        table.for_each_relocation(binary.abi, |relocation| {
             let place = relocation.place;
-            if is_code && relocation.kind == elf::R_X86_64_PLT32 {
+            if is_code && relocation.kind == RelocationKind::Call {
                 return;
             }
             // Relocations mostly ascend, so the last answer is often right again.
-            let is_before = |mention: &Mention| mention.place < place;
-            let (before, after) = scan.mentions.split_at(first);
-            first = match after.iter().take(4).position(|mention| !is_before(mention)) {
-                Some(step) if before.last().is_none_or(is_before) => first + step,
-                _ => scan.mentions.partition_point(is_before),
-            };
-            let here = scan.mentions[first..]
+            let is_before = |reference: &Reference| reference.place < place;
+            let (before, after) = scan.references.split_at(first);
+            first = match after
                 .iter()
-                .take_while(|mention| mention.place == place);
+                .take(4)
+                .position(|reference| !is_before(reference))
+            {
+                Some(step) if before.last().is_none_or(is_before) => first + step,
+                _ => scan.references.partition_point(is_before),
+            };
+            let here = scan.references[first..]
+                .iter()
+                .take_while(|reference| reference.place == place);
             let symbol = symbols.get(relocation.symbol).unwrap_or_default();
-            if !is_code && (relocation.kind, symbol.kind) == (elf::R_X86_64_64, elf::STT_SECTION) {
+            if !is_code
+                && (relocation.kind, symbol.kind) == (RelocationKind::Absolute64, elf::STT_SECTION)
+            {
                 let target = symbol.address.wrapping_add_signed(relocation.addend);
                 let is_inner = parts.starting_at(target).is_none() && names_code(&relocation);
                 nameless.extend(is_inner.then_some(target));
             }
             let mut pin = |target: u64| {
                 if parts.starting_at(target).is_some() {
-                    added.push(Mention {
+                    added.push(Reference {
                         target,
                         place,
                         usage: Use::Fixed,
@@ -103,10 +110,10 @@ pub fn apply_static_relocations(
                     && Rule::Addends.is_on()
             };
             let known = settled.len();
-            for (index, mention) in (first..).zip(here) {
-                settled.push((index, mention.usage.settled(names_code(&relocation))));
-                if has_addend(mention.target) {
-                    [symbol.address, mention.target]
+            for (index, reference) in (first..).zip(here) {
+                settled.push((index, reference.usage.settled(names_code(&relocation))));
+                if has_addend(reference.target) {
+                    [symbol.address, reference.target]
                         .into_iter()
                         .for_each(&mut pin);
                 }
@@ -120,18 +127,18 @@ pub fn apply_static_relocations(
                 i64::from(field.unwrap_or(0) as i32)
             };
             match relocation.kind {
-                elf::R_X86_64_64 | elf::R_X86_64_32 | elf::R_X86_64_32S => {
+                RelocationKind::Absolute64 | RelocationKind::Absolute32 => {
                     if has_addend(target) {
                         [symbol.address, target].into_iter().for_each(&mut pin);
                     }
                     let is_word = !is_code
-                        && relocation.kind == elf::R_X86_64_64
+                        && relocation.kind == RelocationKind::Absolute64
                         && binary.read(place, 8) == Some(&target.to_le_bytes());
                     if !binary.is_position_independent()
                         && !is_loader_s(place)
                         && parts.at(target).is_some()
                     {
-                        added.push(Mention {
+                        added.push(Reference {
                             target,
                             place,
                             usage: if is_word { Use::Word } else { Use::Fixed },
@@ -139,25 +146,20 @@ pub fn apply_static_relocations(
                     }
                 }
                 // A distance in data counts from itself, or from the start of its table.
-                elf::R_X86_64_PC32 | elf::R_X86_64_PLT32 if !is_code => {
+                RelocationKind::Distance | RelocationKind::Call if !is_code => {
                     let earlier = scan.anchors.partition_point(|&anchor| anchor <= place);
                     for base in scan.anchors[..earlier].last().into_iter().chain([&place]) {
                         pin(base.wrapping_add_signed(distance()));
                     }
                 }
-                elf::R_X86_64_PC32 => {
-                    let opcode = binary.read(place.wrapping_sub(2), 2);
-                    let is_branch = matches!(opcode, Some([_, 0xe8 | 0xe9] | [0x0f, 0x80..=0x8f]));
+                RelocationKind::Distance => {
+                    let is_branch = arch::of(binary).far_branch_at(binary, place).is_some();
                     if !is_branch && Rule::Addends.is_on() {
                         pin(symbol.address);
                         pin(place.wrapping_add_signed(distance()));
                     }
                 }
-                // These name a word of the GOT, or a call that the linker made direct.
-                elf::R_X86_64_NONE
-                | elf::R_X86_64_GOTPCREL
-                | elf::R_X86_64_GOTPCRELX
-                | elf::R_X86_64_REX_GOTPCRELX => {}
+                RelocationKind::Opaque => {}
                 // The large code model, for one, adds these to a base at run time.
                 _ => [symbol.address, target].into_iter().for_each(pin),
             }
@@ -179,14 +181,14 @@ pub fn apply_static_relocations(
         let (settled, mut added, mut words) = found?;
         nameless.append(&mut words);
         for (index, usage) in settled {
-            scan.mentions[index].usage = usage;
+            scan.references[index].usage = usage;
         }
-        scan.mentions.append(&mut added);
+        scan.references.append(&mut added);
     }
-    scan.mentions
-        .extend(near_lone_words(parts, nameless).map(Mention::pin));
-    scan.mentions
-        .retain(|mention| !matches!(mention.usage, Use::Number { .. }));
+    scan.references
+        .extend(near_lone_words(parts, nameless).map(Reference::pin));
+    scan.references
+        .retain(|reference| !matches!(reference.usage, Use::Number { .. }));
     if !binary.is_position_independent() {
         // The linker fills the GOT itself, and keeps no relocations for it.
         for section in binary
@@ -195,11 +197,12 @@ pub fn apply_static_relocations(
             .filter(|section| section.name.starts_with(b".got"))
         {
             let words = code_words(section, parts).filter(|&(place, _)| !is_loader_s(place));
-            scan.mentions.extend(words.map(|(place, target)| Mention {
-                target,
-                place,
-                usage: Use::Word,
-            }));
+            scan.references
+                .extend(words.map(|(place, target)| Reference {
+                    target,
+                    place,
+                    usage: Use::Word,
+                }));
         }
     }
     Ok(())
@@ -214,7 +217,7 @@ fn near_lone_words(parts: &Parts, targets: Vec<u64>) -> impl Iterator<Item = u64
     for part in targets.iter().filter_map(|&target| holder(target)) {
         *counts.entry(part).or_default() += 1;
     }
-    let is_case = |part: usize| counts[&part] > 1 || parts[part].symbol == Naming::ColdFragment;
+    let is_case = |part: usize| counts[&part] > 1 || parts[part].symbol == SymbolKind::ColdFragment;
     let mut lone = targets;
     lone.retain(|&target| !holder(target).is_some_and(is_case) && Rule::Addends.is_on());
     lone.sort_unstable();

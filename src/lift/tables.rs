@@ -1,5 +1,9 @@
 //! Finds a function's jump tables, and where their entries lead.
 //!
+//! To know what an indirect jump does, we follow values through the function's graph; but the graph isn't whole until
+//! we know where its indirect jumps go. A switch inside a switch shows only once the outer one's cases are in the graph.
+//! So we go in rounds: ask what each jump reads, add those tables' cases, and stop when nothing changes.
+//!
 //! A wrong answer costs only speed. A clone's entry leads to the copy of where the old entry led, or else is unchanged,
 //! so reading too far is harmless; and a jump that gets no clone goes on in the old body.
 
@@ -9,7 +13,8 @@ use fixedbitset::FixedBitSet;
 
 use super::listing::Listing;
 use super::skeleton::{Destinations, Skeleton};
-use crate::x86::{Bound, Dispatch, Flow, TableLoad};
+use crate::arch::{Bound, Dispatch, TableLoad};
+use crate::ir::Flow;
 
 const ENTRY_LIMIT: u64 = 1 << 20;
 /// A table that is read with more bounds than this gets one clone for all the others.
@@ -136,9 +141,17 @@ impl Findings {
         };
         let first_set = findings.destinations.sets.len();
         let (nodes, order) = (&skeleton.nodes, &skeleton.order);
-        for (instruction, dispatch) in
-            (listing.body).dispatches(nodes, order, listing.has_inner_mentions)
-        {
+        for (instruction, dispatch) in (listing.body).dispatches(
+            listing.instructions(),
+            nodes,
+            order,
+            listing.has_inner_references,
+        ) {
+            log::trace!(
+                "{:#x}: the jump at {:#x} is {dispatch:x?}",
+                listing.entry(),
+                listing.instructions()[instruction].address
+            );
             let (load, base) = match dispatch {
                 Dispatch::Table { load, base } => (load, base),
                 Dispatch::Pointer => continue,
@@ -148,9 +161,12 @@ impl Findings {
                 }
             };
             let node = skeleton.node_of[load.instruction];
-            let (bound, crossed) = listing.body.bound(&load, &skeleton.nodes, node, |node| {
-                skeleton.only_predecessor(node)
-            });
+            let (bound, crossed) =
+                listing
+                    .body
+                    .bound(listing.instructions(), nodes, &load, node, &|node| {
+                        skeleton.only_predecessor(node)
+                    });
             let table = if given_up.contains(instruction) {
                 None
             } else {

@@ -2,9 +2,9 @@
 
 use object::elf;
 
-use super::evidence::{holds_program_data, words};
 use super::program::Program;
-use crate::rules::Rule;
+use super::references::{holds_program_data, words};
+use crate::base::rules::Rule;
 
 /// Code that reads a table may name one of its first fields.
 const HEADER_SIZE: u64 = 16;

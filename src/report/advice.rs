@@ -3,13 +3,13 @@
 use super::heat::CACHE_LINE;
 use super::wording::bytes;
 use super::{Advice, Outcome, Report};
-use crate::page::number::{count, counted, percent};
-use crate::profile::FEW_SAMPLES;
+use crate::counts::FEW_SAMPLES;
+use rbolt_common::page::number::{count, counted, percent};
 
 /// A smaller share of the profile, or of all calls, is not worth acting on.
 const NOTABLE_SHARE: f64 = 0.01;
 const NOTABLE_MODULE_SHARE: f64 = 0.1;
-/// The first-level instruction cache of most x86-64 processors.
+/// The first-level instruction cache of most processors.
 const INSTRUCTION_CACHE: u64 = 32 * 1024;
 
 pub(super) fn advise(outcome: &Outcome, report: &Report) -> Vec<Advice> {
@@ -104,7 +104,7 @@ fn relocations(outcome: &Outcome) -> Option<Advice> {
     if program.has_static_relocations {
         return None;
     }
-    let is_pointed_to = |entry: u64| !program.mentions(entry..entry + 1).is_empty();
+    let is_pointed_to = |entry: u64| !program.references(entry..entry + 1).is_empty();
     let (mut calls, mut through_pointers, mut functions) = (0.0, 0.0, 0);
     for cfg in &selection.cfgs {
         calls += cfg.entry_count as f64;

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Block, Code, Destination, Extent, Instruction, Jump, Outcome};
-use crate::cfg::{self, BlockId, Cfg, Edge, Exit, Piece, Role, Source, Target};
-use crate::x86::text::{Disassembler, JUMP};
+use super::{BlockReport, Code, Destination, Extent, Instruction, Jump, Outcome};
+use crate::ir::{self, BlockId, Cfg, Edge, Exit, Piece, Role, Source, Target};
 
 /// Where a block is in the output.
 #[derive(Clone, Copy)]
@@ -69,13 +68,17 @@ impl Outcome<'_, '_> {
     pub(super) fn code(&self, index: usize) -> Code {
         let cfg = &self.selection.cfgs[index];
         let places = self.new_places(index);
-        let mut disassembler = Disassembler::new();
         let describe = |(id, old): (BlockId, _)| {
             let (block, place) = (&cfg[id], places[id.index()]);
             let mut instructions = Vec::new();
             for piece in &block.pieces {
                 let code = self.code_of(cfg, piece);
-                let lines = disassembler.lines(&code, piece.origin);
+                let lines = self
+                    .input
+                    .program
+                    .arch
+                    .disassemble(&code, piece.origin)
+                    .into_iter();
                 instructions.extend(lines.map(|line| Instruction {
                     address: match piece.source {
                         Source::Input => line.address,
@@ -86,7 +89,7 @@ impl Outcome<'_, '_> {
                     line: None,
                 }));
             }
-            Block {
+            BlockReport {
                 count: block.count,
                 old,
                 new: place.map(|place| place.extent),
@@ -117,10 +120,9 @@ impl Outcome<'_, '_> {
             let fixup = piece.fixup.filter(|_| may_differ)?;
             let offset = code.len().checked_sub(fixup.from_end.into())?;
             let target = old_address(cfg, fixup.target)?;
-            let value = fixup.field.encode(piece.origin + offset as u64, target)?;
-            let field = code.get_mut(offset..offset + usize::from(fixup.field.size()))?;
-            field.copy_from_slice(&value[..field.len()]);
-            Some(())
+            fixup
+                .field
+                .write(&mut code[offset..], piece.origin + offset as u64, target)
         };
         fill_in();
         code
@@ -136,8 +138,11 @@ impl Outcome<'_, '_> {
         }
     }
 
-    fn jumps(&self, cfg: &Cfg, block: &cfg::Block, place: Option<Placed>) -> Vec<Jump> {
-        let next = place.and_then(|place| place.next);
+    fn jumps(&self, cfg: &Cfg, block: &ir::Block, place: Option<Placed>) -> Vec<Jump> {
+        let (arch, next) = (self.input.program.arch, place.and_then(|place| place.next));
+        let (always, when) = (arch.mnemonic(None), |condition| {
+            arch.mnemonic(Some(condition))
+        });
         let falls = |edge: &Edge| next.is_some() && edge.block() == next;
         let jump = |edge: &Edge, before, after| Jump {
             to: match edge.block() {
@@ -151,13 +156,14 @@ impl Outcome<'_, '_> {
             count: edge.count,
             before,
             after: if place.is_some() { after } else { before },
+            is_unconditional: Some(always) == if place.is_some() { after } else { before },
         };
         match &block.exit {
             Exit::Stop => Vec::new(),
             Exit::Goto(edge) => {
                 let was_next = |to: BlockId| cfg[to].origin.start == block.origin.end;
-                let before = (!edge.block().is_some_and(was_next)).then_some(JUMP);
-                vec![jump(edge, before, (!falls(edge)).then_some(JUMP))]
+                let before = (!edge.block().is_some_and(was_next)).then_some(always);
+                vec![jump(edge, before, (!falls(edge)).then_some(always))]
             }
             Exit::Branch {
                 condition,
@@ -166,13 +172,13 @@ impl Outcome<'_, '_> {
             } => {
                 let is_inverted =
                     !falls(not_taken) && (falls(taken) || not_taken.count > taken.count);
-                let last = |edge| (!falls(edge)).then_some(JUMP);
+                let last = |edge| (!falls(edge)).then_some(always);
                 let (first, second) = match is_inverted {
-                    true => (last(taken), Some(condition.inverse().mnemonic())),
-                    false => (Some(condition.mnemonic()), last(not_taken)),
+                    true => (last(taken), Some(when(condition.inverse()))),
+                    false => (Some(when(*condition)), last(not_taken)),
                 };
                 vec![
-                    jump(taken, Some(condition.mnemonic()), first),
+                    jump(taken, Some(when(*condition)), first),
                     jump(not_taken, None, second),
                 ]
             }

@@ -6,21 +6,24 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
+use super::Detail;
 use super::{
-    Candidate, Change, Fragment, Function, HeatMap, LeftAlone, ReasonTotal, Report, SCHEMA_VERSION,
-    Summary, advice, source,
+    Candidate, Change, FragmentReport, FunctionReport, HeatMap, LeftAlone, ReasonTotal, Report,
+    SCHEMA_VERSION, Summary, advice, source,
 };
-use crate::address_map::{AddressMap, Temperature};
+use crate::counts::select::Selection;
 use crate::emit::Emitted;
-use crate::input::Input;
-use crate::layout::Layout;
-use crate::options::Options;
-use crate::select::Selection;
+use crate::ir::address_map::{AddressMap, Temperature};
+use crate::lift::Input;
+use crate::order::Layout;
+use crate::order::SplitStrategy;
 
 pub struct Outcome<'o, 'a> {
     pub input: &'o Input<'a>,
     pub output: Option<&'o Path>,
-    pub options: &'o Options,
+    pub split_strategy: SplitStrategy,
+    pub shuffle_seed: Option<u64>,
+    pub detail: &'o Detail,
     pub selection: &'o Selection<'a>,
     pub layout: &'o Layout,
     /// By graph.
@@ -40,8 +43,8 @@ impl Report {
             schema_version: SCHEMA_VERSION,
             input: outcome.input.path.display().to_string(),
             output: outcome.output.map(|path| path.display().to_string()),
-            split_strategy: outcome.options.split_strategy,
-            shuffle_seed: outcome.options.shuffle,
+            split_strategy: outcome.split_strategy,
+            shuffle_seed: outcome.shuffle_seed,
             summary: outcome.summary(),
             warnings: selection
                 .warnings
@@ -58,7 +61,7 @@ impl Report {
             reasons: outcome.reasons(),
             phases: Vec::new(),
         };
-        if !outcome.options.detail.is_summary_only {
+        if !outcome.detail.is_summary_only {
             report.add_functions(outcome);
             report.add_heat(outcome);
             report.advice = advice::advise(outcome, &report);
@@ -68,7 +71,7 @@ impl Report {
 
     fn add_functions(&mut self, outcome: &Outcome) {
         let (selection, program) = (outcome.selection, outcome.input.program);
-        let detail = &outcome.options.detail;
+        let detail = outcome.detail;
         let requested = detail.requested_functions(outcome);
         let is_requested = |function| requested.binary_search(&function).is_ok();
         if let Some(pattern) = detail.pattern.as_ref().filter(|_| requested.is_empty()) {
@@ -94,7 +97,7 @@ impl Report {
             .enumerate()
             .map(|(rank, &index)| {
                 let is_requested = is_requested(selection.cfgs[index].function);
-                Function {
+                FunctionReport {
                     code: (is_requested || rank < hottest).then(|| outcome.code(index)),
                     is_requested,
                     ..outcome.function(index, taken_before[index])
@@ -199,7 +202,7 @@ impl Outcome<'_, '_> {
         }
     }
 
-    fn function(&self, index: usize, taken_before: u64) -> Function {
+    fn function(&self, index: usize, taken_before: u64) -> FunctionReport {
         let (cfg, layout, mapped) = (
             &self.selection.cfgs[index],
             &self.layout.functions[index],
@@ -207,7 +210,7 @@ impl Outcome<'_, '_> {
         );
         let fragments = mapped.fragments.iter().zip(&layout.fragments);
         let candidates = layout.split.iter().flat_map(|split| &split.candidates);
-        Function {
+        FunctionReport {
             name: self.input.names.name(cfg.function).into_owned(),
             address: mapped.old_entry,
             size: self.input.program.size(cfg.function),
@@ -222,7 +225,7 @@ impl Outcome<'_, '_> {
                 self.input.names.name(owner).into_owned()
             }),
             fragments: fragments
-                .map(|(fragment, plan)| Fragment {
+                .map(|(fragment, plan)| FragmentReport {
                     kind: fragment.temperature,
                     address: fragment.address,
                     size: fragment.size(),

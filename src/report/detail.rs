@@ -4,9 +4,8 @@ use rayon::prelude::*;
 use regex::Regex;
 
 use super::Outcome;
-use crate::lift::FunctionId;
-use crate::options::matching_functions;
-use crate::text::demangle;
+use crate::ir::FunctionId;
+use rbolt_common::text::demangle;
 
 /// A page takes about 10 bytes for each byte of code that it shows.
 const USUAL_CODE_BYTES: u64 = 250_000;
@@ -65,7 +64,9 @@ impl Detail {
             .chain(selection.left_alone.iter().map(|left| left.function))
             .collect();
         known.sort_unstable();
-        let mut whole = matching_functions(&[pattern.to_string()], input.program, &input.names)
+        let mut whole = input
+            .names
+            .matching(&[pattern.to_string()])
             .unwrap_or_default();
         if !whole.is_empty() {
             whole.retain(|function| known.binary_search(function).is_ok());

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use super::wording::{clipped, shown_name};
-use super::{Block, Code, Destination, Function, Report};
-use crate::address_map::Temperature;
-use crate::page::number::count;
+use super::{BlockReport, Code, Destination, FunctionReport, Report};
+use crate::ir::address_map::Temperature;
+use rbolt_common::page::number::count;
 
 /// Graphviz can't read a string of over 16 KB, and nobody can read such a node.
 const MOST_INSTRUCTIONS: usize = 24;
@@ -23,7 +23,7 @@ impl Report {
     }
 }
 
-fn write_graph(out: &mut impl Write, function: &Function, code: &Code) -> io::Result<()> {
+fn write_graph(out: &mut impl Write, function: &FunctionReport, code: &Code) -> io::Result<()> {
     writeln!(out, "digraph function_{:x} {{", function.address)?;
     let name = escaped(&shown_name(&function.name));
     writeln!(
@@ -72,7 +72,7 @@ fn write_graph(out: &mut impl Write, function: &Function, code: &Code) -> io::Re
     writeln!(out, "}}")
 }
 
-fn label(title: String, block: &Block) -> String {
+fn label(title: String, block: &BlockReport) -> String {
     let shown = block.instructions.iter().take(MOST_INSTRUCTIONS);
     let lines = shown.map(|instruction| match &instruction.symbol {
         Some(symbol) => format!("{} <{}>", instruction.text, shown_name(symbol)),

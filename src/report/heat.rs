@@ -8,7 +8,6 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::{Change, Extent, HeatMap, Outcome, Region, Report};
-use crate::elf::PAGE_SIZE;
 
 pub(super) const CACHE_LINE: u64 = 64;
 /// The share of execution that the footprint holds.
@@ -33,8 +32,10 @@ impl Report {
             before: before.merged(unit).footprint(),
             after: after.merged(unit).footprint(),
         };
-        (self.summary.cache_lines, self.summary.pages) =
-            rayon::join(|| footprint(CACHE_LINE), || footprint(PAGE_SIZE));
+        (self.summary.cache_lines, self.summary.pages) = rayon::join(
+            || footprint(CACHE_LINE),
+            || footprint(outcome.input.program.binary.abi.page_size),
+        );
 
         let sections = outcome.input.program.binary.sections.iter();
         let old_sections = sections.filter(|section| section.is_code());
@@ -173,7 +174,7 @@ mod tests {
         ]);
         assert_eq!(heat.0, [(0x1000, 4000.0), (0x1040, 5920.0), (0x5000, 80.0)]);
         assert_eq!(heat.merged(CACHE_LINE).footprint(), 2);
-        assert_eq!(heat.merged(PAGE_SIZE).footprint(), 1);
+        assert_eq!(heat.merged(0x1000).footprint(), 1);
         assert_eq!(heat.shares(&(0x1020..0x5008), 0x4000, 2), [0.992, 0.008]);
         assert_eq!(Heat::by_line(&[]).footprint(), 0);
     }

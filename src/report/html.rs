@@ -7,19 +7,19 @@ use serde::Serialize;
 
 use super::heat::CACHE_LINE;
 use super::wording::{bytes, clipped, shown_name};
-use super::{Change, Code, Destination, Function, HeatMap, Report};
-use crate::address_map::Temperature;
-use crate::page::number::{count, counted, percent, quantity};
-use crate::text::printable;
+use super::{Change, Code, Destination, FunctionReport, HeatMap, Report};
+use crate::ir::address_map::Temperature;
+use rbolt_common::page::number::{count, counted, percent, quantity};
+use rbolt_common::text::printable;
 
 const LONGEST_SYMBOL: usize = 400;
 /// Of a function that comes without its code.
 const LONGEST_LISTED_NAME: usize = 200;
 /// Of a function that a listing refers to.
-const LONGEST_MENTION: usize = 100;
+const LONGEST_REFERENCE: usize = 100;
 
 #[derive(Template)]
-#[template(path = "report/page.html")]
+#[template(path = "report.html")]
 struct Html<'a> {
     report: &'a Report,
     measures: Vec<Measure>,
@@ -36,7 +36,7 @@ struct Measure {
     show: fn(u64) -> String,
 }
 
-/// Arrays stand in for objects wherever there are many. `templates/report/data.js` names their fields.
+/// Arrays stand in for objects wherever there are many. `templates/data.js` names their fields.
 #[derive(Serialize)]
 struct Data<'a> {
     heat_map: &'a HeatMap,
@@ -137,7 +137,7 @@ impl Report {
         measures
     }
 
-    fn row(&self, function: &Function) -> Row {
+    fn row(&self, function: &FunctionReport) -> Row {
         let mut name = shown_name(&function.name);
         let mut symbol = String::new();
         // Names in full would be half of a large program's page.
@@ -177,18 +177,18 @@ impl Report {
         )
     }
 
-    fn listing(&self, function: &Function, code: &Code) -> Listing {
-        let mut mentions = FxHashMap::default();
+    fn listing(&self, function: &FunctionReport, code: &Code) -> Listing {
+        let mut references = FxHashMap::default();
         let mut previous = function.address;
         let mut blocks = Vec::new();
         for block in &code.blocks {
             let instructions = block.instructions.iter().map(|instruction| {
                 let mut text = instruction.text.clone();
                 if let Some(symbol) = &instruction.symbol {
-                    let mention = mentions
+                    let reference = references
                         .entry(symbol)
-                        .or_insert_with(|| clipped(&shown_name(symbol), LONGEST_MENTION));
-                    text.extend([" <", mention, ">"]);
+                        .or_insert_with(|| clipped(&shown_name(symbol), LONGEST_REFERENCE));
+                    text.extend([" <", reference, ">"]);
                 }
                 let step = instruction.address.wrapping_sub(previous) as i64;
                 previous = instruction.address;
@@ -197,7 +197,7 @@ impl Report {
             let jumps = block.jumps.iter().map(|jump| {
                 let to = match jump.to {
                     Destination::Block(number) => Destination::Block(number),
-                    _ => Destination::Elsewhere(clipped(&jump.to.shown(), LONGEST_MENTION)),
+                    _ => Destination::Elsewhere(clipped(&jump.to.shown(), LONGEST_REFERENCE)),
                 };
                 (to, jump.count, jump.before, jump.after)
             });

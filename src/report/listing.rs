@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use super::wording::{kind_name, shown_name, signed};
-use super::{Block, Code, Extent, Function, Report};
-use crate::page::number::{count, counted, percent};
-use crate::text::printable;
-use crate::x86::text::JUMP;
+use super::{BlockReport, Code, Extent, FunctionReport, Report};
+use rbolt_common::page::number::{count, counted, percent};
+use rbolt_common::text::printable;
 
 const WIDTH: usize = 100;
 /// Of each half of a candidate's bar.
@@ -50,7 +49,7 @@ impl Report {
     }
 }
 
-fn write_figures(out: &mut impl Write, function: &Function) -> io::Result<()> {
+fn write_figures(out: &mut impl Write, function: &FunctionReport) -> io::Result<()> {
     writeln!(out, "{}", shown_name(&function.name))?;
     writeln!(
         out,
@@ -75,7 +74,7 @@ fn write_figures(out: &mut impl Write, function: &Function) -> io::Result<()> {
     Ok(())
 }
 
-fn write_candidates(out: &mut impl Write, function: &Function) -> io::Result<()> {
+fn write_candidates(out: &mut impl Write, function: &FunctionReport) -> io::Result<()> {
     let [_, .., whole] = function.candidates.as_slice() else {
         return Ok(());
     };
@@ -110,7 +109,7 @@ fn write_candidates(out: &mut impl Write, function: &Function) -> io::Result<()>
     Ok(())
 }
 
-fn write_orders(out: &mut impl Write, function: &Function, code: &Code) -> io::Result<()> {
+fn write_orders(out: &mut impl Write, function: &FunctionReport, code: &Code) -> io::Result<()> {
     writeln!(out)?;
     write_wrapped(out, "old order: ", runs(&code.old_order))?;
     let mut rest = code.new_order.as_slice();
@@ -147,7 +146,7 @@ fn write_wrapped(
     writeln!(out, "{}", line.trim_end())
 }
 
-fn write_block(out: &mut impl Write, code: &Code, block: &Block) -> io::Result<()> {
+fn write_block(out: &mut impl Write, code: &Code, block: &BlockReport) -> io::Result<()> {
     let address = |extent: Extent| format!("{:#x}", extent.address);
     match (block.old.map(address), block.new.map(address)) {
         (Some(old), Some(new)) => writeln!(out, "was at {old}, now at {new}")?,
@@ -178,7 +177,7 @@ fn write_block(out: &mut impl Write, code: &Code, block: &Block) -> io::Result<(
     jumps.sort_by_key(|jump| {
         (
             jump.after.is_none(),
-            jump.after == Some(JUMP),
+            jump.is_unconditional,
             Reverse(jump.count),
         )
     });

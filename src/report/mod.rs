@@ -19,9 +19,9 @@ pub(crate) use build::Outcome;
 pub(crate) use detail::{Detail, Limit};
 pub(crate) use stopwatch::Stopwatch;
 
-use crate::address_map::Temperature;
+use crate::ir::address_map::Temperature;
 use crate::lift::Reason;
-use crate::options::SplitStrategy;
+use crate::order::SplitStrategy;
 
 /// Fields are only ever added, so this changes only if one must change its meaning.
 const SCHEMA_VERSION: u32 = 1;
@@ -40,7 +40,7 @@ pub struct Report {
     advice: Vec<Advice>,
     heat_map: HeatMap,
     /// Hottest first.
-    functions: Vec<Function>,
+    functions: Vec<FunctionReport>,
     /// Costliest first.
     left_alone: Vec<LeftAlone>,
     /// Costliest first.
@@ -100,7 +100,7 @@ struct Region {
 }
 
 #[derive(Debug, Serialize)]
-struct Function {
+struct FunctionReport {
     /// As in the symbol table.
     name: String,
     address: u64,
@@ -110,7 +110,7 @@ struct Function {
     taken_branches: Change,
     /// The identical function whose fragments these are, and which has this one's counts.
     shares_copy_of: Option<String>,
-    fragments: Vec<Fragment>,
+    fragments: Vec<FragmentReport>,
     /// The position, in the new block order, of the last hot block.
     split_index: u32,
     candidates: Vec<Candidate>,
@@ -122,7 +122,7 @@ struct Function {
 }
 
 #[derive(Debug, Serialize)]
-struct Fragment {
+struct FragmentReport {
     kind: Temperature,
     address: u64,
     size: u64,
@@ -140,7 +140,7 @@ struct Candidate {
 #[derive(Debug, Serialize)]
 struct Code {
     /// A block's number is its index here.
-    blocks: Vec<Block>,
+    blocks: Vec<BlockReport>,
     old_order: Vec<u32>,
     /// Fragment by fragment.
     new_order: Vec<u32>,
@@ -148,7 +148,7 @@ struct Code {
 }
 
 #[derive(Debug, Serialize)]
-struct Block {
+struct BlockReport {
     count: u64,
     /// `None` if a pass added it.
     old: Option<Extent>,
@@ -185,6 +185,9 @@ struct Jump {
     /// The mnemonic that makes it, or `None` where it falls through.
     before: Option<&'static str>,
     after: Option<&'static str>,
+    /// Whether `after` is that of a plain jump.
+    #[serde(skip)]
+    is_unconditional: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -238,7 +241,7 @@ impl Report {
     }
 
     /// The functions that `--report-function` names, hottest first.
-    fn requested(&self) -> impl Iterator<Item = (&Function, &Code)> {
+    fn requested(&self) -> impl Iterator<Item = (&FunctionReport, &Code)> {
         self.functions
             .iter()
             .filter(|function| function.is_requested)
@@ -250,7 +253,7 @@ impl Report {
     }
 }
 
-impl Function {
+impl FunctionReport {
     fn bytes(&self, kind: Temperature) -> u64 {
         self.fragments
             .iter()
@@ -259,7 +262,7 @@ impl Function {
             .sum()
     }
 
-    fn kind_of(&self, block: &Block) -> Option<Temperature> {
+    fn kind_of(&self, block: &BlockReport) -> Option<Temperature> {
         Some(self.fragments[block.fragment? as usize].kind)
     }
 }

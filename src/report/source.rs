@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use super::{Code, SourceLine};
 use crate::dwarf::content_of;
 use crate::elf::{Binary, find_debug_file};
-use crate::input::Input;
+use crate::lift::Input;
 
 /// A report gets passed around, and the paths in a program can name any file, so only source files are quoted.
 const SOURCE_EXTENSIONS: &str =
@@ -41,7 +41,8 @@ pub(super) fn add_lines(input: &Input, mut codes: Vec<&mut Code>) {
     let debug_file = (!has_lines(binary))
         .then(|| find_debug_file(binary, input.path))
         .flatten();
-    let debug_binary = (debug_file.as_ref()).and_then(|file| Binary::parse(&file.bytes).ok());
+    let debug_binary =
+        (debug_file.as_ref()).and_then(|file| binary.parse_companion(&file.bytes).ok());
     let binary = debug_binary.as_ref().unwrap_or(binary);
     if !has_lines(binary) {
         return;

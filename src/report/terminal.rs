@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::Report;
 use super::wording::shown_name;
-use crate::address_map::Temperature;
-use crate::page::number::count;
-use crate::text::printable;
+use crate::ir::address_map::Temperature;
+use rbolt_common::page::number::count;
+use rbolt_common::text::printable;
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {

@@ -1,10 +1,10 @@
 //! The phrases that the page, the terminal and the graphs share.
 
-use super::{Block, Change, Destination, Function, Report, SourceLine};
-use crate::address_map::Temperature;
-use crate::options::SplitStrategy;
-use crate::page::number::{count, counted, quantity};
-use crate::text::{demangle, printable};
+use super::{BlockReport, Change, Destination, FunctionReport, Report, SourceLine};
+use crate::ir::address_map::Temperature;
+use crate::order::SplitStrategy;
+use rbolt_common::page::number::{count, counted, quantity};
+use rbolt_common::text::{demangle, printable};
 
 /// Templates can demangle to megabytes.
 const LONGEST_NAME: usize = 400;
@@ -83,9 +83,9 @@ impl SourceLine {
     }
 }
 
-impl Function {
+impl FunctionReport {
     /// `block 3, hot, count 12`
-    pub(super) fn block_title(&self, number: u32, block: &Block) -> String {
+    pub(super) fn block_title(&self, number: u32, block: &BlockReport) -> String {
         let kind = kind_name(self.kind_of(block));
         format!("block {number}, {kind}, count {}", count(block.count))
     }
@@ -93,7 +93,7 @@ impl Function {
 
 impl Report {
     /// Why the function's hot part ends where it does.
-    pub(super) fn explain_split(&self, function: &Function) -> String {
+    pub(super) fn explain_split(&self, function: &FunctionReport) -> String {
         if let Some(owner) = &function.shares_copy_of {
             return format!(
                 "It is identical to {}, and shares that function's new code. Its counts are shown there.",

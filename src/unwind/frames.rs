@@ -1,12 +1,13 @@
 //! An index of the input's `.eh_frame`.
 
+use super::opcodes::{CODE_FACTOR, DATA_FACTOR};
 use super::pointer::Encoding;
-use crate::bytes::Cursor;
-use crate::elf::Binary;
-use crate::error::{Error, Result};
+use crate::base::bytes::Cursor;
+use crate::base::error::{Error, Result};
+use crate::elf::{Binary, FrameAbi};
 
-#[derive(Default)]
 pub struct Frames<'a> {
+    pub(super) abi: &'static FrameAbi,
     pub(super) address: u64,
     pub(super) bytes: &'a [u8],
     pub(super) cies: Vec<Cie<'a>>,
@@ -31,7 +32,7 @@ pub(super) struct Cie<'a> {
     address_encoding: Encoding,
     lsda_encoding: Encoding,
     personality: Option<Personality>,
-    /// Whether it has x86-64's usual factors and return column, and is no signal frame.
+    /// Whether it has the usual factors and return column, and is no signal frame.
     pub is_ordinary: bool,
     /// Its addresses are offsets in the section, here and in an FDE.
     pub instructions: Cursor<'a>,
@@ -52,19 +53,23 @@ impl<'a> Frames<'a> {
             .section(".eh_frame")
             .filter(|section| section.is_loaded())
         else {
-            return Ok(Self::default());
+            return Self::parse_section(&[], 0, &binary.abi.frames);
         };
-        Self::parse_section(section.data, section.address)
+        Self::parse_section(section.data, section.address, &binary.abi.frames)
     }
 
-    pub fn parse_section(bytes: &'a [u8], address: u64) -> Result<Self> {
+    pub fn parse_section(bytes: &'a [u8], address: u64, abi: &'static FrameAbi) -> Result<Self> {
         if bytes.len() > i32::MAX as usize {
             return Err(Error::unsupported("its .eh_frame is larger than 2 GiB"));
         }
         let mut frames = Self {
             address,
             bytes,
-            ..Self::default()
+            abi,
+            cies: Vec::new(),
+            fdes: Vec::new(),
+            pointers: Vec::new(),
+            terminators: Vec::new(),
         };
         let mut cursor = Cursor::new(bytes, address);
         while cursor.rest().len() >= 4 {
@@ -141,7 +146,8 @@ impl<'a> Frames<'a> {
             address_encoding: Encoding::ABSOLUTE,
             lsda_encoding: Encoding::OMITTED,
             personality: None,
-            is_ordinary: factors == (1, -8) && return_column == 16,
+            is_ordinary: factors == (CODE_FACTOR.into(), DATA_FACTOR.into())
+                && return_column == u64::from(self.abi.return_column),
             instructions: entry,
         };
         if cie.has_augmentation {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::pointer::Encoding;
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 pub struct Lsda<'a> {
     /// By address, without overlaps.

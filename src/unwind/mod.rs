@@ -4,7 +4,9 @@
 //! tables with gimli.
 
 mod frames;
+mod interpreter;
 mod lsda;
+mod opcodes;
 mod pointer;
 mod rows;
 mod write_frames;
@@ -13,7 +15,7 @@ mod write_rows;
 
 pub use frames::{Frames, Personality};
 pub use lsda::{Actions, Lsda};
-pub use rows::{Frame, Row, RowId, Rows};
+pub use rows::{Frame, RowId, Rows};
 pub use write_frames::{NewFde, write_frames};
 pub use write_lsda::{NewCallSite, NewLsda};
 pub use write_rows::RowWriter;

@@ -1,6 +1,6 @@
 //! The `DW_EH_PE` pointer encodings.
 
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Encoding(pub u8);

@@ -1,19 +1,13 @@
-//! Runs call-frame programs, to learn how to unwind from each instruction.
+//! The rows of an unwind table: how to get from an instruction to its caller.
 
 use std::ops::Index;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::frames::{Fde, Frames};
-use crate::bytes::Cursor;
-
-pub(super) const STACK_POINTER: u8 = 7;
-/// `DW_OP_breg7`.
-pub(super) const PLUS_STACK_POINTER: u8 = 0x77;
-pub(super) const RETURN_COLUMN: u8 = 16;
-/// Far deeper than compilers nest `DW_CFA_remember_state`.
-const STATE_LIMIT: usize = 64;
+use super::opcodes::plus_register;
+use crate::base::bytes::Cursor;
+use crate::elf::FrameAbi;
 
 /// Where the canonical frame address is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +18,7 @@ pub enum Cfa<'a> {
 
 /// Where the caller's value of a register is. Offsets count slots of -8 bytes from the CFA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Rule {
+pub(super) enum RegisterRule {
     Undefined,
     SameValue,
     Offset(i32),
@@ -39,7 +33,7 @@ pub(super) enum Rule {
 pub struct Row<'a> {
     pub cfa: Cfa<'a>,
     /// By register number.
-    pub(super) rules: SmallVec<[(u8, Rule); 7]>,
+    pub(super) rules: SmallVec<[(u8, RegisterRule); 7]>,
     /// Bytes of pushed arguments, which the unwinder pops before it enters a landing pad.
     pub(super) argument_size: u32,
     /// What to add to the stack pointer that the CFA's expression starts with.
@@ -64,61 +58,38 @@ pub struct Rows<'a> {
     /// Filled only when there are too many rows to search.
     ids: FxHashMap<Row<'a>, RowId>,
     section: &'a [u8],
+    pub(super) abi: &'static FrameAbi,
+}
+
+impl Cfa<'_> {
+    pub(super) fn at_entry(abi: &FrameAbi) -> Self {
+        Self::Register(abi.stack_pointer, abi.pushed_by_call.into())
+    }
 }
 
 impl<'a> Row<'a> {
     /// The state just after a call.
-    pub fn at_entry() -> Self {
+    pub(super) fn at_entry(abi: &FrameAbi) -> Self {
+        let return_address = (abi.return_column, RegisterRule::Offset(1));
         Self {
-            cfa: Cfa::Register(STACK_POINTER, 8),
-            rules: smallvec::smallvec![(RETURN_COLUMN, Rule::Offset(1))],
+            cfa: Cfa::at_entry(abi),
+            rules: (abi.pushed_by_call != 0)
+                .then_some(return_address)
+                .into_iter()
+                .collect(),
             argument_size: 0,
             lowered: 0,
         }
     }
 
-    /// Whether nothing but the return address is on the stack.
-    pub fn is_frameless(&self) -> bool {
-        self.cfa == Cfa::Register(STACK_POINTER, 8)
-    }
-
-    /// The row of a routine that has pushed a word for each of `pushed`, of which some are registers.
-    pub fn with_pushed(pushed: &[Option<u8>]) -> Self {
-        let mut row = Self::at_entry();
-        row.cfa = Cfa::Register(STACK_POINTER, 8 * (1 + pushed.len() as i32));
-        for (index, register) in pushed.iter().enumerate() {
-            if let Some(register) = *register {
-                row.set(register, Some(Rule::Offset(2 + index as i32)));
-            }
-        }
-        row
-    }
-
-    /// The row that holds after the stack pointer is lowered by `bytes`, where [`Rows::can_be_lowered`]. A landing
-    /// pad expects the stack pointer as it was, so for one the bytes count as arguments.
-    pub fn lowered_by(&self, bytes: i32, has_landing_pad: bool) -> Self {
-        let mut row = self.clone();
-        match &mut row.cfa {
-            Cfa::Register(STACK_POINTER, offset) => *offset = offset.wrapping_add(bytes),
-            Cfa::Expression(expression) if from_stack_pointer(expression).is_some() => {
-                row.lowered += bytes
-            }
-            _ => {}
-        }
-        if has_landing_pad {
-            row.argument_size = row.argument_size.wrapping_add_signed(bytes);
-        }
-        row
-    }
-
-    pub(super) fn rule(&self, register: u8) -> Option<Rule> {
+    pub(super) fn rule(&self, register: u8) -> Option<RegisterRule> {
         self.rules
             .iter()
             .find(|&&(number, _)| number == register)
             .map(|&(_, rule)| rule)
     }
 
-    fn set(&mut self, register: u8, rule: Option<Rule>) {
+    pub(super) fn set(&mut self, register: u8, rule: Option<RegisterRule>) {
         match (
             self.rules
                 .binary_search_by_key(&register, |&(number, _)| number),
@@ -133,6 +104,69 @@ impl<'a> Row<'a> {
 }
 
 impl<'a> Rows<'a> {
+    pub(super) fn new(abi: &'static FrameAbi, section: &'a [u8]) -> Self {
+        Self {
+            rows: vec![Row::at_entry(abi)],
+            ids: FxHashMap::default(),
+            section,
+            abi,
+        }
+    }
+
+    /// Whether nothing is on the stack but what the call put there.
+    pub fn is_frameless(&self, id: RowId) -> bool {
+        self[id].cfa == Cfa::at_entry(self.abi)
+    }
+
+    /// The row of a routine that has pushed a word for each of `pushed`, of which some are registers.
+    pub fn with_pushed(&mut self, pushed: &[Option<u8>]) -> RowId {
+        let mut row = Row::at_entry(self.abi);
+        let mut slots = i32::from(self.abi.pushed_by_call) / 8;
+        for &register in pushed {
+            slots += 1;
+            register
+                .into_iter()
+                .for_each(|register| row.set(register, Some(RegisterRule::Offset(slots))));
+        }
+        row.cfa = Cfa::Register(self.abi.stack_pointer, 8 * slots);
+        self.intern(&row)
+    }
+
+    /// The row that holds after the stack pointer is lowered by `bytes`, where [`Rows::can_be_lowered`]. A landing
+    /// pad expects the stack pointer as it was, so for one the bytes count as arguments.
+    pub fn lowered(&mut self, id: RowId, bytes: i32, has_landing_pad: bool) -> RowId {
+        let mut row = self[id].clone();
+        match &mut row.cfa {
+            Cfa::Register(base, offset) if *base == self.abi.stack_pointer => {
+                *offset = offset.wrapping_add(bytes)
+            }
+            Cfa::Expression(expression) if self.past_stack_pointer(expression).is_some() => {
+                row.lowered += bytes
+            }
+            _ => {}
+        }
+        if has_landing_pad {
+            row.argument_size = row.argument_size.wrapping_add_signed(bytes);
+        }
+        self.intern(&row)
+    }
+
+    /// If a DWARF expression starts with the stack pointer plus an offset: that offset, and the rest.
+    pub(super) fn past_stack_pointer<'e>(&self, expression: &'e [u8]) -> Option<(i64, &'e [u8])> {
+        let mut cursor = Cursor::new(
+            expression.strip_prefix(&[plus_register(self.abi.stack_pointer)])?,
+            0,
+        );
+        Some((cursor.sleb()?, cursor.rest()))
+    }
+
+    /// Whether its offsets leave room to grow.
+    fn is_near(&self, row: &Row) -> bool {
+        const LIMIT: i32 = 1 << 30;
+        !matches!(row.cfa, Cfa::Register(base, offset) if base == self.abi.stack_pointer && !(0..LIMIT).contains(&offset))
+            && row.argument_size < LIMIT as u32
+    }
+
     pub fn shrink(&mut self) {
         self.rows.shrink_to_fit();
     }
@@ -145,17 +179,18 @@ impl<'a> Rows<'a> {
     /// Whether unwinding by `row` reads `register`, other than the stack pointer as the CFA's base.
     pub fn reads(&self, row: &Row, register: u8) -> bool {
         let in_cfa = match row.cfa {
-            Cfa::Register(base, _) => base == register && base != STACK_POINTER,
-            Cfa::Expression(whole) => mentions(
-                from_stack_pointer(whole).map_or(whole, |(_, rest)| rest),
+            Cfa::Register(base, _) => base == register && base != self.abi.stack_pointer,
+            Cfa::Expression(whole) => expression_reads(
+                self.past_stack_pointer(whole)
+                    .map_or(whole, |(_, rest)| rest),
                 register,
             ),
         };
         in_cfa
             || row.rules.iter().any(|&(_, rule)| match rule {
-                Rule::Register(holder) => holder == register,
-                Rule::Expression(offset) | Rule::ValueExpression(offset) => {
-                    mentions(self.expression(offset), register)
+                RegisterRule::Register(holder) => holder == register,
+                RegisterRule::Expression(offset) | RegisterRule::ValueExpression(offset) => {
+                    expression_reads(self.expression(offset), register)
                 }
                 _ => false,
             })
@@ -163,15 +198,18 @@ impl<'a> Rows<'a> {
 
     /// Whether every row can be made to describe a lowered stack pointer.
     pub fn can_be_lowered(&self) -> bool {
-        (self.rows.iter()).all(|row| is_near(row) && !self.reads(row, STACK_POINTER))
+        (self.rows.iter()).all(|row| self.is_near(row) && !self.reads(row, self.abi.stack_pointer))
     }
 
-    /// Whether code may push `rax`, `rdx` or `rcx` and change it, where `id` holds.
+    /// Whether code may push a [borrowed](FrameAbi::borrowed) register and change it, where `id` holds.
     pub fn allows_borrowing(&self, id: RowId) -> bool {
         let row = &self[id];
-        is_near(row)
-            && [0, 1, 2, STACK_POINTER]
+        self.is_near(row)
+            && self
+                .abi
+                .borrowed
                 .iter()
+                .chain([&self.abi.stack_pointer])
                 .all(|&it| !self.reads(row, it))
     }
 
@@ -206,196 +244,8 @@ impl<'a> Index<RowId> for Rows<'a> {
     }
 }
 
-impl<'a> Frames<'a> {
-    /// To hold the rows of one of these entries' functions.
-    pub fn new_rows(&self) -> Rows<'a> {
-        Rows {
-            rows: vec![Row::at_entry()],
-            ids: FxHashMap::default(),
-            section: self.bytes,
-        }
-    }
-
-    /// Calls `visit` with each row of `fde` and the address where it starts, until it returns false.
-    /// `None` if the rows could not be written for a copy of the code.
-    pub fn for_each_row(
-        &self,
-        fde: &Fde<'a>,
-        mut visit: impl FnMut(u64, &Row<'a>) -> bool,
-    ) -> Option<()> {
-        let cie = &self.cies[fde.cie as usize];
-        if !cie.is_ordinary {
-            return None;
-        }
-        let blank = Row {
-            rules: SmallVec::new(),
-            ..Row::at_entry()
-        };
-        let mut machine = Machine {
-            row: blank.clone(),
-            initial: blank,
-            saved: Vec::new(),
-        };
-        let mut cursor = cie.instructions;
-        while !cursor.is_empty() {
-            machine.step(&mut cursor).filter(|&advance| advance == 0)?;
-        }
-        machine.initial = machine.row.clone();
-        let mut address = fde.start;
-        let mut cursor = fde.instructions;
-        loop {
-            let advance = if cursor.is_empty() {
-                u64::MAX
-            } else {
-                machine.step(&mut cursor)?
-            };
-            if advance != 0 {
-                // Our CIEs give the return address a rule, and no instruction takes a rule away.
-                machine.row.rule(RETURN_COLUMN)?;
-                let wants_more = visit(address, &machine.row);
-                address = address.saturating_add(advance);
-                if !wants_more || address >= fde.start + fde.size {
-                    return Some(());
-                }
-            }
-        }
-    }
-
-    /// How to get from the code at `address` to its caller, if that is simple to say.
-    pub fn frame_at(&self, fde: &Fde<'a>, address: u64) -> Option<Frame> {
-        let mut found = None;
-        self.for_each_row(fde, |start, row| {
-            if start <= address {
-                found = Some(row.clone());
-            }
-            start < address
-        });
-        let row = found.filter(|row| row.rule(RETURN_COLUMN) == Some(Rule::Offset(1)))?;
-        let Cfa::Register(base, offset) = row.cfa else {
-            return None;
-        };
-        let saved = row.rules.iter().filter_map(|&(register, rule)| match rule {
-            Rule::Offset(slots) => Some((register, slots.checked_mul(-8)?)),
-            _ => None,
-        });
-        Some(Frame {
-            address: (base, offset),
-            saved: saved.collect(),
-        })
-    }
-
-    /// Whether the code at `address` is as at a function's start, with no frame set up.
-    pub fn is_frameless_at(&self, fde: &Fde<'a>, address: u64) -> bool {
-        let mut is_frameless = true;
-        self.for_each_row(fde, |start, row| {
-            if start <= address {
-                is_frameless = row.is_frameless();
-            }
-            start < address
-        });
-        is_frameless
-    }
-}
-
-struct Machine<'a> {
-    row: Row<'a>,
-    initial: Row<'a>,
-    saved: Vec<Row<'a>>,
-}
-
-impl<'a> Machine<'a> {
-    /// Runs one instruction, and gives the number of bytes that it advances by.
-    fn step(&mut self, cursor: &mut Cursor<'a>) -> Option<u64> {
-        let register = |cursor: &mut Cursor| u8::try_from(cursor.uleb()?).ok();
-        let unsigned = |cursor: &mut Cursor| i32::try_from(cursor.uleb()?).ok();
-        let signed = |cursor: &mut Cursor| i32::try_from(cursor.sleb()?).ok();
-        // An expression over the program counter, as in a PLT, would be wrong in a copy.
-        let expression = |cursor: &mut Cursor<'a>| {
-            cursor
-                .counted_bytes()
-                .filter(|bytes| !mentions(bytes, RETURN_COLUMN))
-        };
-        let offset_of_expression = |cursor: &mut Cursor<'a>| {
-            let offset = cursor.address() as u32;
-            expression(cursor).map(|_| offset)
-        };
-        let row = &mut self.row;
-        let opcode = cursor.u8()?;
-        match opcode {
-            0x40..=0x7f => return Some((opcode & 0x3f).into()),
-            0x02 => return cursor.u8().map(u64::from),
-            0x03 => return cursor.u16().map(u64::from),
-            0x04 => return cursor.u32().map(u64::from),
-            0x00 => {}
-            0x80..=0xbf => row.set(opcode & 0x3f, Some(Rule::Offset(unsigned(cursor)?))),
-            0xc0..=0xff | 0x06 => {
-                let number = if opcode == 0x06 {
-                    register(cursor)?
-                } else {
-                    opcode & 0x3f
-                };
-                row.set(number, self.initial.rule(number));
-            }
-            0x05 => row.set(register(cursor)?, Some(Rule::Offset(unsigned(cursor)?))),
-            0x07 => row.set(register(cursor)?, Some(Rule::Undefined)),
-            0x08 => row.set(register(cursor)?, Some(Rule::SameValue)),
-            0x09 => row.set(register(cursor)?, Some(Rule::Register(register(cursor)?))),
-            0x10 => row.set(
-                register(cursor)?,
-                Some(Rule::Expression(offset_of_expression(cursor)?)),
-            ),
-            0x11 => row.set(register(cursor)?, Some(Rule::Offset(signed(cursor)?))),
-            0x14 => row.set(
-                register(cursor)?,
-                Some(Rule::ValueOffset(unsigned(cursor)?)),
-            ),
-            0x15 => row.set(register(cursor)?, Some(Rule::ValueOffset(signed(cursor)?))),
-            0x16 => row.set(
-                register(cursor)?,
-                Some(Rule::ValueExpression(offset_of_expression(cursor)?)),
-            ),
-            0x0a if self.saved.len() < STATE_LIMIT => self.saved.push(row.clone()),
-            // libgcc keeps the argument size outside the remembered state.
-            0x0b => {
-                *row = Row {
-                    argument_size: row.argument_size,
-                    ..self.saved.pop()?
-                }
-            }
-            0x0c => row.cfa = Cfa::Register(register(cursor)?, unsigned(cursor)?),
-            0x12 => row.cfa = Cfa::Register(register(cursor)?, signed(cursor)?.checked_mul(-8)?),
-            0x0f => row.cfa = Cfa::Expression(expression(cursor)?),
-            0x0d | 0x0e | 0x13 => {
-                let Cfa::Register(number, offset) = &mut row.cfa else {
-                    return None;
-                };
-                match opcode {
-                    0x0d => *number = register(cursor)?,
-                    0x0e => *offset = unsigned(cursor)?,
-                    _ => *offset = signed(cursor)?.checked_mul(-8)?,
-                }
-            }
-            0x2e => row.argument_size = cursor.uleb32()?,
-            _ => return None,
-        }
-        Some(0)
-    }
-}
-
-/// Whether its offsets leave room to grow.
-fn is_near(row: &Row) -> bool {
-    !matches!(row.cfa, Cfa::Register(STACK_POINTER, offset) if !(0..1 << 30).contains(&offset))
-        && row.argument_size < 1 << 30
-}
-
-/// If a DWARF expression starts with the stack pointer plus an offset: that offset, and the rest.
-pub(super) fn from_stack_pointer(expression: &[u8]) -> Option<(i64, &[u8])> {
-    let mut cursor = Cursor::new(expression.strip_prefix(&[PLUS_STACK_POINTER])?, 0);
-    Some((cursor.sleb()?, cursor.rest()))
-}
-
 /// Whether a DWARF expression reads `wanted`, or can't be parsed.
-fn mentions(expression: &[u8], wanted: u8) -> bool {
+pub(super) fn expression_reads(expression: &[u8], wanted: u8) -> bool {
     use gimli::Operation::{Register, RegisterOffset};
     let encoding = gimli::Encoding {
         address_size: 8,

@@ -4,12 +4,14 @@
 
 use std::collections::BTreeMap;
 
+use gimli::{DW_EH_PE_datarel, DW_EH_PE_sdata4, DW_EH_PE_udata4};
 use rayon::slice::ParallelSliceMut;
 
 use super::frames::{Frames, Personality};
+use super::opcodes::{CODE_FACTOR, DATA_FACTOR, DEF_CFA, OFFSET};
 use super::pointer::Encoding;
-use super::rows::{RETURN_COLUMN, STACK_POINTER};
-use crate::bytes::Append;
+use crate::base::bytes::Append;
+use crate::elf::FrameAbi;
 
 #[derive(Clone, Copy)]
 pub struct NewFde<'p> {
@@ -48,7 +50,7 @@ pub fn write_frames<'p>(
             Some(&offset) => offset,
             None => {
                 cies.insert(key, written.bytes.len());
-                written.add_cie(fde.personality, fde.lsda.is_some())?
+                written.add_cie(old.abi, fde.personality, fde.lsda.is_some())?
             }
         };
         written.add_fde(&fde, cie)?;
@@ -66,7 +68,12 @@ impl WrittenFrames {
     pub fn finish(mut self, header_address: u64) -> Option<(Vec<u8>, Vec<u8>)> {
         self.index.par_sort_unstable();
         // Version; then the encodings of the section's address, of the count and of the table.
-        let mut header = vec![1, Encoding::RELATIVE_32.0, 0x03, 0x3b];
+        let mut header = vec![
+            1,
+            Encoding::RELATIVE_32.0,
+            DW_EH_PE_udata4.0,
+            DW_EH_PE_datarel.0 | DW_EH_PE_sdata4.0,
+        ];
         Encoding::RELATIVE_32.append(&mut header, header_address, self.address)?;
         header.put_u32(self.index.len() as u32);
         for address in self.index.iter().flat_map(|&(code, fde)| [code, fde]) {
@@ -109,15 +116,21 @@ impl WrittenFrames {
         Some(())
     }
 
-    fn add_cie(&mut self, personality: Option<Personality>, has_lsda: bool) -> Option<usize> {
+    fn add_cie(
+        &mut self,
+        abi: &FrameAbi,
+        personality: Option<Personality>,
+        has_lsda: bool,
+    ) -> Option<usize> {
         let start = self.bytes.len();
         let out = &mut self.bytes;
         out.put_u64(0);
         out.extend([1, b'z']);
         out.extend(personality.map(|_| b'P'));
         out.extend(has_lsda.then_some(b'L'));
-        // The end of the string, the factors 1 and -8, and the return column.
-        out.extend([b'R', 0, 1, 0x78, RETURN_COLUMN]);
+        out.extend([b'R', 0, CODE_FACTOR]);
+        out.put_sleb(DATA_FACTOR.into());
+        out.push(abi.return_column);
         let size_offset = out.len();
         out.push(0);
         if let Some(personality) = personality {
@@ -130,7 +143,10 @@ impl WrittenFrames {
         out.push(Encoding::RELATIVE_32.0);
         out[size_offset] = (out.len() - size_offset - 1) as u8;
         // The row at a function's entry.
-        out.extend([0x0c, STACK_POINTER, 8, 0x80 | RETURN_COLUMN, 1]);
+        out.extend([DEF_CFA, abi.stack_pointer, abi.pushed_by_call]);
+        if abi.pushed_by_call != 0 {
+            out.extend([OFFSET | abi.return_column, 1]);
+        }
         self.close_entry(start);
         Some(start)
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::lsda::Actions;
 use super::pointer::Encoding;
-use crate::bytes::Append;
+use crate::base::bytes::Append;
 
 pub struct NewLsda<'p> {
     pub start: u64,

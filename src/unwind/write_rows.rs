@@ -1,7 +1,8 @@
 //! Writes a call-frame program as the differences between successive rows.
 
-use super::rows::{Cfa, PLUS_STACK_POINTER, Row, RowId, Rows, Rule, from_stack_pointer};
-use crate::bytes::Append;
+use super::opcodes::*;
+use super::rows::{Cfa, RegisterRule, Row, RowId, Rows};
+use crate::base::bytes::Append;
 
 pub struct RowWriter<'r, 'a> {
     rows: &'r Rows<'a>,
@@ -23,6 +24,7 @@ impl<'r, 'a> RowWriter<'r, 'a> {
 
     /// Makes `row` hold from `offset` on. Offsets may not decrease.
     pub fn set(&mut self, offset: u32, row: RowId) {
+        debug_assert!(offset >= self.offset);
         if row == self.current {
             return;
         }
@@ -45,10 +47,10 @@ pub(super) fn advance(out: &mut Vec<u8>, distance: u32) {
     let bytes = distance.to_le_bytes();
     match distance {
         0 => {}
-        1..0x40 => out.push(0x40 | bytes[0]),
-        0x40..0x100 => out.extend([0x02, bytes[0]]),
-        0x100..0x1_0000 => out.extend([0x03, bytes[0], bytes[1]]),
-        _ => out.extend([0x04, bytes[0], bytes[1], bytes[2], bytes[3]]),
+        1..=63 => out.push(ADVANCE | bytes[0]),
+        64..=255 => out.extend([ADVANCE_1, bytes[0]]),
+        256..=65_535 => out.extend([ADVANCE_2, bytes[0], bytes[1]]),
+        _ => out.extend([ADVANCE_4, bytes[0], bytes[1], bytes[2], bytes[3]]),
     }
 }
 
@@ -61,10 +63,13 @@ fn write_difference(out: &mut Vec<u8>, rows: &Rows, from: &Row, to: &Row) {
     match (from.cfa, to.cfa) {
         _ if (from.cfa, from.lowered) == (to.cfa, to.lowered) => {}
         (_, Cfa::Expression(expression)) => {
-            out.push(0x0f);
-            match from_stack_pointer(expression).filter(|_| to.lowered != 0) {
+            out.push(DEF_CFA_EXPRESSION);
+            match rows
+                .past_stack_pointer(expression)
+                .filter(|_| to.lowered != 0)
+            {
                 Some((offset, rest)) => {
-                    let mut lowered = vec![PLUS_STACK_POINTER];
+                    let mut lowered = vec![plus_register(rows.abi.stack_pointer)];
                     lowered.put_sleb(offset.wrapping_add(to.lowered.into()));
                     lowered.extend(rest);
                     out.put_counted_bytes(&lowered);
@@ -73,19 +78,19 @@ fn write_difference(out: &mut Vec<u8>, rows: &Rows, from: &Row, to: &Row) {
             }
         }
         (Cfa::Register(_, old), Cfa::Register(register, offset)) if old == offset => {
-            with_register(out, 0x0d, register)
+            with_register(out, DEF_CFA_REGISTER, register)
         }
         // Only the factored instructions give a negative offset, so it is a multiple of 8.
         (_, Cfa::Register(register, offset @ ..0)) => {
-            with_register(out, 0x12, register);
-            out.put_sleb(i64::from(offset) / -8);
+            with_register(out, DEF_CFA_SF, register);
+            out.put_sleb(i64::from(offset / DATA_FACTOR));
         }
         (Cfa::Register(old, _), Cfa::Register(register, offset)) if old == register => {
-            out.push(0x0e);
+            out.push(DEF_CFA_OFFSET);
             out.put_uleb(offset as u64);
         }
         (_, Cfa::Register(register, offset)) => {
-            with_register(out, 0x0c, register);
+            with_register(out, DEF_CFA, register);
             out.put_uleb(offset as u64);
         }
     }
@@ -95,8 +100,8 @@ fn write_difference(out: &mut Vec<u8>, rows: &Rows, from: &Row, to: &Row) {
         .filter(|&&(register, _)| to.rule(register).is_none())
     {
         match register {
-            ..0x40 => out.push(0xc0 | register),
-            _ => with_register(out, 0x06, register),
+            ..=OPERAND_BITS => out.push(RESTORE | register),
+            _ => with_register(out, RESTORE_EXTENDED, register),
         }
     }
     for &(register, rule) in to
@@ -107,42 +112,42 @@ fn write_difference(out: &mut Vec<u8>, rows: &Rows, from: &Row, to: &Row) {
         write_rule(out, rows, register, rule);
     }
     if from.argument_size != to.argument_size {
-        out.push(0x2e);
+        out.push(ARGS_SIZE);
         out.put_uleb(to.argument_size.into());
     }
 }
 
-fn write_rule(out: &mut Vec<u8>, rows: &Rows, register: u8, rule: Rule) {
+fn write_rule(out: &mut Vec<u8>, rows: &Rows, register: u8, rule: RegisterRule) {
     match rule {
-        Rule::Undefined => with_register(out, 0x07, register),
-        Rule::SameValue => with_register(out, 0x08, register),
-        Rule::Offset(slots @ 0..) if register < 0x40 => {
-            out.push(0x80 | register);
+        RegisterRule::Undefined => with_register(out, UNDEFINED, register),
+        RegisterRule::SameValue => with_register(out, SAME_VALUE, register),
+        RegisterRule::Offset(slots @ 0..) if register <= OPERAND_BITS => {
+            out.push(OFFSET | register);
             out.put_uleb(slots as u64);
         }
-        Rule::Offset(slots) | Rule::ValueOffset(slots) => {
+        RegisterRule::Offset(slots) | RegisterRule::ValueOffset(slots) => {
             with_register(
                 out,
-                if matches!(rule, Rule::Offset(_)) {
-                    0x11
+                if matches!(rule, RegisterRule::Offset(_)) {
+                    OFFSET_EXTENDED_SF
                 } else {
-                    0x15
+                    VAL_OFFSET_SF
                 },
                 register,
             );
             out.put_sleb(slots.into());
         }
-        Rule::Register(holder) => {
-            with_register(out, 0x09, register);
+        RegisterRule::Register(holder) => {
+            with_register(out, REGISTER, register);
             out.put_uleb(holder.into());
         }
-        Rule::Expression(expression) | Rule::ValueExpression(expression) => {
+        RegisterRule::Expression(expression) | RegisterRule::ValueExpression(expression) => {
             with_register(
                 out,
-                if matches!(rule, Rule::Expression(_)) {
-                    0x10
+                if matches!(rule, RegisterRule::Expression(_)) {
+                    EXPRESSION
                 } else {
-                    0x16
+                    VAL_EXPRESSION
                 },
                 register,
             );

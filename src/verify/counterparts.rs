@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Checked;
 use super::image::Image;
 use super::routines::Runtime;
-use crate::address_map::AddressMap;
+use crate::ir::address_map::AddressMap;
 
 pub const PATCH_SIZE: u64 = 5;
 
@@ -16,7 +16,7 @@ pub struct Counterparts {
     /// In an instrumented file, the same past the check for counters, which is where the copies call one another.
     past_checks: FxHashMap<u64, u64>,
     /// Where old code is said to jump to the middle of its copy.
-    ways_back: FxHashSet<u64>,
+    trampolines: FxHashSet<u64>,
     /// The reverse of `entries`.
     origins: FxHashMap<u64, u64>,
 }
@@ -62,10 +62,10 @@ impl Counterparts {
                 .map(|function| (function.old_entry, function.new_entry()))
                 .collect(),
             past_checks: FxHashMap::default(),
-            ways_back: map
+            trampolines: map
                 .functions
                 .iter()
-                .flat_map(|function| &function.ways_back)
+                .flat_map(|function| &function.trampolines)
                 .copied()
                 .collect(),
             origins: (map.functions.iter())
@@ -86,8 +86,8 @@ impl Counterparts {
     }
 
     /// The walk checks each of these.
-    pub fn is_way_back(&self, old: u64) -> bool {
-        self.ways_back.contains(&old)
+    pub fn is_trampoline(&self, old: u64) -> bool {
+        self.trampolines.contains(&old)
     }
 
     /// Whether going to `new` does what going to `old` did, without a look at the code.

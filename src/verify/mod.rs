@@ -31,9 +31,9 @@ use self::counterparts::{Counterparts, Findings};
 use self::frames::FrameIndex;
 use self::image::Image;
 use self::liveness::Liveness;
-use crate::address_map::AddressMap;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::elf::{MappedFile, RBOLT_NOTE};
-use crate::error::{Error, ErrorKind, Result};
+use crate::ir::address_map::AddressMap;
 
 /// A difference between the files, in words.
 type Checked<T = ()> = std::result::Result<T, String>;

@@ -226,7 +226,7 @@ impl Judge<'_> {
                 self.findings.entry_patches.push(address);
                 return Some(start + PATCH_SIZE as usize);
             }
-            if self.counterparts.is_way_back(address) {
+            if self.counterparts.is_trampoline(address) {
                 self.findings.entry_patches.push(address);
                 return Some(start + PATCH_SIZE as usize);
             }

@@ -12,7 +12,7 @@ use super::frames::{FrameIndex, row_of_routine};
 use super::image::Image;
 use super::instruction::Side;
 use super::machine::{Machine, RED_ZONE, State, Stepped, Value};
-use crate::emit::{COUNTER_SECTION, RUNTIME_SECTION, huge_pages};
+use crate::elf::{COUNTER_SECTION, HUGE_PAGE_SECTION, RUNTIME_SECTION};
 
 /// `mmap`, `mprotect`, `munmap`, `mremap` and `madvise`.
 const CALLS_FOR_HUGE_PAGES: &[u64] = &[9, 10, 11, 25, 28];
@@ -136,7 +136,7 @@ pub fn check_entry<'a>(old: &Image, new: &'a Image<'a>, frames: &'a FrameIndex<'
     if start == entry {
         return Ok(());
     }
-    let code = addresses(new, huge_pages::SECTION).filter(|code| code.start == start);
+    let code = addresses(new, HUGE_PAGE_SECTION).filter(|code| code.start == start);
     let code = code.ok_or("the entry point changed")?;
     let mut runner = Runner::new(new, frames, code, 0..0, CALLS_FOR_HUGE_PAGES);
     let (mut arrives, states) = (false, runner.run(start)?);

@@ -16,7 +16,7 @@ use super::instruction::{Side, Unwinding};
 use super::liveness::Liveness;
 use super::machine::Machine;
 use super::routines::Runtime;
-use crate::address_map::{MappedFunction, Span};
+use crate::ir::address_map::{MappedFunction, Span};
 
 mod added;
 mod calls;
@@ -143,7 +143,7 @@ impl<'a> Walker<'a> {
             self.origins
                 .resize(self.origins.len() + (code.end - code.start) as usize, 0);
         }
-        self.enter_ways_back()?;
+        self.enter_trampolines()?;
         while let Some(pair) = self.pending.pop() {
             let mut next = Some(pair);
             while let Some(pair) = next {
@@ -366,7 +366,7 @@ impl<'a> Walker<'a> {
         self.note_departure(pair.new);
         if pair.source == Source::OUTSIDE
             && pair.new == pair.old
-            && self.files.counterparts.is_way_back(pair.new)
+            && self.files.counterparts.is_trampoline(pair.new)
         {
             return Err(format!("the jump at {:#x} leads back to itself", pair.new));
         }

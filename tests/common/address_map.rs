@@ -17,7 +17,7 @@ pub struct Origin {
 pub struct AddressMap {
     /// For every byte that was copied, and the first of each run of new bytes.
     pub origins: Vec<Origin>,
-    pub ways_back: Vec<u64>,
+    pub trampolines: Vec<u64>,
 }
 
 fn number(bytes: &mut Bytes) -> u64 {
@@ -77,6 +77,6 @@ fn read_function(bytes: &mut Bytes, map: &mut AddressMap, starts: &mut HashSet<u
     old = entry;
     for _ in 0..number(bytes) {
         old = old.wrapping_add_signed(bytes.read_sleb128().unwrap());
-        map.ways_back.push(old);
+        map.trampolines.push(old);
     }
 }

@@ -36,7 +36,7 @@ fn version_1_is_read_for_its_own_build_and_for_another() {
             assert_eq!(explicit(converted(&folder, profile, "app")), expected);
         }
     }
-    assert!(rbolt::fuzzing::address_map(NOTE));
+    assert!(rbolt::internals::AddressMap::from_note(NOTE).is_ok());
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn version_2_of_the_counter_file_is_read_unless_it_is_cut() {
 /// This one is of a shuffled `switches.c`, with blocks in old bodies.
 #[test]
 fn version_2_of_the_address_map_is_read() {
-    assert!(rbolt::fuzzing::address_map(include_bytes!("stored/2.note")));
+    assert!(rbolt::internals::AddressMap::from_note(include_bytes!("stored/2.note")).is_ok());
 }
 
 #[test]

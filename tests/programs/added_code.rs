@@ -98,7 +98,7 @@ fn rules_that_are_switched_off() {
     folder.shell(r#"echo 'int main() { return *(volatile int __seg_gs *)8; }' | gcc -xc - -o app"#);
     folder.shell(INSTRUMENT);
     folder.assert_refuses(
-        &format!("RBOLT_WITHOUT_RULE=SpareSegment {INSTRUMENT}"),
+        &format!("RBOLT_WITHOUT_RULE=CounterBase {INSTRUMENT}"),
         "uses gs",
     );
 }

@@ -256,8 +256,8 @@ impl Case {
                 0
             };
             let entry = (body[mark] == JUMP).then_some(old.start..old.start + mark as u64 + 5);
-            let ways_back = map.ways_back.iter().map(|&start| start..start + 5);
-            let jumps: Vec<_> = ways_back.chain(entry).collect();
+            let trampolines = map.trampolines.iter().map(|&start| start..start + 5);
+            let jumps: Vec<_> = trampolines.chain(entry).collect();
             let cold = inspect::symbol(full, &format!("{name}.cold"));
             let is_replaced = |origin: &&Origin| {
                 origin.is_copied

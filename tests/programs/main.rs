@@ -6,6 +6,8 @@ mod case;
 mod check;
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../../fuzz/bodies.rs"]
+mod fuzzing;
 mod inspect;
 mod manual;
 mod matrix;

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use crate::fuzzing;
 use object::{Object, ObjectSection};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use rbolt::fuzzing;
 
 use crate::common::Folder;
 use crate::inspect;

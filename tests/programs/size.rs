@@ -10,7 +10,7 @@ crate::tests![
     a_program_that_names_its_unwind_tables_keeps_them,
     a_hole_elsewhere_fails_verification,
     never_run_blocks_stay_in_the_old_body,
-    no_way_back_covers_a_case_that_was_lost_from_sight,
+    no_trampoline_covers_a_case_that_was_lost_from_sight,
 ];
 
 const FILLERS: usize = 4000;
@@ -166,12 +166,12 @@ fn never_run_blocks_stay_in_the_old_body() {
     for (options, is_whole) in [("", true), ("--no-debug-update", false)] {
         folder.shell(&format!("rbolt app -o out --data counts {options}"));
         let map = inspect::address_map(&inspect::parse(&folder.read("out")));
-        assert_eq!(map.ways_back.is_empty(), is_whole, "{options}");
+        assert_eq!(map.trampolines.is_empty(), is_whole, "{options}");
     }
 }
 
 /// The case's address passes through a global, and the case lies two bytes into what looks like one block.
-fn no_way_back_covers_a_case_that_was_lost_from_sight() {
+fn no_trampoline_covers_a_case_that_was_lost_from_sight() {
     let folder = Folder::new();
     folder.write(
         "choose.s",

@@ -14,7 +14,7 @@ crate::tests!(
     changed_unwind_rows,
     changed_call_sites,
     changed_old_bytes,
-    changed_ways_back,
+    changed_trampolines,
     lost_hardening,
     unrelated_files,
 );
@@ -242,10 +242,15 @@ fn changed_old_bytes() {
     );
 }
 
-fn changed_ways_back() {
+fn changed_trampolines() {
     let subject = Subject::new("gcc", "switches.c", "-O2 -static");
-    let ways_back = inspect::address_map(&subject.elf()).ways_back;
-    let displacements = |byte| ways_back.iter().take(4).map(move |start| start + 1 + byte);
+    let trampolines = inspect::address_map(&subject.elf()).trampolines;
+    let displacements = |byte| {
+        trampolines
+            .iter()
+            .take(4)
+            .map(move |start| start + 1 + byte)
+    };
     subject.assert_catches(displacements(0), 0x01, "in the copy of the function");
     subject.assert_catches(displacements(2), 0x40, "doesn't lead to the copy");
 }

@@ -124,7 +124,7 @@ fn a_short_block_between_hot_ones_is_hot() {
 }
 
 #[test]
-fn sightings_decide_a_branch_that_samples_leave_open_in_this_round_and_the_next() {
+fn observed_branches_decide_a_branch_that_samples_leave_open_in_this_round_and_the_next() {
     let blocks = [
         sampled(20),
         every(500_000, 0),
@@ -136,7 +136,7 @@ fn sightings_decide_a_branch_that_samples_leave_open_in_this_round_and_the_next(
     assert_eq!(earlier.blocks[1], earlier.blocks[2]);
     for earlier in [None, Some(&earlier)] {
         let evidence = Evidence {
-            sightings: &[0.0, 0.0, 3.0, 0.0, 0.0],
+            observed_branches: &[0.0, 0.0, 3.0, 0.0, 0.0],
             earlier,
             ..Evidence::default()
         };

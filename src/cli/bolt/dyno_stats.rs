@@ -9,7 +9,7 @@ use crate::report::Report;
 #[derive(Deserialize)]
 struct Figures {
     summary: Summary,
-    functions: Vec<Function>,
+    functions: Vec<FunctionStats>,
 }
 
 #[derive(Deserialize)]
@@ -24,7 +24,7 @@ struct Change {
 }
 
 #[derive(Deserialize)]
-struct Function {
+struct FunctionStats {
     calls: u64,
 }
 

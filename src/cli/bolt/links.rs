@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 
 use super::Tool;
 use crate::cli::summarize;
-use crate::text::printable;
+use rbolt_common::text::printable;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -9,8 +9,9 @@ use anyhow::Context;
 use object::LittleEndian;
 use object::elf::{self, FileHeader64, SectionHeader64};
 
-use crate::bytes::Append;
-use crate::elf::{Binary, MappedFile, encode_note};
+use crate::arch;
+use crate::base::bytes::Append;
+use crate::elf::{MappedFile, encode_note};
 
 type Header = FileHeader64<LittleEndian>;
 type Entry = SectionHeader64<LittleEndian>;
@@ -22,7 +23,7 @@ const NT_GNU_GOLD_VERSION: u32 = 4;
 /// ELF header changes last, so the file is sound throughout.
 pub fn add(path: &Path, has_note: bool) -> anyhow::Result<()> {
     let mapped = MappedFile::open(path)?;
-    let binary = Binary::parse(&mapped.bytes)?;
+    let binary = arch::parse(&mapped.bytes)?;
     let (mut header, end) = (binary.header, mapped.bytes.len() as u64);
     let start = end.next_multiple_of(8);
     let names_index = usize::from(header.e_shstrndx.get(LittleEndian).0);

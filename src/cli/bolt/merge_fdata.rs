@@ -9,9 +9,9 @@ use clap::builder::BoolishValueParser;
 use clap::{Parser, ValueEnum};
 use rbolt_profile::cpu::fdata::{self, Fdata};
 
+use crate::base::output::{create_output, finish_output};
 use crate::cli::{print, warn};
-use crate::input::{create_output, finish_output};
-use crate::text::printable;
+use rbolt_common::text::printable;
 
 pub const HELP: &str = "\
 USAGE: merge-fdata [OPTIONS] FILE...
@@ -63,7 +63,7 @@ pub fn run(words: Vec<OsString>) -> anyhow::Result<()> {
         .filter(|path| path != "-" && path != "/dev/stdout");
     let file = output.as_deref().map(create_output).transpose()?;
     let mut warnings = Vec::new();
-    let data = crate::profile::merge(&arguments.inputs, &mut warnings)?;
+    let data = crate::counts::merge(&arguments.inputs, &mut warnings)?;
     warnings.iter().for_each(|warning| warn(warning));
     match file.zip(output) {
         Some((file, path)) => {

@@ -20,12 +20,12 @@ use clap::error::ErrorKind;
 
 use self::settings::Settings;
 use super::{print, summarize, warn};
-use crate::elf::{Binary, MappedFile};
-use crate::input::{create_output, finish_output};
-use crate::instrument::instrument_named;
-use crate::options::Options;
-use crate::profile::{Format, convert};
-use crate::x86::runtime::named_file::{NAME_LIMIT, Naming};
+use crate::arch::{self, NAME_LIMIT, Naming};
+use crate::base::output::{create_output, finish_output};
+use crate::counts::{Format, convert};
+use crate::driver::instrument::instrument_named;
+use crate::driver::options::Options;
+use crate::elf::MappedFile;
 
 const DEFAULT_COUNTER_FILE: &str = "/tmp/prof.fdata";
 
@@ -65,7 +65,7 @@ impl Tool {
             print(|out| out.write_all(text.as_bytes()))?;
             return Ok(ExitCode::SUCCESS);
         }
-        crate::cleanup::on_signals()?;
+        rbolt_common::cleanup::on_signals()?;
         match self {
             Self::MergeFdata => merge_fdata::run(words)?,
             _ => self.work(&Settings::parse(self.name(), words))?,
@@ -149,7 +149,7 @@ fn optimize(settings: &Settings, input: &Path, output: Option<&Path>) -> anyhow:
     };
     options.debug.no_update = settings.is_off("update-debug-sections");
     options.detail.is_summary_only = !settings.is_on("dyno-stats");
-    let report = crate::optimize::run(input, output, &options)?;
+    let report = crate::driver::optimize::run(input, output, &options)?;
     report.warnings().iter().for_each(|warning| warn(warning));
     if settings.is_on("dyno-stats") {
         print(|out| dyno_stats::write(&report, out))?;
@@ -182,7 +182,7 @@ fn instrument(settings: &Settings, input: &Path, output: &Path) -> anyhow::Resul
 /// llvm-bolt succeeds without a profile, and cargo-pgo counts on that for a target that never ran.
 fn copy_unchanged(input: &Path, output: Option<&Path>) -> anyhow::Result<()> {
     let source = MappedFile::open(input)?;
-    Binary::parse(&source.bytes).map_err(|error| error.in_file(input))?;
+    arch::parse(&source.bytes).map_err(|error| error.in_file(input))?;
     warn("no profile was given with -data, so the output is an unchanged copy");
     let Some(output) = output else {
         return Ok(());

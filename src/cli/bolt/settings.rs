@@ -11,7 +11,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_pars
 use super::table::{self, Effect, Flag, Takes};
 use super::words;
 use crate::cli::optimize::pattern;
-use crate::options::{Scoring, SplitStrategy};
+use crate::order::{Scoring, SplitStrategy};
 
 pub struct Settings(ArgMatches);
 

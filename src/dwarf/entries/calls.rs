@@ -9,7 +9,7 @@ use gimli::constants::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Slot, Updater, uleb_size};
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 use crate::dwarf::edits::{Base, Kind, Outcome};
 use crate::dwarf::split::string_count;
 use crate::dwarf::unit::{Abbreviation, Attribute, DAMAGED_ENTRY, Field, Shape, find};

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use rbolt_profile::cpu::counts::Snapshot;
 
 use super::memory::Memory;
-use crate::bytes::number;
-use crate::profile::FEW_SAMPLES;
-use crate::x86::machine::{Machine, Step};
+use crate::arch::{self, Step};
+use crate::base::bytes::number;
+use crate::counts::FEW_SAMPLES;
 
 /// How many instructions are followed from one sample.
 const STEP_LIMIT: usize = 300;
@@ -99,31 +99,31 @@ impl Forecaster {
                 None => (self.data.borrow_mut().at(process, address).get(..size)).map(number),
             }
         };
-        let mut machine =
-            Machine::new(snapshot.address, snapshot.registers, snapshot.flags, memory);
-        let (mut branches, mut callers) = (Vec::new(), Vec::new());
+        let Some(mut machine) = arch::host().and_then(|arch| arch.emulator(snapshot, &memory))
+        else {
+            return Vec::new();
+        };
+        let mut branches = Vec::new();
         for _ in 0..STEP_LIMIT {
-            let from = machine.address;
+            let from = machine.address();
             match machine.step(self.code.at(process, from)) {
                 Step::Next | Step::Jump => {}
-                Step::Choice => branches.push((from, machine.address)),
+                Step::Choice => branches.push((from, machine.address())),
                 Step::Call(Some(callee)) => {
                     branches.push((from, callee));
-                    callers.push(machine.enter(callee));
+                    machine.enter(callee);
                 }
                 Step::Call(None) => machine.skip_call(),
-                Step::Return if machine.return_now().is_some() => drop(callers.pop()),
-                Step::Return | Step::Stop => match callers.pop() {
-                    Some(caller) => machine.abandon_call(caller),
-                    None => break,
-                },
+                Step::Return if machine.return_now().is_some() => {}
+                Step::Return | Step::Stop if machine.abandon_call().is_some() => {}
+                Step::Return | Step::Stop => break,
             }
         }
         branches
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
 

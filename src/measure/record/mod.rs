@@ -18,8 +18,8 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadCache, elf};
 use rbolt_profile::cpu::perf::{self, Recording, Trigger, Writer};
 
-use crate::output_file::OutputFile;
 use forecast::Forecaster;
+use rbolt_common::output_file::OutputFile;
 use sampler::Sampler;
 
 /// Samples a second, for each thread that runs.

@@ -52,18 +52,18 @@ impl Walker<'_> {
             && operand(&jump) == operand(new)
     }
 
-    /// The program may compare a return address with any address that the file mentions.
+    /// The program may compare a return address with any address that the file references.
     pub(super) fn check_return_address(&self, call: &Instruction) -> Checked {
         let (census, end) = (self.files.census, call.next_ip());
         // A case of a switch often follows a call that never returns.
         let is_case = |it: &Reference| !self.old.image.is_in_code_section(it.place);
         let references = census.references(end..end + 1);
-        let is_mentioned = !references.is_empty()
+        let is_referenced = !references.is_empty()
             && census
                 .function_at(call.ip())
                 .is_some_and(|code| end < code.end)
             && (!references.iter().all(is_case) || may_return(self.old.image, census, call));
-        match is_mentioned {
+        match is_referenced {
             true => Err(format!(
                 "the return address {end:#x} is used as a value, and its call moved"
             )),

@@ -7,8 +7,8 @@ use crate::verify::Checked;
 
 impl Walker<'_> {
     /// Has the walk check where each leads.
-    pub(super) fn enter_ways_back(&mut self) -> Checked {
-        for &start in &self.function.ways_back {
+    pub(super) fn enter_trampolines(&mut self) -> Checked {
+        for &start in &self.function.trampolines {
             let jump = self.new.decode(start);
             if jump.code() != Code::Jmp_rel32_64
                 || jump.len() != 5

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::dispatch::{Dispatch, Held, follow};
 use super::graph::{Graph, Guard, Source};
 use super::{Pair, Walker, differs};
-use crate::address_map::MappedTable;
+use crate::ir::address_map::MappedTable;
 use crate::verify::Checked;
 
 /// What is left to prove of the current function's tables once its graph is whole.

@@ -4,7 +4,7 @@
 //! The cost of a count is how improbable it makes the samples seen, taken as Poisson draws. So a
 //! long block weighs more than a short one, and a block without samples is merely not hot. A second
 //! round adds the static odds of each branch as less than a sample's worth of evidence, and any
-//! sightings of its edges. That decides where the samples are silent, and yields where they are not.
+//! observed branches of its edges. That decides where the samples are silent, and yields where they are not.
 
 mod repair;
 mod simplex;
@@ -17,9 +17,9 @@ use simplex::{Arc, Cost};
 
 /// How many samples the static odds of one branch are worth.
 const ODDS_IN_SAMPLES: f64 = 0.4;
-/// And how many sightings, which outweigh them at once, as most branches nearly always go one way.
+/// And how many observed branches, which outweigh them at once, as most branches nearly always go one way.
 const ODDS_IN_SIGHTINGS: f64 = 0.15;
-/// How many samples the sightings of one branch can be worth. Slow paths are sighted too often.
+/// How many samples the observed branches of one branch can be worth. Slow paths are observed too often.
 const MOST_SIGHTINGS: f64 = 20.0;
 /// How many samples one counted run is worth.
 const COUNT_IN_SAMPLES: f64 = 1000.0;
@@ -80,7 +80,7 @@ pub fn infer(blocks: &[Option<Weight>], edges: &[Edge], edge_hints: &[Option<Wei
 pub struct Evidence<'a> {
     pub edge_hints: &'a [Option<Weight>],
     /// How often it was seen to be the one that its source took. Only the ratios at one source tell anything.
-    pub sightings: &'a [f64],
+    pub observed_branches: &'a [f64],
     /// How likely it is once its source has run, where the caller can guess better than its odds and the loops do.
     pub chances: &'a [Option<f64>],
     /// The counts for weights that differed little, which halve the work.
@@ -91,11 +91,11 @@ pub struct Evidence<'a> {
 pub fn infer_with(blocks: &[Option<Weight>], edges: &[Edge], evidence: Evidence) -> Counts {
     let Evidence {
         edge_hints,
-        sightings,
+        observed_branches,
         chances,
         earlier,
     } = evidence;
-    assert!(sightings.is_empty() || sightings.len() == edges.len());
+    assert!(observed_branches.is_empty() || observed_branches.len() == edges.len());
     assert!(chances.is_empty() || chances.len() == edges.len());
     assert!(edge_hints.is_empty() || edge_hints.len() == edges.len());
     let weights = blocks.iter().chain(edge_hints).flatten();
@@ -111,7 +111,7 @@ pub fn infer_with(blocks: &[Option<Weight>], edges: &[Edge], evidence: Evidence)
             shape: Shape::new(blocks.len(), &all_edges),
             node_costs: [None].iter().chain(blocks).map(cost).collect(),
             edge_costs,
-            sightings,
+            observed_branches,
             guesses: chances,
         };
         let earlier = earlier.map(|counts| counts.edges.iter().map(|flow| flow >> shift));
@@ -165,7 +165,7 @@ struct Problem<'a> {
     shape: Shape<'a>,
     node_costs: Vec<Option<Cost>>,
     edge_costs: Vec<Option<Cost>>,
-    sightings: &'a [f64],
+    observed_branches: &'a [f64],
     guesses: &'a [Option<f64>],
 }
 
@@ -194,7 +194,13 @@ impl Problem<'_> {
             *odds = guess.unwrap_or(*odds);
         }
         let mut seen = vec![0.0; self.shape.node_count()];
-        for ((edge, odds), count) in self.shape.edges.iter().zip(&mut odds).zip(self.sightings) {
+        for ((edge, odds), count) in self
+            .shape
+            .edges
+            .iter()
+            .zip(&mut odds)
+            .zip(self.observed_branches)
+        {
             *odds += count / ODDS_IN_SIGHTINGS;
             seen[edge.source()] += count;
         }

@@ -54,7 +54,7 @@ struct Walk<'a> {
     work: Vec<(NodeId, u32)>,
     /// For each loop's header, the node with the way back.
     latches: Vec<Option<NodeId>>,
-    /// Every edge but the ways back, and one from each header to its merge and continue blocks.
+    /// Every edge but the trampolines, and one from each header to its merge and continue blocks.
     forward: Vec<(NodeId, NodeId)>,
     nesting: Nesting,
 }
@@ -296,7 +296,7 @@ impl Walk<'_> {
                 return Err(Violation::BadFallthrough(each.into));
             }
         }
-        // Without the ways back no cycle is left, so every edge goes down in postorder.
+        // Without the trampolines no cycle is left, so every edge goes down in postorder.
         let search = DepthFirst::new(&Adjacency::from_edges(self.nodes.len(), &self.forward));
         let mut finished = vec![0; self.nodes.len()];
         for (place, &node) in search.postorder.iter().enumerate() {

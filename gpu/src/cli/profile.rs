@@ -1,0 +1,172 @@
+//! `rbolt gpu report`, `convert` and `trace`.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
+use rbolt_profile::rocm;
+
+use crate::profile::convert::{self, Format, TABLES};
+use crate::profile::report::Report;
+use crate::profile::{extension, trace, write_file};
+use rbolt_common::messages;
+use rbolt_common::page::terminal_width;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Rank a ROCm profile's kernels, check its health, and find its hot code
+    Report(ReportArguments),
+    /// Write a ROCm profile as a rocpd database, as CSV, or as a trace for Perfetto
+    Convert(ConvertArguments),
+    /// Run a command, and record its AMD GPU kernel dispatches in a rocpd database
+    Trace(TraceArguments),
+}
+
+#[derive(clap::Args)]
+pub struct ReportArguments {
+    /// rocpd databases, rocprofv3's JSON or CSV files, or folders of them
+    #[arg(required = true, value_name = "PROFILE")]
+    profiles: Vec<PathBuf>,
+    /// Place kernels and PC samples in these code objects, bundles or HIP programs; with no FILE,
+    /// in those that the profile names
+    #[arg(long, value_name = "FILE", num_args = 0..)]
+    code: Option<Vec<PathBuf>>,
+    /// Write the report to a .html, .json or .txt file
+    #[arg(short, long, value_name = "FILE", value_parser = ending_in(&["html", "json", "txt"]))]
+    output: Option<PathBuf>,
+    /// How many rows of each ranking the text shows
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    top: usize,
+}
+
+#[derive(clap::Args)]
+pub struct ConvertArguments {
+    /// rocpd databases, rocprofv3's JSON or CSV files, or folders of them
+    #[arg(required = true, value_name = "PROFILE")]
+    profiles: Vec<PathBuf>,
+    /// The file to write: .db (rocpd 3.0.5), .csv, or .json (Perfetto)
+    #[arg(short, long, value_name = "FILE", value_parser = ending_in(&["db", "csv", "json"]))]
+    output: PathBuf,
+    /// What a CSV lists [default: the first of these that the profile has]
+    #[arg(long, value_parser = PossibleValuesParser::new(TABLES.map(|(_, name)| name)))]
+    table: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct TraceArguments {
+    /// The database to write; code objects that exist only in memory are kept in FILE.db.code/
+    #[arg(short, long, value_name = "FILE.db", value_parser = ending_in(&["db"]))]
+    output: PathBuf,
+    /// Put completion signals in device memory where the runtime can (untested on hardware)
+    #[arg(long)]
+    device_signals: bool,
+    /// The program to run, and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn ending_in(extensions: &'static [&str]) -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(move |path| {
+        match extensions.contains(&extension(&path).as_str()) {
+            true => Ok(path),
+            false => Err(format!(
+                "the name must end in .{}",
+                extensions.join(" or .")
+            )),
+        }
+    })
+}
+
+/// Every output holds less than its inputs, so it may not replace one.
+fn read_profiles(paths: &[PathBuf], output: Option<&Path>) -> Result<rocm::Profile> {
+    let profile = rocm::read(paths)?;
+    if let Some(output) = output.and_then(|output| output.canonicalize().ok())
+        && let Some(input) = profile
+            .files
+            .iter()
+            .find(|file| file.canonicalize().is_ok_and(|file| file == output))
+    {
+        bail!(
+            "the output would replace the input {}; choose another name",
+            input.display()
+        );
+    }
+    Ok(profile)
+}
+
+impl Command {
+    pub fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Report(arguments) => arguments.run(),
+            Self::Convert(arguments) => arguments.run(),
+            Self::Trace(arguments) => arguments.run(),
+        }
+    }
+}
+
+impl ReportArguments {
+    fn run(self) -> Result<ExitCode> {
+        let profile = read_profiles(&self.profiles, self.output.as_deref())?;
+        let report = Report::of(&profile, self.code.as_deref())?;
+        let text = || report.page().to_text(terminal_width(), self.top);
+        match &self.output {
+            Some(path) => write_file(path, |output| {
+                let content = match extension(path).as_str() {
+                    "json" => serde_json::to_string_pretty(&report)? + "\n",
+                    "html" => report.page().to_html(),
+                    _ => text(),
+                };
+                Ok(output.write_all(content.as_bytes())?)
+            })?,
+            None => match io::stdout().write_all(text().as_bytes()) {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+                result => result?,
+            },
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl ConvertArguments {
+    fn run(self) -> Result<ExitCode> {
+        let table = TABLES
+            .into_iter()
+            .find(|(_, name)| self.table.as_deref() == Some(name));
+        let format = match extension(&self.output).as_str() {
+            "db" => Format::Database,
+            "json" => Format::Perfetto,
+            _ => Format::Csv(table.map(|(table, _)| table)),
+        };
+        ensure!(
+            table.is_none() || matches!(format, Format::Csv(_)),
+            "--table is only for .csv output"
+        );
+        let profile = read_profiles(&self.profiles, Some(&self.output))?;
+        for note in convert::convert(&profile, format, &self.output)? {
+            messages::note(&note);
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl TraceArguments {
+    /// Exits as the command did, unless that would hide a failure to trace it.
+    fn run(self) -> Result<ExitCode> {
+        let traced = trace::trace(&self.command, &self.output, self.device_signals)?;
+        for warning in &traced.warnings {
+            messages::warn(warning);
+        }
+        let signal = traced.status.signal().map(|signal| 128 + signal);
+        let status = traced.status.code().or(signal).unwrap_or(1) as u8;
+        match traced.outcome {
+            Ok(summary) => messages::note(&summary),
+            Err(error) if status == 0 => return Err(error),
+            Err(error) => messages::error(&format!("{error:#}")),
+        }
+        Ok(ExitCode::from(status))
+    }
+}

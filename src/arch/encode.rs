@@ -1,0 +1,85 @@
+//! Making instructions. Everything else in a copy is the input's own bytes.
+
+use std::ops::{Range, RangeInclusive};
+
+use rbolt_passes::layout::cdsplit::BranchSizes;
+
+use super::TableLoad;
+use crate::ir::{Blank, Condition, Register, Snippet};
+
+/// A branch without a `condition` is a jump. A long one reaches any code, and a short one only its own fragment.
+pub trait Encode {
+    /// The usual ones, for estimates.
+    fn branch_sizes(&self) -> BranchSizes;
+
+    fn branch_size(&self, condition: Option<Condition>, is_long: bool) -> u32;
+
+    /// Displacements count from the branch's end.
+    fn short_reach(&self, condition: Option<Condition>) -> RangeInclusive<i64>;
+
+    fn put_branch(
+        &self,
+        out: &mut Vec<u8>,
+        condition: Option<Condition>,
+        is_long: bool,
+        displacement: i32,
+    );
+
+    /// Where a direct call or a long branch holds its target.
+    fn far_field(&self) -> Blank;
+
+    fn call(&self) -> Snippet;
+
+    /// A long one, which is also what is patched into old code.
+    fn jump(&self) -> Snippet;
+
+    fn jump_size(&self) -> u64 {
+        self.branch_size(None, true).into()
+    }
+
+    /// Repeated, it fills the space where nothing should ever run.
+    fn trap_byte(&self) -> u8;
+
+    /// Instructions start at multiples of this.
+    fn instruction_alignment(&self) -> u32;
+
+    /// These two keep the flags.
+    fn load_address(&self, register: Register) -> Snippet;
+    fn load_number(&self, register: Register, value: i32) -> Snippet;
+
+    /// Compares `register` with the blank address, and changes only the flags.
+    fn compare_address(&self, register: Register) -> Option<Vec<Snippet>>;
+
+    /// After a comparison.
+    fn branch_if_different(&self) -> Snippet;
+
+    /// Branches unless the index of `load` is that of one of the first `count` entries. It changes only the flags.
+    fn range_guard(&self, load: &TableLoad, count: u32) -> Snippet;
+}
+
+pub trait Promotion {
+    /// A call of the address that the blank word holds.
+    fn call_through_slot(&self) -> Snippet;
+
+    /// Compares the target of the indirect call or jump in `code` with the blank address, and changes only the flags.
+    fn compare_target(&self, code: &[u8], has_fixed_address: bool) -> Option<Vec<Snippet>>;
+
+    /// What holds after that if they are the same.
+    fn equal(&self) -> Condition;
+
+    /// Whether `code` ends with flags that were set on purpose, and that nothing has read yet.
+    fn ends_with_unread_flags(&self, code: &[u8]) -> bool;
+}
+
+pub trait HugePages: Sync {
+    fn huge_page_size(&self) -> u64;
+
+    /// The room that the start-up code takes.
+    fn start_up_size(&self) -> u64;
+
+    /// Code that moves the hot code onto huge pages, or quietly leaves it where it is.
+    ///
+    /// `pages` are those of the new code's segment, which starts with this code and has a huge page of free addresses
+    /// on each side. The hot code ends at `hot_end`, and the program goes on at `entry`. `None` if that is out of reach.
+    fn start_up(&self, pages: Range<u64>, hot_end: u64, entry: u64) -> Option<Vec<u8>>;
+}

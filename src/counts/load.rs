@@ -1,0 +1,98 @@
+//! Reads any number of profiles, of any kinds, into one for the program at hand.
+
+use std::path::{Path, PathBuf};
+
+use super::fit::Fit;
+use super::records::Profile;
+use super::sources::{ProfileFile, read_all};
+use super::{fdata, sampled, stale};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::lift::Input;
+
+#[derive(Default)]
+pub struct Loaded {
+    pub profile: Profile,
+    /// So far, only what found no place in the program.
+    pub fit: Fit,
+    /// The other modules that were sampled, with their samples.
+    pub elsewhere: Vec<(PathBuf, u64)>,
+    /// The samples of the program itself, if there was a recording.
+    pub own_samples: Option<u64>,
+    pub warnings: Vec<String>,
+}
+
+/// `copies` are optimized files on which a recording may have been made.
+pub fn load(paths: &[PathBuf], copies: &[PathBuf], input: &Input) -> Result<Loaded> {
+    if paths.is_empty() {
+        return Err(Error::new(ErrorKind::Options, "no profile was given"));
+    }
+    let mut loaded = Loaded::default();
+    for path in paths {
+        load_one(path, copies, input, &mut loaded)?;
+    }
+    loaded.profile.normalize();
+    Ok(loaded)
+}
+
+/// `path` is a file or a folder.
+fn load_one(path: &Path, copies: &[PathBuf], input: &Input, loaded: &mut Loaded) -> Result<()> {
+    let identity = input.program.binary.identity();
+    let (mut warnings, mut strangers, mut own_names) = (Vec::new(), Vec::new(), Vec::new());
+    let mut count = 0;
+    read_all(path, &mut warnings, |source, program_name| {
+        count += 1;
+        match source {
+            ProfileFile::Fdata(data) => fdata::import(&data, input, loaded),
+            ProfileFile::PreAggregated(objects) => {
+                sampled::import_pre_aggregated(&objects, input, loaded)
+            }
+            ProfileFile::Recording(recording) => {
+                sampled::import_recording(&recording, input, copies, loaded)?
+            }
+            ProfileFile::Native(native) if native.identity == identity => {
+                own_names.extend(program_name);
+                loaded.profile.append(native.profile);
+            }
+            ProfileFile::Native(native) => strangers.push((native, program_name)),
+        }
+        Ok(())
+    })?;
+    loaded.warnings.append(&mut warnings);
+
+    // A folder also collects the counts of a program's libraries, of other programs, and of its own earlier builds.
+    // Those are known by the program's name, or where the folder has nothing of that name, by fitting.
+    own_names.extend(
+        input
+            .path
+            .file_name()
+            .map(PathBuf::from)
+            .filter(|own| strangers.iter().any(|(_, name)| name.as_ref() == Some(own))),
+    );
+    let mut unused = 0;
+    for (native, name) in &strangers {
+        let is_namesake = name.as_ref().is_some_and(|name| own_names.contains(name));
+        let may_fit = is_namesake || name.is_none() || own_names.is_empty();
+        let is_used = |&(_, stale): &(Profile, f64)| {
+            count == 1 || is_namesake || stale < 0.5 * native.profile.weight() as f64
+        };
+        match may_fit
+            .then(|| stale::translate(native, input))
+            .filter(is_used)
+        {
+            Some((profile, stale)) => {
+                loaded.profile.append(profile);
+                loaded.fit.stale += stale;
+                loaded.fit.is_from_other_build = true;
+            }
+            None => unused += 1,
+        }
+    }
+    if unused == count {
+        let cause = format!(
+            "the folder holds profiles of other programs only; instrument {} and run that",
+            input.path.display()
+        );
+        return Err(Error::profile(cause).in_file(path));
+    }
+    Ok(())
+}

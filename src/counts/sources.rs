@@ -1,0 +1,134 @@
+//! Opens the files and folders that the user names, each by its content.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use rbolt_profile::cpu::fdata::Fdata;
+use rbolt_profile::cpu::{self, Content, perf, pre_aggregated};
+
+use super::counters;
+use super::native::{Native, later_version};
+use super::plan::{self, Header};
+use crate::base::error::{Error, Result};
+use crate::ir::counter_file;
+
+/// A profile as its file has it.
+pub enum ProfileFile {
+    Fdata(Fdata),
+    PreAggregated(Vec<pre_aggregated::Object>),
+    Recording(perf::Recording),
+    Native(Native),
+}
+
+/// Hands `take` each profile in the file or folder `named` in turn, so that only one is in memory. With counters
+/// comes the name of their program.
+pub fn read_all(
+    named: &Path,
+    warnings: &mut Vec<String>,
+    mut take: impl FnMut(ProfileFile, Option<PathBuf>) -> Result<()>,
+) -> Result<()> {
+    let is_folder = named.is_dir();
+    let paths = if is_folder {
+        list(named)?
+    } else {
+        vec![named.to_owned()]
+    };
+    let mut plans: BTreeMap<u64, Vec<PathBuf>> = BTreeMap::new();
+    let mut found = 0;
+    for path in paths {
+        let mut read = || match counter_header(&path) {
+            Some(header) if !header.is_known() => Err(later_version(header.version)),
+            Some(header) if header.kind == plan::COUNTER_KIND => {
+                plans.entry(header.plan_id).or_default().push(path.clone());
+                Ok(())
+            }
+            Some(_) if is_folder => Ok(()),
+            Some(_) => Err(Error::profile(
+                "it is the plan of an instrumented program, and holds no counts; give its folder",
+            )),
+            None => read_file(&path, warnings)?.map_or(Ok(()), |source| {
+                found += 1;
+                take(source, None)
+            }),
+        };
+        read().map_err(|error| error.in_file(&path))?;
+    }
+    let has_run = !plans.is_empty();
+    for (id, files) in plans {
+        let native = counters::read(id, &files, warnings)?;
+        if native.profile.weight() != 0 {
+            found += 1;
+            take(
+                ProfileFile::Native(native),
+                counters::program_name(&files[0]),
+            )
+            .map_err(|error| error.in_file(named))?;
+        }
+    }
+    if found == 0 {
+        let cause = if has_run {
+            "the instrumented file was loaded, but counted nothing; run a workload that uses it"
+        } else if is_folder {
+            "the folder holds no profile; run the instrumented program first"
+        } else {
+            "the profile is empty; profile the program again"
+        };
+        return Err(Error::profile(cause).in_file(named));
+    }
+    Ok(())
+}
+
+fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).and_then(|entries| {
+        entries
+            .map(|entry| Ok(entry?.path()))
+            .collect::<std::io::Result<Vec<_>>>()
+    });
+    let mut paths = entries.map_err(|error| Error::io("read it", folder, error))?;
+    paths.retain(|path| {
+        path.is_file()
+            && !path
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    });
+    paths.sort();
+    Ok(paths)
+}
+
+fn counter_header(path: &Path) -> Option<Header> {
+    // Reading from a pipe would use up its start.
+    let mut start = [0; counter_file::HEADER_SIZE as usize];
+    fs::File::open(Some(path).filter(|path| path.is_file())?)
+        .ok()?
+        .read_exact(&mut start)
+        .ok()?;
+    Header::read(&start)
+}
+
+/// `None` if it is empty.
+fn read_file(path: &Path, warnings: &mut Vec<String>) -> Result<Option<ProfileFile>> {
+    let source = match cpu::read(path).map_err(|error| Error::profile(error.problem))? {
+        Content::Empty => return Ok(None),
+        Content::Fdata(data) => ProfileFile::Fdata(data),
+        Content::Yaml(yaml) => ProfileFile::Fdata(yaml.to_fdata()),
+        Content::PreAggregated(objects) => ProfileFile::PreAggregated(objects),
+        Content::Perf(recording) => {
+            warnings.extend(
+                recording
+                    .warnings
+                    .iter()
+                    .map(|warning| format!("{}: {warning}", path.display())),
+            );
+            ProfileFile::Recording(recording)
+        }
+        Content::Native(bytes) => ProfileFile::Native(Native::decode(&bytes)?),
+        Content::Counters(_) => {
+            return Err(Error::profile(
+                "a counter file must be whole and uncompressed, and lie beside its plan; give the folder",
+            ));
+        }
+    };
+    Ok(Some(source).filter(|source| !matches!(source, ProfileFile::Fdata(data) if data.branches.is_empty() && data.samples.is_empty())))
+}

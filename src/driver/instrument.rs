@@ -1,0 +1,51 @@
+//! The pipeline that writes an instrumented program.
+
+use std::path::Path;
+
+use crate::arch::Naming;
+use crate::base::error::{Error, Result};
+use crate::base::output::{create_output, finish_output};
+use crate::instrument::{Instrumented, add_probes};
+use crate::lift::with_input;
+use crate::verify::verify_as;
+
+/// The instrumented program writes its counts to `folder`.
+pub fn instrument(
+    input: &Path,
+    output: &Path,
+    folder: &Path,
+    skip_functions: &[String],
+    verifies: bool,
+) -> Result<Instrumented> {
+    let folder = std::path::absolute(folder).map_err(|error| Error::io("use it", folder, error))?;
+    instrument_named(
+        input,
+        output,
+        &folder,
+        Naming::InFolder,
+        skip_functions,
+        verifies,
+    )
+}
+
+/// The instrumented program makes the names of its files from `place`.
+pub fn instrument_named(
+    input: &Path,
+    output: &Path,
+    place: &Path,
+    naming: Naming,
+    skip_functions: &[String],
+    verifies: bool,
+) -> Result<Instrumented> {
+    let file = create_output(output)?;
+    let summary = with_input(input, |input| {
+        let (planned, summary) = add_probes(input, place, naming, skip_functions)?;
+        planned.write(input, &file, output)?;
+        Ok(summary)
+    })?;
+    if verifies {
+        verify_as(input, file.temporary_path(), output)?;
+    }
+    finish_output(file, output)?;
+    Ok(summary)
+}

@@ -1,0 +1,187 @@
+//! The pipeline that optimizes a program.
+
+use std::path::Path;
+
+use crate::base::error::Result;
+use crate::base::output::{create_output, finish_output};
+use crate::counts::select::{self, Selection};
+use crate::driver::options::Options;
+use crate::emit::{self, Planned};
+use crate::improve::improve;
+use crate::ir::Cfg;
+use crate::ir::FunctionId;
+use crate::lift::{Input, with_input};
+use crate::order::{self, Layout};
+use crate::report::{Outcome, Report, Stopwatch};
+use crate::verify::verify_as;
+use crate::{counts, dwarf};
+use rbolt_common::output_file::OutputFile;
+
+/// Writes a faster program with the behaviour of `input` to `output`, which may name the same file.
+///
+/// The same inputs give the same bytes. The work runs on the current [rayon](https://docs.rs/rayon) thread pool.
+///
+/// # Errors
+///
+/// If a file can't be read or written, the program can't be rewritten safely, or no profile fits it. Then `output`
+/// is as it was.
+pub fn optimize(input: &Path, output: &Path, options: &Options) -> Result<Report> {
+    run(input, Some(output), options)
+}
+
+/// Without an `output`, it only reports.
+pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Result<Report> {
+    rewrite(input, output, options, &[])?.finish()
+}
+
+/// A verified output that has not yet taken its name. Dropped, it leaves nothing.
+pub(crate) struct Rewritten<'a> {
+    /// Those that have new code, ascending.
+    pub functions: Vec<FunctionId>,
+    /// How many the input has.
+    pub function_count: usize,
+    file: Option<(OutputFile, &'a Path)>,
+    debug: dwarf::DebugChanges,
+    report: Report,
+}
+
+impl Rewritten<'_> {
+    /// Where it lies for now, unless this is a dry run.
+    pub fn path(&self) -> Option<&Path> {
+        self.file.as_ref().map(|(file, _)| file.temporary_path())
+    }
+
+    pub fn finish(self) -> Result<Report> {
+        if let Some((file, output)) = self.file {
+            self.debug.finish(file.temporary_path())?;
+            finish_output(file, output)?;
+        }
+        Ok(self.report)
+    }
+}
+
+/// `skipped` adds to the functions that the options name.
+pub(crate) fn rewrite<'a>(
+    input: &Path,
+    output: Option<&'a Path>,
+    options: &Options,
+    skipped: &[FunctionId],
+) -> Result<Rewritten<'a>> {
+    let mut watch = Stopwatch::start();
+    let file = output.map(create_output).transpose()?;
+    let (mut report, debug, functions, function_count) = with_input(input, |input| {
+        input.release_pages();
+        watch.lap("find functions");
+        let mut selection = select_functions(input, options, skipped, &mut watch)?;
+        improve(
+            input.program,
+            &mut selection.cfgs,
+            options.shuffle.is_some(),
+        );
+        let choices = emit::Choices {
+            huge_pages: (input.program.arch.huge_pages())
+                .filter(|_| options.hugify && input.program.binary.is_executable()),
+            keeps_blocks: !options.detail.is_summary_only,
+        };
+        if options.hugify && choices.huge_pages.is_none() {
+            selection
+                .warnings
+                .push("--hugify is ignored, as it works only for executables".to_owned());
+        }
+        watch.lap("graphs and counts");
+        let lay_out = || lay_out(input, &selection, options);
+        let layout = match &file {
+            Some(file) => file.reserving(input.loaded_size(), lay_out),
+            None => lay_out(),
+        };
+        watch.lap("order and split");
+        let (linked, emitted) = emit::optimized(input.program, &mut selection, &layout, &choices)?;
+        watch.lap("emit");
+        let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;
+        watch.lap("debug information");
+        let planned = Planned::new(input.program, linked, std::mem::take(&mut debug.replaced))?;
+        if let (Some(file), Some(output)) = (&file, output) {
+            planned.write(input, file, output)?;
+        }
+        watch.lap("write");
+        let outcome = Outcome {
+            input,
+            output,
+            split_strategy: options.split_strategy,
+            shuffle_seed: options.shuffle,
+            detail: &options.detail,
+            selection: &selection,
+            layout: &layout,
+            emitted: &emitted,
+            map: &planned.map,
+            output_size: planned.size(),
+        };
+        Ok((
+            Report::new(&outcome, std::mem::take(&mut debug.warnings)),
+            debug,
+            selection.cfgs.iter().map(|cfg| cfg.function).collect(),
+            input.program.function_count(),
+        ))
+    })?;
+    watch.lap("report");
+    let file = file.zip(output);
+    if let Some((file, output)) = &file
+        && !options.skip_verification
+    {
+        verify_as(input, file.temporary_path(), output)?;
+        watch.lap("verify");
+    }
+    report.set_phases(watch);
+    Ok(Rewritten {
+        functions,
+        function_count,
+        file,
+        debug,
+        report,
+    })
+}
+
+fn select_functions<'a>(
+    input: &Input<'a>,
+    options: &Options,
+    also_skipped: &[FunctionId],
+    watch: &mut Stopwatch,
+) -> Result<Selection<'a>> {
+    let mut skipped = input.names.matching(&options.skip_functions)?;
+    let is_idle = skipped.is_empty() && !options.skip_functions.is_empty();
+    skipped.extend(also_skipped);
+    skipped.sort_unstable();
+    skipped.dedup();
+    let mut selection = if options.shuffle.is_some() {
+        select::everything(input.program, &skipped)?
+    } else {
+        let loaded = counts::load(&options.profiles, &options.sampled_binaries, input)?;
+        watch.lap("read profiles");
+        select::executed(input, loaded, &options.profiles, &skipped)?
+    };
+    if is_idle {
+        let warning = "--skip-funcs matches no function; it takes regular expressions for whole symbols, as nm prints them";
+        selection.warnings.push(warning.to_owned());
+    }
+    Ok(selection)
+}
+
+fn lay_out(input: &Input, selection: &Selection, options: &Options) -> Layout {
+    let (program, cfgs) = (input.program, &selection.cfgs);
+    let described = dwarf::Coverage::find(program.binary, &options.debug);
+    let is_sampled = selection.sample_count != 0;
+    let is_wanted_whole =
+        |cfg: &Cfg| selection.is_partial || described.contains(program.entry(cfg.function));
+    let may_be_partial = order::may_be_partial(cfgs, is_wanted_whole);
+    match options.shuffle {
+        Some(seed) => order::shuffled(cfgs, may_be_partial, seed),
+        None => order::plan(
+            program,
+            cfgs,
+            may_be_partial,
+            is_sampled,
+            options.split_strategy,
+            &options.scoring,
+        ),
+    }
+}

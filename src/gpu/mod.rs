@@ -1,4 +1,0 @@
-//! GPU code and GPU profiles.
-
-pub mod code;
-pub mod profile;

@@ -1,0 +1,261 @@
+//! Where each piece of new code came from. Symbols, probe notes and the verifier all work from this, and a compact
+//! form in the output lets a profile of the output apply to the input. `docs/formats.md` describes that form.
+
+use std::ops::Range;
+
+use crate::base::bytes::{Append, Cursor};
+use crate::base::error::{Error, Result};
+use crate::elf::{RBOLT_NOTE, Section, encode_note};
+
+const NOTE_OWNER: &[u8] = b"rbolt";
+const NOTE_KIND: u32 = 0x7262_0001;
+const VERSION: u64 = 2;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AddressMap {
+    /// The input's [identity](crate::elf::Binary::identity).
+    pub input_identity: Vec<u8>,
+    /// By entry.
+    pub functions: Vec<MappedFunction>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MappedFunction {
+    pub old_entry: u64,
+    /// The first starts at the copy's entry.
+    pub fragments: Vec<MappedFragment>,
+    pub tables: Vec<MappedTable>,
+    /// The old addresses at which a jump leads back to the copy, from blocks that have none. Ascending.
+    pub trampolines: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Temperature {
+    Hot,
+    Warm,
+    Cold,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MappedFragment {
+    pub temperature: Temperature,
+    pub address: u64,
+    /// They follow one another, and cover the fragment.
+    pub spans: Vec<Span>,
+}
+
+/// `copied` bytes of the input from `origin` on, then `made` bytes of new code that stand for the next old address.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span {
+    pub origin: u64,
+    pub copied: u32,
+    pub made: u32,
+}
+
+/// The clone of a jump table.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MappedTable {
+    pub old_address: u64,
+    pub new_address: u64,
+    pub entry_count: u32,
+    /// What the load's base register holds; 0 if it has none.
+    pub register_value: u64,
+    /// What the clone's entries are added to; 0 if they are whole addresses.
+    pub base: u64,
+}
+
+impl Temperature {
+    pub const ALL: [Self; 3] = [Self::Hot, Self::Warm, Self::Cold];
+
+    pub fn section_name(self) -> &'static str {
+        match self {
+            Self::Hot => ".text.hot",
+            Self::Warm => ".text.warm",
+            Self::Cold => ".text.cold",
+        }
+    }
+}
+
+impl Span {
+    pub fn size(&self) -> u64 {
+        u64::from(self.copied) + u64::from(self.made)
+    }
+
+    pub fn copied_range(&self) -> Range<u64> {
+        self.origin..self.origin + u64::from(self.copied)
+    }
+
+    /// The old address that the byte `offset` into the span stands for.
+    pub fn origin_at(&self, offset: u64) -> u64 {
+        self.origin + offset.min(self.copied.into())
+    }
+}
+
+impl MappedFragment {
+    pub fn size(&self) -> u64 {
+        self.spans.iter().map(Span::size).sum()
+    }
+
+    /// Each span, after its new address.
+    pub fn placed_spans(&self) -> impl Iterator<Item = (u64, Span)> {
+        self.spans.iter().scan(self.address, |next, &span| {
+            Some((std::mem::replace(next, *next + span.size()), span))
+        })
+    }
+}
+
+impl MappedFunction {
+    pub fn new_entry(&self) -> u64 {
+        self.fragments[0].address
+    }
+
+    /// Where the instruction at an old address was copied to.
+    pub fn copies_of(&self, address: u64) -> impl Iterator<Item = u64> {
+        let spans = self.fragments.iter().flat_map(MappedFragment::placed_spans);
+        spans
+            .filter(move |(_, span)| span.copied_range().contains(&address))
+            .map(move |(start, span)| start + (address - span.origin))
+    }
+}
+
+impl AddressMap {
+    pub fn function_entered_at(&self, old_entry: u64) -> Option<&MappedFunction> {
+        self.functions
+            .binary_search_by_key(&old_entry, |function| function.old_entry)
+            .ok()
+            .map(|index| &self.functions[index])
+    }
+
+    /// The content of the note section.
+    pub fn to_note(&self) -> Vec<u8> {
+        let mut content = Vec::new();
+        content.put_uleb(VERSION);
+        content.put_counted_bytes(concat!("rbolt ", env!("CARGO_PKG_VERSION")).as_bytes());
+        content.put_counted_bytes(&self.input_identity);
+        content.extend(crate::base::chunks::pack(
+            &self.functions,
+            |out, function| function.encode(out),
+        ));
+        encode_note(NOTE_OWNER, NOTE_KIND, &content)
+    }
+
+    /// Reads what [`AddressMap::to_note`] wrote.
+    pub fn from_note(section: &[u8]) -> Result<Self> {
+        let damaged = || Error::malformed(format!("the address map in {RBOLT_NOTE} can't be read"));
+        let section = Section {
+            kind: object::elf::SHT_NOTE,
+            data: section,
+            ..Section::default()
+        };
+        let note = section
+            .notes()
+            .find(|note| note.owner == NOTE_OWNER && note.kind == NOTE_KIND)
+            .ok_or_else(damaged)?;
+        let mut cursor = Cursor::new(note.content, 0);
+        let version = cursor.uleb().ok_or_else(damaged)?;
+        if !(1..=VERSION).contains(&version) {
+            return Err(Error::unsupported(format!(
+                "its address map has version {version}, from a later rbolt; use that one"
+            )));
+        }
+        Self::decode(cursor, version).ok_or_else(damaged)
+    }
+
+    fn decode(mut cursor: Cursor, version: u64) -> Option<Self> {
+        cursor.counted_bytes()?;
+        let input_identity = cursor.counted_bytes()?.to_vec();
+        let functions = crate::base::chunks::unpack(&mut cursor, |cursor| {
+            MappedFunction::decode(cursor, version).map(Some)
+        })?;
+        functions
+            .is_sorted_by(|a, b| a.old_entry < b.old_entry)
+            .then_some(Self {
+                input_identity,
+                functions,
+            })
+    }
+}
+
+impl MappedFunction {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put_uleb(self.old_entry);
+        out.put_uleb(self.fragments.len() as u64);
+        let mut previous = self.old_entry;
+        for fragment in &self.fragments {
+            out.push(fragment.temperature as u8);
+            out.put_uleb(fragment.address);
+            out.put_uleb(fragment.spans.len() as u64);
+            for span in &fragment.spans {
+                out.put_sleb(span.origin.wrapping_sub(previous) as i64);
+                out.put_uleb(span.copied.into());
+                out.put_uleb(span.made.into());
+                previous = span.copied_range().end;
+            }
+        }
+        out.put_uleb(self.tables.len() as u64);
+        for table in &self.tables {
+            for number in [
+                table.old_address,
+                table.new_address,
+                table.entry_count.into(),
+                table.register_value,
+                table.base,
+            ] {
+                out.put_uleb(number);
+            }
+        }
+        let mut previous = self.old_entry;
+        out.put_uleb(self.trampolines.len() as u64);
+        for &address in &self.trampolines {
+            out.put_sleb(address.wrapping_sub(std::mem::replace(&mut previous, address)) as i64);
+        }
+    }
+
+    fn decode(cursor: &mut Cursor, version: u64) -> Option<Self> {
+        let old_entry = cursor.address_number()?;
+        let mut previous = old_entry;
+        let fragments: Vec<_> = cursor.list(|cursor| {
+            let temperature = *Temperature::ALL.get(usize::from(cursor.u8()?))?;
+            let address = cursor.address_number()?;
+            let spans = cursor.list(|cursor| {
+                let span = Span {
+                    origin: cursor.address_from(previous)?,
+                    copied: cursor.uleb32()?,
+                    made: cursor.uleb32()?,
+                };
+                previous = span.copied_range().end;
+                Some(span)
+            })?;
+            Some(MappedFragment {
+                temperature,
+                address,
+                spans,
+            })
+        })?;
+        let tables = cursor.list(|cursor| {
+            Some(MappedTable {
+                old_address: cursor.address_number()?,
+                new_address: cursor.address_number()?,
+                entry_count: cursor.uleb32()?,
+                register_value: cursor.uleb()?,
+                base: cursor.uleb()?,
+            })
+        })?;
+        previous = old_entry;
+        let next_trampoline = |cursor: &mut Cursor| {
+            previous = cursor.address_from(previous)?;
+            Some(previous)
+        };
+        let trampolines = match version {
+            1 => Vec::new(),
+            _ => cursor.list(next_trampoline)?,
+        };
+        (!fragments.is_empty()).then_some(Self {
+            old_entry,
+            fragments,
+            tables,
+            trampolines,
+        })
+    }
+}

@@ -1,0 +1,11 @@
+//! The forms in which the other layers hand code to one another. They know no instruction set.
+
+pub mod address_map;
+mod cfg;
+pub mod counter_file;
+mod instruction;
+mod snippet;
+
+pub use cfg::*;
+pub use instruction::{Condition, Field, Flow, Instruction, Operand, Register};
+pub use snippet::{Blank, Snippet};

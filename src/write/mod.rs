@@ -1,0 +1,201 @@
+//! Writes the new file: the old segments, patched; the new ones after them; then what isn't loaded.
+
+mod contents;
+mod headers;
+mod headroom;
+mod holes;
+mod identity;
+mod sections;
+mod separate;
+mod symbols;
+mod unloaded;
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use object::elf;
+
+use self::contents::Contents;
+use self::headroom::Headroom;
+use self::holes::Holes;
+use self::sections::SectionTable;
+use self::separate::{LINK_SECTION, Mirrored, Separate};
+pub use self::unloaded::{EditedSection, SeparateFile, Unloaded};
+use crate::base::error::Result;
+use crate::elf::{Binary, Section};
+use crate::ir::address_map::AddressMap;
+
+/// A change to a few loaded bytes of the input.
+#[derive(Clone, Copy)]
+pub struct Patch {
+    pub address: u64,
+    pub size: u8,
+    pub bytes: [u8; 8],
+}
+
+/// A loaded section to add. Neighbours with the same flags share a segment.
+pub struct NewSection {
+    pub name: &'static str,
+    kind: elf::SectionType,
+    flags: u64,
+    pub address: u64,
+    alignment: u64,
+    size: u64,
+    pub bytes: Vec<u8>,
+}
+
+/// All that makes the output differ from the input.
+pub struct Changes<'c> {
+    /// By address, from [`first_free_address`] on.
+    pub sections: Vec<NewSection>,
+    /// By address.
+    pub patches: Vec<Patch>,
+    pub unloaded: Unloaded,
+    pub map: &'c AddressMap,
+    /// For each of the map's functions, whether exported symbols follow it.
+    pub pointer_moves: &'c [bool],
+    /// For an address, the old entry of the function that holds it.
+    pub entry_of: &'c (dyn Fn(u64) -> Option<u64> + Sync),
+    /// Whether the program's code or data refers to any of these addresses.
+    pub is_referenced: &'c (dyn Fn(Range<u64>) -> bool + Sync),
+    /// Whether the old unwind tables must stay loaded.
+    pub keeps_unwind_tables: bool,
+}
+
+impl Changes<'_> {
+    /// Whether a new section does all the work of an old one.
+    fn supersedes(&self, old: &Section) -> bool {
+        let mut names = self.sections.iter().map(|new| new.name);
+        names.any(|name| old.is(name) && name.starts_with(".eh_frame"))
+    }
+}
+
+impl NewSection {
+    fn new(
+        name: &'static str,
+        kind: elf::SectionType,
+        flags: u64,
+        address: u64,
+        alignment: u64,
+        bytes: Vec<u8>,
+    ) -> Self {
+        Self {
+            name,
+            kind,
+            flags: elf::SHF_ALLOC.0 | flags,
+            address,
+            alignment,
+            size: bytes.len() as u64,
+            bytes,
+        }
+    }
+
+    pub fn code(name: &'static str, address: u64, bytes: Vec<u8>) -> Self {
+        Self::new(
+            name,
+            elf::SHT_PROGBITS,
+            elf::SHF_EXECINSTR.0,
+            address,
+            64,
+            bytes,
+        )
+    }
+
+    pub fn constant(name: &'static str, address: u64, alignment: u64, bytes: Vec<u8>) -> Self {
+        Self::new(name, elf::SHT_PROGBITS, 0, address, alignment, bytes)
+    }
+
+    /// Loaded, because `llvm-strip` drops notes that aren't.
+    pub fn note(name: &'static str, address: u64, bytes: Vec<u8>) -> Self {
+        Self::new(name, elf::SHT_NOTE, 0, address, 4, bytes)
+    }
+
+    /// Writable, and last of the new sections.
+    pub fn zeroed(name: &'static str, address: u64, alignment: u64, size: u64) -> Self {
+        Self {
+            size,
+            ..Self::new(
+                name,
+                elf::SHT_NOBITS,
+                elf::SHF_WRITE.0,
+                address,
+                alignment,
+                Vec::new(),
+            )
+        }
+    }
+
+    pub fn addresses(&self) -> Range<u64> {
+        self.address..self.address + self.size
+    }
+}
+
+/// Where the first new segment can start: above `.bss`, on a page of its own.
+pub fn first_free_address(binary: &Binary) -> u64 {
+    binary.image().end.next_multiple_of(binary.abi.page_size)
+}
+
+/// Where a segment starts that follows one ending at `end`: on a page of its own, but with no padding in the file.
+pub fn next_segment_address(binary: &Binary, end: u64) -> u64 {
+    end.next_multiple_of(64) + binary.abi.page_size
+}
+
+/// The output, laid out but not yet written.
+pub struct Output {
+    contents: Contents,
+    /// With the offset at which the link to it ends.
+    separate: Option<(Separate, u64)>,
+}
+
+impl Output {
+    pub fn plan(binary: &Binary, mut changes: Changes) -> Result<Self> {
+        debug_assert!(changes.patches.is_sorted_by_key(|patch| patch.address));
+        debug_assert!(
+            changes
+                .sections
+                .is_sorted_by(|a, b| a.addresses().end <= b.address)
+        );
+        identity::renew_build_id(binary, &mut changes);
+        identity::cover_probes(binary, &mut changes);
+        let added = headers::added_count(binary, &changes.sections);
+        let make_room = |holes| Headroom::make(binary, holes, added, changes.is_referenced);
+        let is_dead = |old: &Section| !changes.keeps_unwind_tables && changes.supersedes(old);
+        // A hole may need one more header, for which there may be no room.
+        let headroom =
+            make_room(Holes::find(binary, is_dead)).or_else(|_| make_room(Holes::default()))?;
+        let mut contents = Contents::new(binary, &headroom, std::mem::take(&mut changes.patches));
+        let link = (changes.unloaded.separate.as_ref())
+            .map(|file| (LINK_SECTION, separate::link(&file.name)));
+        changes.unloaded.added.extend(link);
+        let mut table = SectionTable::new(binary, &headroom, &mut changes, &mut contents);
+        let debug_file = changes.unloaded.separate.take();
+        symbols::rewrite(binary, &changes, &mut table, &mut contents);
+        headers::update_dynamic_tags(binary, &headroom, &table, &mut contents);
+        let segments = headers::program_headers(binary, &headroom, &table);
+        let mirrored = Mirrored {
+            binary,
+            headroom: &headroom,
+            table: &table,
+            segments: &segments,
+        };
+        let separate = debug_file.map(|file| Separate::plan(*file, &mirrored, &changes));
+        let section_headers = table.finish(binary, &mut contents);
+        let separate = separate.transpose()?.zip(section_headers.link_end);
+        headers::write(binary, &headroom, &segments, section_headers, &mut contents);
+        Ok(Self { contents, separate })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.contents.size
+    }
+
+    pub fn write(&self, input: &File, output: &File) -> io::Result<()> {
+        self.contents.write(input, output)?;
+        if let Some((separate, link_end)) = &self.separate {
+            output.write_all_at(&separate.write(output)?.to_le_bytes(), link_end - 4)?;
+        }
+        Ok(())
+    }
+}
