@@ -9,30 +9,34 @@ use super::image::Image;
 use super::routines::Runtime;
 use crate::ir::address_map::AddressMap;
 
-pub const PATCH_SIZE: u64 = 5;
-
 pub struct Counterparts {
     entries: FxHashMap<u64, u64>,
-    /// In an instrumented file, the same past the check for counters, which is where the copies call one another.
+    /// In an instrumented file, the same past the entry check, which is where the copies call one another.
     past_checks: FxHashMap<u64, u64>,
-    /// Where old code is said to jump to the middle of its copy.
+    /// The jumps that are said to lead from the middle of an old body back to its copy.
     trampolines: FxHashSet<u64>,
     /// The reverse of `entries`.
     origins: FxHashMap<u64, u64>,
 }
 
+/// A field of old code or data that now holds the address of a copy.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct ChangedValue {
+    pub place: u64,
+    pub old: u64,
+}
+
 #[derive(Default)]
 pub struct Findings {
-    /// The places in old code and data whose values changed, each with its old value.
-    pub changed_values: Vec<(u64, u64)>,
+    pub changed_values: Vec<ChangedValue>,
     /// The old values of the code addresses that changed somewhere.
     pub moved: FxHashSet<u64>,
     /// The code addresses that are used as values, unchanged, somewhere.
     pub kept: FxHashSet<u64>,
-    /// The jumps that overwrite old code.
-    pub entry_patches: Vec<u64>,
+    /// The jumps that overwrite old code: entry patches and trampolines.
+    pub jumps: Vec<u64>,
     /// The old addresses that copies branch to.
-    pub departures: Vec<u64>,
+    pub exits: Vec<u64>,
     pub instructions: u64,
     pub patches: u64,
 }
@@ -74,10 +78,10 @@ impl Counterparts {
         })
     }
 
-    /// Notes the copies that start with a check, which has no effect that the program can see.
+    /// Notes the copies that start with an entry check, which has no effect that the program can see.
     pub fn add_ways_past_checks(&mut self, new: &Image, runtime: &Runtime) {
         let past_check =
-            |(&old, &start): (&u64, &u64)| Some((old, runtime.past_check(new, start)?));
+            |(&old, &start): (&u64, &u64)| Some((old, new.isa.past_check(new, runtime, start)?));
         self.past_checks = self.entries.iter().filter_map(past_check).collect();
     }
 
@@ -106,15 +110,15 @@ impl Findings {
         self.changed_values.append(&mut other.changed_values);
         self.moved.extend(other.moved);
         self.kept.extend(other.kept);
-        self.entry_patches.append(&mut other.entry_patches);
-        self.departures.append(&mut other.departures);
+        self.jumps.append(&mut other.jumps);
+        self.exits.append(&mut other.exits);
         self.instructions += other.instructions;
         self.patches += other.patches;
     }
 
     pub fn sort(&mut self) {
         self.changed_values.par_sort_unstable();
-        self.entry_patches.par_sort_unstable();
-        self.departures.par_sort_unstable();
+        self.jumps.par_sort_unstable();
+        self.exits.par_sort_unstable();
     }
 }

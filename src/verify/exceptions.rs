@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use gimli::{EndianSlice, LittleEndian, Reader};
+use gimli::{DwEhPe, EndianSlice, LittleEndian, Reader};
 
-use super::frames::hash_of;
 use super::image::Image;
+use super::rows::hash_of;
 
-const OMITTED: u8 = 0xff;
+const OMITTED: u8 = gimli::DW_EH_PE_omit.0;
 /// Ends a chain that runs in a circle.
 const CHAIN_LIMIT: usize = 1 << 16;
 
@@ -49,16 +49,17 @@ impl Table<'_> {
 
     fn encoded(&mut self, encoding: u8) -> Option<u64> {
         let place = self.address;
-        let value = match encoding & 0x0f {
-            0x1 => self.unsigned()?,
-            0x9 => self.signed()? as u64,
-            0x2 => self.read(|bytes| bytes.read_u16())?.into(),
-            0xa => self.read(|bytes| bytes.read_i16())? as u64,
-            0x3 => self.read(|bytes| bytes.read_u32())?.into(),
-            0xb => self.read(|bytes| bytes.read_i32())? as u64,
+        let value = match DwEhPe(encoding).format() {
+            gimli::DW_EH_PE_uleb128 => self.unsigned()?,
+            gimli::DW_EH_PE_sleb128 => self.signed()? as u64,
+            gimli::DW_EH_PE_udata2 => self.read(|bytes| bytes.read_u16())?.into(),
+            gimli::DW_EH_PE_sdata2 => self.read(|bytes| bytes.read_i16())? as u64,
+            gimli::DW_EH_PE_udata4 => self.read(|bytes| bytes.read_u32())?.into(),
+            gimli::DW_EH_PE_sdata4 => self.read(|bytes| bytes.read_i32())? as u64,
             _ => self.read(|bytes| bytes.read_u64())?,
         };
-        Some(if value != 0 && encoding & 0x70 == 0x10 {
+        let is_relative = DwEhPe(encoding).application() == gimli::DW_EH_PE_pcrel;
+        Some(if value != 0 && is_relative {
             place.wrapping_add(value)
         } else {
             value
@@ -128,7 +129,7 @@ pub fn read_call_sites(image: &Image, room: Range<u64>, code: Range<u64>) -> Opt
             address: types?.checked_sub(index.checked_mul(size)?)?,
         }
         .encoded(type_encoding)?;
-        Some((type_encoding & 0x80, address))
+        Some((DwEhPe(type_encoding).is_indirect(), address))
     };
     let hash_chain = |first: u64| {
         let mut record = Table {

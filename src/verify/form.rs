@@ -6,12 +6,10 @@ use goblin::elf::ProgramHeader;
 use goblin::elf::program_header::{
     PF_W, PF_X, PT_GNU_EH_FRAME, PT_GNU_PROPERTY, PT_INTERP, PT_LOAD, PT_NOTE, PT_PHDR,
 };
-use goblin::elf::section_header::{SHT_DYNSYM, SHT_NOBITS, SHT_SYMTAB};
+use goblin::elf::section_header::{SHN_LORESERVE, SHT_DYNSYM, SHT_NOBITS, SHT_SYMTAB};
 
 use super::Checked;
-use super::image::{Image, is_build_id};
-
-const PAGE_SIZE: u64 = 0x1000;
+use super::image::Image;
 
 fn require(holds: bool, otherwise: &str) -> Checked {
     if holds {
@@ -27,6 +25,7 @@ pub fn check(old: &Image, new: &Image) -> Checked<Vec<Range<u64>>> {
         (
             image.header.e_ident,
             image.header.e_type,
+            image.header.e_machine,
             image.header.e_flags,
             image.header.e_phentsize,
         )
@@ -58,9 +57,10 @@ fn holds_only_unwind_tables(old: &Image, hole: &Range<u64>) -> bool {
 }
 
 fn check_loads(old: &Image, new: &Image) -> Checked<Vec<Range<u64>>> {
+    let page_size = old.abi.page_size;
     let end = |load: &ProgramHeader| load.p_vaddr + load.p_memsz;
     for load in &new.loads {
-        let is_mappable = load.p_vaddr.wrapping_sub(load.p_offset) % PAGE_SIZE == 0
+        let is_mappable = load.p_vaddr.wrapping_sub(load.p_offset) % page_size == 0
             && load.p_filesz <= load.p_memsz;
         require(is_mappable, "a segment's address and offset don't agree")?;
     }
@@ -80,16 +80,16 @@ fn check_loads(old: &Image, new: &Image) -> Checked<Vec<Range<u64>>> {
         let (first, last) = (&pieces[0], &pieces[pieces.len() - 1]);
         // The first may start a page earlier or end later, to make room for headers.
         let starts_right = first.p_vaddr == before.p_vaddr
-            || (index == 0 && first.p_vaddr + PAGE_SIZE == before.p_vaddr);
-        let next_page = old.loads.get(1).map_or(0, |load| load.p_vaddr / PAGE_SIZE);
+            || (index == 0 && first.p_vaddr + page_size == before.p_vaddr);
+        let next_page = old.loads.get(1).map_or(0, |load| load.p_vaddr / page_size);
         let ends_right =
-            end(last) <= end(before) || (index == 0 && end(last).div_ceil(PAGE_SIZE) <= next_page);
+            end(last) <= end(before) || (index == 0 && end(last).div_ceil(page_size) <= next_page);
         let zeros = |load: &ProgramHeader| load.p_memsz.wrapping_sub(load.p_filesz);
         let is_alike = |piece: &ProgramHeader| {
             (piece.p_flags, zeros(piece)) == (before.p_flags, zeros(before))
         };
         let are_apart =
-            pieces.is_sorted_by(|a, b| end(a).div_ceil(PAGE_SIZE) <= b.p_vaddr / PAGE_SIZE);
+            pieces.is_sorted_by(|a, b| end(a).div_ceil(page_size) <= b.p_vaddr / page_size);
         let starts = pieces[1..].iter().map(|piece| piece.p_vaddr);
         let gaps = pieces.iter().map(end).zip(starts.chain([end(before)]));
         let gaps: Vec<_> = gaps
@@ -111,7 +111,7 @@ fn check_loads(old: &Image, new: &Image) -> Checked<Vec<Range<u64>>> {
     let counters = super::routines::counters(new);
     for pair in new.loads[next - 1..].windows(2) {
         require(
-            pair[1].p_vaddr / PAGE_SIZE >= end(&pair[0]).div_ceil(PAGE_SIZE),
+            pair[1].p_vaddr / page_size >= end(&pair[0]).div_ceil(page_size),
             "a new segment shares a page with another",
         )?;
         let holds_counters = counters
@@ -159,15 +159,9 @@ fn check_other_segments(old: &Image, new: &Image) -> Checked {
         describe(old) == describe(new),
         "the interpreter, the stack's permissions, RELRO, TLS or another segment changed",
     )?;
-    let notes = |image: &Image| -> Vec<_> {
-        image
-            .notes()
-            .into_iter()
-            .filter(|note| !is_build_id(note))
-            .map(|(kind, owner, content)| (kind, owner.to_vec(), content.to_vec()))
-            .collect()
-    };
-    require(notes(old) == notes(new), "a note changed")?;
+    let [old_notes, new_notes] =
+        [old.notes(), new.notes()].map(|notes| notes.into_iter().filter(|it| !it.is_build_id()));
+    require(old_notes.eq(new_notes), "a note changed")?;
     require(
         old.build_id().is_none() || (new.build_id().is_some() && new.build_id() != old.build_id()),
         "it has no build id of its own",
@@ -241,8 +235,9 @@ fn check_sections(new: &Image) -> Checked {
                     usize::from(u16::from_le_bytes([symbol[6], symbol[7]])),
                 );
                 // Strippers leave the dynamic symbols' section numbers stale, and the loader ignores them.
-                let has_home =
-                    section.sh_type == SHT_DYNSYM || home < new.sections.len() || home >= 0xff00;
+                let has_home = section.sh_type == SHT_DYNSYM
+                    || home < new.sections.len()
+                    || home >= SHN_LORESERVE as usize;
                 require(
                     u64::from(name) < names.max(1) && has_home,
                     "a symbol's name or section doesn't exist",

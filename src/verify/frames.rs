@@ -1,26 +1,23 @@
 //! What an unwinder would find at an address, reduced to values that can be compared between the files.
 
-use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset,
-    EndianSlice, LittleEndian, Pointer, RegisterRule, UnwindContext, UnwindExpression,
-    UnwindSection,
+    BaseAddresses, CallFrameInstruction, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset,
+    LittleEndian, Pointer, UnwindContext, UnwindSection,
 };
 use goblin::elf::program_header::PT_GNU_EH_FRAME;
 use rayon::prelude::*;
-use rustc_hash::FxHasher;
 
 use super::Checked;
 use super::exceptions::{CallSite, read_call_sites};
 use super::image::Image;
+use super::rows::{Row, RowReader, Slice};
 
-type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Fde<'a> = gimli::FrameDescriptionEntry<Slice<'a>>;
 
 pub struct FrameIndex<'a> {
-    image: &'a Image<'a>,
+    pub image: &'a Image<'a>,
     bytes: &'a [u8],
     section: EhFrame<Slice<'a>>,
     bases: BaseAddresses,
@@ -33,79 +30,10 @@ pub struct FrameIndex<'a> {
 /// One FDE, evaluated.
 pub struct Frame {
     pub code: Range<u64>,
-    /// Where each row starts, and a hash of it.
-    pub rows: Vec<(u64, u64)>,
-    /// By row.
-    pub bases: Vec<RowBasis>,
+    pub rows: Vec<Row>,
     pub personality: Option<Pointer>,
     /// `None` if it has no exception table.
     pub call_sites: Option<Vec<CallSite>>,
-}
-
-/// What a row depends on.
-#[derive(Clone, Copy, Default)]
-pub struct RowBasis {
-    /// Whether the CFA, or its expression's first value, is an offset from the stack pointer.
-    follows_stack: bool,
-    /// The registers that it reads otherwise, as bits by DWARF's numbers.
-    reads: u32,
-}
-
-const STACK_POINTER: u16 = 7;
-const RETURN_COLUMN: u16 = 16;
-/// A row's hash is linear in its CFA's offset and its argument size, with these factors.
-const FACTORS: [u64; 2] = [0x9e37_79b9_7f4a_7c15, 0xc2b2_ae3d_27d4_eb4f];
-
-fn with_offsets(hash: u64, cfa_offset: u64, argument_size: u64) -> u64 {
-    hash.wrapping_add(cfa_offset.wrapping_mul(FACTORS[0]))
-        .wrapping_add(argument_size.wrapping_mul(FACTORS[1]))
-}
-
-impl RowBasis {
-    /// What `row` becomes when the stack pointer is lowered by `depth`, and the registers in `borrowed` change. On the way to
-    /// a landing pad, the unwinder must pop those bytes as arguments. `None` if no row can say it.
-    pub fn moved(self, row: u64, depth: u64, has_pad: bool, borrowed: u32) -> Option<u64> {
-        let changed = u32::from(depth != 0) << STACK_POINTER | borrowed;
-        let depth_if = |holds| if holds { depth } else { 0 };
-        (self.reads & changed == 0)
-            .then(|| with_offsets(row, depth_if(self.follows_stack), depth_if(has_pad)))
-    }
-
-    fn note(&mut self, register: gimli::Register) {
-        self.reads |= 1u32.checked_shl(register.0.into()).unwrap_or(0);
-    }
-
-    fn note_expression(&mut self, bytes: &[u8]) {
-        use gimli::Operation::{Register, RegisterOffset};
-        let encoding = gimli::Encoding {
-            address_size: 8,
-            format: gimli::Format::Dwarf32,
-            version: 4,
-        };
-        let mut operations =
-            gimli::Expression(Slice::new(bytes, LittleEndian)).operations(encoding);
-        while let Some(operation) = operations.next().transpose() {
-            match operation {
-                Ok(Register { register } | RegisterOffset { register, .. }) => self.note(register),
-                Ok(_) => {}
-                Err(_) => return self.reads = u32::MAX,
-            }
-        }
-    }
-}
-
-/// The row of a routine that has pushed `words`. `saved` has registers, by their encodings, and their words.
-pub fn row_of_routine(words: usize, saved: impl Iterator<Item = (usize, usize)>) -> u64 {
-    const NUMBERS: [u16; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
-    let saved = saved.map(|(register, word)| (NUMBERS[register], -16 - 8 * word as i64));
-    let rules = (saved.chain([(RETURN_COLUMN, -8)]))
-        .map(|(register, offset)| hash_of((register, (0u8, offset, &[0u8; 0][..]))))
-        .fold(0, u64::wrapping_add);
-    with_offsets(
-        hash_of((hash_of(STACK_POINTER), rules, false)),
-        8 + 8 * words as u64,
-        0,
-    )
 }
 
 fn unreadable(error: gimli::Error) -> String {
@@ -304,7 +232,12 @@ impl<'a> FrameIndex<'a> {
         }
         let code = fde.initial_address()..fde.end_address();
         let argument_sizes = self.argument_sizes(&fde).map_err(unreadable)?;
-        let (mut rows, mut bases) = (Vec::new(), Vec::new());
+        let reader = RowReader {
+            section: &self.section,
+            stack_pointer: self.image.abi.stack_pointer,
+            is_signal_frame: fde.is_signal_trampoline(),
+        };
+        let mut rows = Vec::new();
         let mut table = fde
             .rows(&self.section, &self.bases, context)
             .map_err(unreadable)?;
@@ -313,21 +246,7 @@ impl<'a> FrameIndex<'a> {
                 [..argument_sizes.partition_point(|&(start, _)| start <= row.start_address())]
                 .last()
                 .map_or(0, |&(_, size)| size);
-            let (cfa, offset, basis) = self.frame_address(row);
-            bases.push(basis);
-            // A sum, as gimli keeps the rules in the order that they were given.
-            let rules = row
-                .registers()
-                .map(|(register, rule)| hash_of((register.0, self.rule(rule))))
-                .fold(0, u64::wrapping_add);
-            rows.push((
-                row.start_address(),
-                with_offsets(
-                    hash_of((cfa, rules, fde.is_signal_trampoline())),
-                    offset as u64,
-                    argument_size,
-                ),
-            ));
+            rows.push(reader.read(row, argument_size));
         }
         let table = fde
             .lsda()
@@ -349,44 +268,9 @@ impl<'a> FrameIndex<'a> {
         Ok(Some(Frame {
             code,
             rows,
-            bases,
             personality: fde.personality(),
             call_sites,
         }))
-    }
-
-    /// A hash of the CFA's rule but for an offset from a register; that offset; and what the whole row reads.
-    fn frame_address(&self, row: &gimli::UnwindTableRow<usize>) -> (u64, i64, RowBasis) {
-        use gimli::Reader;
-        let mut basis = RowBasis::default();
-        for (_, rule) in row.registers() {
-            match rule {
-                RegisterRule::Register(holder) => basis.note(*holder),
-                _ => basis.note_expression(self.rule(rule).2),
-            }
-        }
-        match row.cfa() {
-            &CfaRule::RegisterAndOffset { register, offset } => {
-                match register.0 {
-                    STACK_POINTER => basis.follows_stack = true,
-                    _ => basis.note(register),
-                }
-                (hash_of(register.0), offset, basis)
-            }
-            CfaRule::Expression(expression) => {
-                let whole = self.expression(expression);
-                let after_base = whole
-                    .strip_prefix(&[gimli::DW_OP_breg7.0])
-                    .and_then(|rest| {
-                        let mut rest = Slice::new(rest, LittleEndian);
-                        Some((rest.read_sleb128().ok()?, rest.slice()))
-                    });
-                let (offset, rest) = after_base.unwrap_or((0, whole));
-                basis.follows_stack = after_base.is_some();
-                basis.note_expression(rest);
-                (hash_of((basis.follows_stack, rest)), offset, basis)
-            }
-        }
     }
 
     /// A stored zero means no table, but gimli adds the field's own address to it.
@@ -403,7 +287,8 @@ impl<'a> FrameIndex<'a> {
         while let Some(instruction) = instructions.next()? {
             match instruction {
                 CallFrameInstruction::AdvanceLoc { delta } => {
-                    address = address.wrapping_add(delta.into())
+                    let factor = fde.cie().code_alignment_factor();
+                    address = address.wrapping_add(factor.wrapping_mul(delta.into()))
                 }
                 CallFrameInstruction::ArgsSize { size } => sizes.push((address, size)),
                 _ => {}
@@ -411,30 +296,4 @@ impl<'a> FrameIndex<'a> {
         }
         Ok(sizes)
     }
-
-    fn expression(&self, expression: &UnwindExpression<usize>) -> &'a [u8] {
-        expression
-            .get(&self.section)
-            .map_or(&[], |expression| expression.0.slice())
-    }
-
-    fn rule(&self, rule: &RegisterRule<usize>) -> (u8, i64, &'a [u8]) {
-        match rule {
-            RegisterRule::Offset(offset) => (0, *offset, &[]),
-            RegisterRule::ValOffset(offset) => (1, *offset, &[]),
-            RegisterRule::Register(register) => (2, register.0.into(), &[]),
-            RegisterRule::Expression(expression) => (3, 0, self.expression(expression)),
-            RegisterRule::ValExpression(expression) => (4, 0, self.expression(expression)),
-            RegisterRule::SameValue => (5, 0, &[]),
-            _ => (6, 0, &[]),
-        }
-    }
-}
-
-/// Mixed well enough to be summed.
-pub fn hash_of(value: impl Hash) -> u64 {
-    let mut hasher = FxHasher::default();
-    value.hash(&mut hasher);
-    let mixed = hasher.finish().wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    mixed ^ (mixed >> 29)
 }

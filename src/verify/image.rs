@@ -8,24 +8,42 @@ use goblin::elf::section_header::{
     SHT_FINI_ARRAY, SHT_INIT_ARRAY, SHT_NOBITS, SHT_PREINIT_ARRAY, SHT_PROGBITS,
 };
 use goblin::elf::{Elf, Header, ProgramHeader, SectionHeader, header};
-use iced_x86::{Decoder, DecoderOptions, Instruction};
 
 use super::Checked;
+use super::isa::{self, Abi, Isa, Outline};
 
+/// No real file comes near it, and sums of numbers below it don't overflow.
 const ADDRESS_LIMIT: u64 = 1 << 47;
 
 pub struct Image<'a> {
+    pub isa: &'static dyn Isa,
+    pub abi: &'static Abi,
     pub bytes: &'a [u8],
     pub header: Header,
     pub segments: Vec<ProgramHeader>,
     pub sections: Vec<SectionHeader>,
     pub loads: Vec<ProgramHeader>,
-    /// The sections of code, ascending, each with whether it is part of the PLT.
-    code: Vec<(Range<u64>, bool)>,
+    /// Ascending.
+    code: Vec<CodeSection>,
 }
 
-/// A note's type, owner and content.
-pub type Note<'a> = (u32, &'a [u8], &'a [u8]);
+struct CodeSection {
+    addresses: Range<u64>,
+    is_plt: bool,
+}
+
+#[derive(PartialEq)]
+pub struct Note<'a> {
+    kind: u32,
+    owner: &'a [u8],
+    content: &'a [u8],
+}
+
+impl Note<'_> {
+    pub fn is_build_id(&self) -> bool {
+        self.kind == goblin::elf::note::NT_GNU_BUILD_ID && self.owner == b"GNU\0"
+    }
+}
 
 impl<'a> Image<'a> {
     pub fn parse(bytes: &'a [u8]) -> Checked<Self> {
@@ -33,11 +51,7 @@ impl<'a> Image<'a> {
         let unreadable =
             |error: goblin::error::Error| format!("its headers can't be read: {error}");
         let header = Elf::parse_header(bytes).map_err(|_| "it is not an ELF file".to_owned())?;
-        if header.e_machine != header::EM_X86_64
-            || header.e_ident[header::EI_CLASS] != header::ELFCLASS64
-        {
-            return Err("it is not for x86-64".to_owned());
-        }
+        let isa = isa::of(&header)?;
         let segments = ProgramHeader::parse(
             bytes,
             header.e_phoff as usize,
@@ -78,6 +92,8 @@ impl<'a> Image<'a> {
             .cloned()
             .collect();
         let mut image = Self {
+            isa,
+            abi: isa.abi(),
             bytes,
             header,
             segments,
@@ -88,8 +104,10 @@ impl<'a> Image<'a> {
         let is_code = |section: &&SectionHeader| section.is_alloc() && section.is_executable();
         let describe = |section: &SectionHeader| {
             let name = image.name_of(section);
-            let is_plt = name.starts_with(b".plt") || name == b".iplt";
-            (section.sh_addr..section.sh_addr + section.sh_size, is_plt)
+            CodeSection {
+                addresses: section.sh_addr..section.sh_addr + section.sh_size,
+                is_plt: name.starts_with(b".plt") || name == b".iplt",
+            }
         };
         image.code = image
             .sections
@@ -97,8 +115,8 @@ impl<'a> Image<'a> {
             .filter(is_code)
             .map(describe)
             .collect();
-        image.code.retain(|(code, _)| !code.is_empty());
-        image.code.sort_by_key(|(code, _)| code.start);
+        image.code.retain(|code| !code.addresses.is_empty());
+        image.code.sort_by_key(|code| code.addresses.start);
         Ok(image)
     }
 
@@ -129,15 +147,34 @@ impl<'a> Image<'a> {
         Some(load.p_offset + (address - load.p_vaddr))
     }
 
-    /// An invalid instruction where nothing is loaded.
-    pub fn decode(&self, address: u64) -> Instruction {
-        Decoder::with_ip(64, self.from(address), address, DecoderOptions::NONE).decode()
+    /// Like [`Self::from`], but empty outside the executable segments.
+    pub fn code_from(&self, address: u64) -> &'a [u8] {
+        match self.is_code(address) {
+            true => self.from(address),
+            false => &[],
+        }
+    }
+
+    /// An invalid instruction where there is no code.
+    pub fn outline(&self, address: u64) -> Outline {
+        self.isa.outline(self.code_from(address), address)
     }
 
     /// In a straight line.
-    pub fn instructions(&self, code: Range<u64>) -> impl Iterator<Item = Instruction> + use<'a> {
-        let bytes = self.range(code.clone()).unwrap_or_default();
-        Decoder::with_ip(64, bytes, code.start, DecoderOptions::NONE).into_iter()
+    pub fn outlines(&self, code: Range<u64>) -> impl Iterator<Item = Outline> {
+        let (bytes, mut next) = (self.range(code.clone()).unwrap_or_default(), code.start);
+        std::iter::from_fn(move || {
+            let rest = bytes.get((next - code.start) as usize..);
+            let outline = self.isa.outline(rest.filter(|it| !it.is_empty())?, next);
+            debug_assert!(outline.end > next);
+            next = outline.end;
+            Some(outline)
+        })
+    }
+
+    /// If the code at `address` is the kind of jump that is patched over old code: where it leads.
+    pub fn jump_target(&self, address: u64) -> Option<u64> {
+        self.isa.jump_target(self.code_from(address), address)
     }
 
     pub fn range(&self, range: Range<u64>) -> Option<&'a [u8]> {
@@ -169,8 +206,10 @@ impl<'a> Image<'a> {
 
     /// Whether the loader makes `address` read-only once it has relocated the file. It protects whole pages.
     pub fn is_in_relro(&self, address: u64) -> bool {
-        let relro = self.segment(PT_GNU_RELRO);
-        relro.is_some_and(|it| (it.p_vaddr..(it.p_vaddr + it.p_memsz) & !0xfff).contains(&address))
+        self.segment(PT_GNU_RELRO).is_some_and(|relro| {
+            let end = relro.p_vaddr + relro.p_memsz;
+            (relro.p_vaddr..end - end % self.abi.page_size).contains(&address)
+        })
     }
 
     pub fn content(&self, section: &SectionHeader) -> &'a [u8] {
@@ -217,14 +256,16 @@ impl<'a> Image<'a> {
     }
 
     pub fn is_in_code_section(&self, address: u64) -> bool {
-        let index = self.code.partition_point(|(code, _)| code.end <= address);
-        (self.code.get(index)).is_some_and(|(code, _)| code.start <= address)
+        let index = self
+            .code
+            .partition_point(|code| code.addresses.end <= address);
+        (self.code.get(index)).is_some_and(|code| code.addresses.start <= address)
     }
 
     /// The sections of code but for the PLT's, ascending.
     pub fn own_code(&self) -> impl Iterator<Item = Range<u64>> {
-        let own = self.code.iter().filter(|&&(_, is_plt)| !is_plt);
-        own.map(|(code, _)| code.clone())
+        let own = self.code.iter().filter(|code| !code.is_plt);
+        own.map(|code| code.addresses.clone())
     }
 
     pub fn section_bytes(&self, name: &str) -> Option<&'a [u8]> {
@@ -281,7 +322,11 @@ impl<'a> Image<'a> {
                     ..owner.end.next_multiple_of(alignment) + word(start + 4)? as usize;
                 let kind = word(start + 8)?;
                 start = content.end.next_multiple_of(alignment);
-                Some((kind, bytes.get(owner)?, bytes.get(content)?))
+                Some(Note {
+                    kind,
+                    owner: bytes.get(owner)?,
+                    content: bytes.get(content)?,
+                })
             }));
         }
         notes
@@ -290,12 +335,8 @@ impl<'a> Image<'a> {
     pub fn build_id(&self) -> Option<&'a [u8]> {
         self.notes()
             .into_iter()
-            .find(is_build_id)
-            .map(|(.., content)| content)
+            .find(Note::is_build_id)
+            .map(|note| note.content)
             .filter(|id| !id.is_empty())
     }
-}
-
-pub fn is_build_id(&(kind, owner, _): &Note) -> bool {
-    kind == goblin::elf::note::NT_GNU_BUILD_ID && owner == b"GNU\0"
 }

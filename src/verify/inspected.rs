@@ -5,7 +5,7 @@ use std::ops::Range;
 use goblin::elf::SectionHeader;
 
 use super::Checked;
-use super::census::{Census, Kind};
+use super::census::{Census, ReferenceKind};
 use super::counterparts::Counterparts;
 use super::image::Image;
 
@@ -31,7 +31,9 @@ pub fn check_code(
     counterparts: &Counterparts,
 ) -> Checked {
     let references = census.references(0..u64::MAX);
-    let read = references.iter().filter(|it| it.kind == Kind::Access);
+    let read = references
+        .iter()
+        .filter(|it| it.kind == ReferenceKind::Access);
     let mut places: Vec<_> = read.map(|it| (it.target, "is read as data")).collect();
     let mut listed = census.patch_sites.clone();
     let is_special = |section: &&SectionHeader| {

@@ -1,7 +1,7 @@
 //! Checks that an output does what its input does. `docs/verification.md` says what that proves.
 //!
 //! It reads both files afresh, with goblin and gimli, and uses nothing of the lifter or the emitter. The address map
-//! only suggests which code to compare.
+//! only suggests which code to compare. All that it knows of an instruction set lies behind [`isa::Isa`].
 
 mod census;
 mod counterparts;
@@ -10,27 +10,23 @@ mod form;
 mod frames;
 mod image;
 mod inspected;
-mod instruction;
-mod liveness;
-mod machine;
+mod isa;
 mod old_bytes;
 mod overwrites;
 mod pointers;
 mod relocations;
-mod returns;
 mod routines;
+mod rows;
+mod unwinder;
 mod walk;
 
 use std::fmt;
 use std::path::Path;
 
-use rayon::prelude::*;
-
 use self::census::Census;
-use self::counterparts::{Counterparts, Findings};
+use self::counterparts::Counterparts;
 use self::frames::FrameIndex;
 use self::image::Image;
-use self::liveness::Liveness;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::elf::{MappedFile, RBOLT_NOTE};
 use crate::ir::address_map::AddressMap;
@@ -132,39 +128,21 @@ fn compare(
     let census = Census::take(old, old_frames.extents()?, release_pages);
     inspected::check_holes(old, &census, &holes)?;
     inspected::check_code(old, new, &census, &counterparts)?;
-    let constant_slots = walk::constant_slots(old);
-    let files = walk::Files {
+    findings.absorb(old.isa.check_copies(&walk::Files {
         old,
         new,
         old_frames: &old_frames,
         new_frames: &new_frames,
+        functions: &map.functions,
         counterparts: &counterparts,
-        constant_slots: &constant_slots,
-        census: &census,
-        liveness: &Liveness::new(old, &constant_slots, &census.pointed_at),
         runtime: runtime.as_ref(),
-    };
-    let walked: Vec<Checked<Findings>> = map
-        .functions
-        .par_chunks(64)
-        .enumerate()
-        .map(|(number, functions)| {
-            if number % 64 == 0 {
-                release_pages();
-            }
-            walk::functions(&files, functions)
-        })
-        .collect();
-    for other in walked {
-        findings.absorb(other?);
-    }
-    if let Some(place) = files.liveness.counts_on_returns() {
-        returns::check(old, &census, files.liveness, place)?;
-    }
+        constant_slots: &old.constant_slots(),
+        census: &census,
+        release_pages,
+    })?);
     findings.sort();
     pointers::check(old, &census, &counterparts, &findings)?;
-    let (patches, departures) = (&findings.entry_patches, &findings.departures);
-    overwrites::check(old, &old_frames, &census, patches, departures)?;
+    overwrites::check(old, &old_frames, &census, &findings)?;
     Ok(Verified {
         functions: map.functions.len(),
         instructions: findings.instructions,

@@ -1,4 +1,8 @@
 //! Finds every loaded byte of the input that differs in the output, and demands a reason for it.
+//!
+//! A changed byte doesn't show where its field starts. So each start within a word before it is tried, with each way
+//! to read a field there, until one reading has the entry of a function in the input and the entry of that function's
+//! copy in the output. Whether that change is safe is left to `overwrites` and `pointers`, which get it as a finding.
 
 use std::ops::Range;
 
@@ -7,10 +11,11 @@ use goblin::elf::dynamic::{
     DT_VERSYM,
 };
 use goblin::elf::program_header::{PT_DYNAMIC, PT_INTERP, PT_NOTE};
+use goblin::elf::section_header::{SHN_LORESERVE, SHN_UNDEF};
 use rayon::prelude::*;
 
 use super::Checked;
-use super::counterparts::{Counterparts, Findings, PATCH_SIZE};
+use super::counterparts::{ChangedValue, Counterparts, Findings};
 use super::image::Image;
 
 const DT_RELR: u64 = 36;
@@ -26,16 +31,38 @@ const TABLE_TAGS: [u64; 10] = [
     DT_JMPREL,
     DT_RELR,
 ];
-const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 const TASK_SIZE: u64 = 1 << 20;
+const TASKS_PER_RELEASE: usize = 32;
 const SYMBOL_SIZE: usize = 24;
+const PROGRAM_HEADER_SIZE: u64 = 56;
+/// No patch is longer.
+const WORD_SIZE: usize = 8;
 
 /// Bytes of the input, and what the output has in their stead.
-struct Region<'a> {
-    address: u64,
-    old: &'a [u8],
-    new: &'a [u8],
+pub struct Region<'a> {
+    pub address: u64,
+    pub old: &'a [u8],
+    pub new: &'a [u8],
     is_code: bool,
+}
+
+/// How an instruction holds an address.
+#[derive(Clone, Copy)]
+pub enum FieldKind {
+    /// As the target of a direct branch or call.
+    Branch,
+    /// As a value that it makes from its own address.
+    RelativeAddress,
+    /// As a number.
+    AbsoluteAddress,
+}
+
+/// Bytes that hold an address, and that address in each file.
+pub struct Field {
+    /// At most a word.
+    pub size: usize,
+    pub old: u64,
+    pub new: u64,
 }
 
 struct Judge<'a> {
@@ -44,7 +71,8 @@ struct Judge<'a> {
     findings: Findings,
 }
 
-/// Passes over the addresses in `exempt`. Calls `release_pages` now and then, so that two large files are never in memory whole.
+/// Passes over the addresses in `exempt`. Calls `release_pages` now and then, so that two large files are never in
+/// memory whole.
 pub fn check(
     old: &Image,
     new: &Image,
@@ -74,7 +102,7 @@ pub fn check(
     // The headers, the notes and the loader's tables may move, so they are compared by what they say.
     let headers_end = old.loads[0].p_vaddr
         + if new.loads[0].p_vaddr == old.loads[0].p_vaddr {
-            new.header.e_phoff + 56 * u64::from(new.header.e_phnum)
+            new.header.e_phoff + PROGRAM_HEADER_SIZE * u64::from(new.header.e_phnum)
         } else {
             u64::from(old.header.e_ehsize)
         };
@@ -139,7 +167,7 @@ pub fn check(
         .into_par_iter()
         .enumerate()
         .map(|(number, (region, range))| {
-            if number % 32 == 31 {
+            if (number + 1) % TASKS_PER_RELEASE == 0 {
                 release_pages();
             }
             let mut judge = Judge {
@@ -156,14 +184,15 @@ pub fn check(
     Ok(judge.findings)
 }
 
-/// Cuts a region where eight bytes in a row are unchanged, so that no patch lies in two tasks.
+/// Cuts a region where a word is unchanged, so that no patch lies in two tasks.
 fn task_ranges(region: &Region) -> impl Iterator<Item = Range<usize>> {
     let size = region.old.len();
     let mut start = 0;
     std::iter::from_fn(move || {
-        let is_quiet =
-            |&offset: &usize| region.old[offset..offset + 8] == region.new[offset..offset + 8];
-        let end = (start + TASK_SIZE as usize..size.saturating_sub(8))
+        let is_quiet = |&offset: &usize| {
+            region.old[offset..][..WORD_SIZE] == region.new[offset..][..WORD_SIZE]
+        };
+        let end = (start + TASK_SIZE as usize..size.saturating_sub(WORD_SIZE))
             .find(is_quiet)
             .unwrap_or(size);
         Some(std::mem::replace(&mut start, end)..end).filter(|range| !range.is_empty())
@@ -191,7 +220,7 @@ impl Judge<'_> {
             .and_then(|rest| first_difference(rest, &region.new[next..range.end]))
         {
             let changed = next + distance;
-            let starts = || (changed.saturating_sub(7).max(next)..=changed).rev();
+            let starts = || (changed.saturating_sub(WORD_SIZE - 1).max(next)..=changed).rev();
             let end = starts()
                 .find_map(|start| self.code_patch(region, start, changed))
                 .or_else(|| starts().find_map(|start| self.value_patch(region, start, changed)));
@@ -206,79 +235,67 @@ impl Judge<'_> {
         Ok(())
     }
 
-    /// The end of the entry patch or the branch's displacement at `start`, if there is one and it covers `changed`.
+    /// The end of the jump or the branch's field at `start`, if there is one and it covers `changed`.
     fn code_patch(&mut self, region: &Region, start: usize, changed: usize) -> Option<usize> {
         if !region.is_code {
             return None;
         }
-        let address = region.address + start as u64;
-        if changed < start + PATCH_SIZE as usize && region.new[start] == 0xe9 {
-            let entry = if region.old[..start].ends_with(&ENDBR64)
-                && self.counterparts.entry(address).is_none()
-            {
-                address - 4
-            } else {
-                address
-            };
-            if self.counterparts.entry(entry).is_some_and(|copy| {
-                Some(copy) == relative_target(region.new, start + 1, region.address)
-            }) {
-                self.findings.entry_patches.push(address);
-                return Some(start + PATCH_SIZE as usize);
-            }
-            if self.counterparts.is_trampoline(address) {
-                self.findings.entry_patches.push(address);
-                return Some(start + PATCH_SIZE as usize);
-            }
+        let jump_end = start + self.old.abi.jump_size as usize;
+        if changed < jump_end && self.is_jump_to_copy(region, start) {
+            self.findings.jumps.push(region.address + start as u64);
+            return Some(jump_end);
         }
-        let is_branch = matches!(
-            region.old[..start],
-            [.., 0xe8 | 0xe9] | [.., 0x0f, 0x80..=0x8f]
-        );
-        let leads_to_copy = || {
-            self.counterparts
-                .entry(relative_target(region.old, start, region.address)?)
-                .filter(|&copy| Some(copy) == relative_target(region.new, start, region.address))
-        };
-        (changed < start + 4 && is_branch && leads_to_copy().is_some()).then_some(start + 4)
+        let field = self.old.isa.field_at(FieldKind::Branch, region, start)?;
+        (changed < start + field.size && self.leads_to_copy(&field)).then_some(start + field.size)
     }
 
-    /// The same, for a code address that is used as a value.
+    /// Whether the output has an entry patch or a trampoline at `start`.
+    fn is_jump_to_copy(&self, region: &Region, start: usize) -> bool {
+        let address = region.address + start as u64;
+        let Some(target) = self.old.isa.jump_target(&region.new[start..], address) else {
+            return false;
+        };
+        let copy = self.counterparts.entry(address).or_else(|| {
+            let mut marks = self.old.abi.branch_marks.iter();
+            let mark = marks.find(|mark| region.old[..start].ends_with(mark))?;
+            self.counterparts.entry(address - mark.len() as u64)
+        });
+        copy == Some(target) || self.counterparts.is_trampoline(address)
+    }
+
+    /// Like [`Self::code_patch`], for a code address that is used as a value.
     fn value_patch(&mut self, region: &Region, start: usize, changed: usize) -> Option<usize> {
         let word = |bytes: &[u8]| {
             bytes[start..]
                 .first_chunk()
-                .map(|&word| u64::from_le_bytes(word))
+                .copied()
+                .map(u64::from_le_bytes)
         };
-        let half = |bytes: &[u8]| {
-            bytes[start..]
-                .first_chunk()
-                .map(|&half| u64::from(u32::from_le_bytes(half)))
+        let whole = word(region.old)
+            .zip(word(region.new))
+            .map(|(old, new)| Field {
+                size: WORD_SIZE,
+                old,
+                new,
+            });
+        let kinds: &[FieldKind] = match (region.is_code, self.old.is_fixed()) {
+            (false, _) => &[],
+            (true, false) => &[FieldKind::RelativeAddress],
+            (true, true) => &[FieldKind::RelativeAddress, FieldKind::AbsoluteAddress],
         };
-        let is_lea = region.is_code
-            && matches!(region.old[..start], [.., 0x8d, operands] if operands & 0xc7 == 0x05);
-        let readings = [
-            (8, word(region.old).zip(word(region.new))),
-            (
-                4,
-                relative_target(region.old, start, region.address)
-                    .zip(relative_target(region.new, start, region.address))
-                    .filter(|_| is_lea),
-            ),
-            (
-                4,
-                half(region.old)
-                    .zip(half(region.new))
-                    .filter(|_| region.is_code && self.old.is_fixed()),
-            ),
-        ];
-        let (size, old) = readings.into_iter().find_map(|(size, values)| {
-            let (old, new) = values.filter(|_| changed < start + size)?;
-            (self.counterparts.entry(old) == Some(new)).then_some((size, old))
-        })?;
+        let operands =
+            (kinds.iter()).filter_map(|&kind| self.old.isa.field_at(kind, region, start));
+        let Field { size, old, .. } = (whole.into_iter().chain(operands))
+            .find(|field| changed < start + field.size && self.leads_to_copy(field))?;
+        let place = region.address + start as u64;
         self.findings.moved.insert(old);
-        (self.findings.changed_values).push((region.address + start as u64, old));
+        (self.findings.changed_values).push(ChangedValue { place, old });
         Some(start + size)
+    }
+
+    fn leads_to_copy(&self, field: &Field) -> bool {
+        debug_assert!(field.size <= WORD_SIZE);
+        self.counterparts.entry(field.old) == Some(field.new)
     }
 
     fn symbols(&mut self, table: &Region) -> Checked {
@@ -293,8 +310,8 @@ impl Judge<'_> {
             };
             // The loader reads of the section only whether the symbol is undefined or absolute.
             let kind = |symbol: &[u8; SYMBOL_SIZE]| {
-                Some(u16::from_le_bytes([symbol[6], symbol[7]]))
-                    .filter(|&section| section == 0 || section >= 0xff00)
+                Some(u32::from(u16::from_le_bytes([symbol[6], symbol[7]])))
+                    .filter(|&section| section == SHN_UNDEF || section >= SHN_LORESERVE)
             };
             let is_function = old[4] & 0xf == goblin::elf::sym::STT_FUNC && kind(old).is_none();
             let is_moved = is_function && self.counterparts.entry(value(old)) == Some(value(new));
@@ -313,12 +330,4 @@ impl Judge<'_> {
         }
         Ok(())
     }
-}
-
-/// Where the displacement at `offset` in `bytes`, which are loaded at `base`, leads from its own end.
-fn relative_target(bytes: &[u8], offset: usize, base: u64) -> Option<u64> {
-    Some(
-        (base + offset as u64 + 4)
-            .wrapping_add_signed(i32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?).into()),
-    )
 }

@@ -1,93 +1,98 @@
 //! Proves that control can't land inside a jump that was written over old code.
+//!
+//! The jump may be longer than the instruction that it replaces. If a function starts with a short instruction and then
+//! a loop, the loop's branch in the old body would now lead into the middle of the entry patch. So no byte of a jump
+//! but its first may be the target of anything: a branch of the input or of a copy, a reference, a landing pad, or a
+//! jump to a computed address.
 
 use std::ops::Range;
 
-use iced_x86::{FlowControl, Register};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::Checked;
-use super::census::{Census, Kind};
-use super::counterparts::PATCH_SIZE;
+use super::census::{Census, ReferenceKind};
+use super::counterparts::Findings;
 use super::frames::FrameIndex;
 use super::image::Image;
-use super::instruction::Side;
+use super::isa::{Flow, Target};
+use super::unwinder::Unwinder;
 
-/// `patches` and `departures`, the old addresses that copies branch to, are sorted.
-pub fn check(
-    old: &Image,
-    frames: &FrameIndex,
-    census: &Census,
-    patches: &[u64],
-    departures: &[u64],
-) -> Checked {
+/// The ways to a function's instructions that the census doesn't show.
+struct HiddenWays {
+    landing_pads: FxHashSet<u64>,
+    /// See [`rows_of_unknown_jumps`].
+    rows: FxHashSet<Option<u64>>,
+}
+
+/// `findings`' lists are sorted.
+pub fn check(old: &Image, frames: &FrameIndex, census: &Census, findings: &Findings) -> Checked {
+    debug_assert!(findings.jumps.is_sorted() && findings.exits.is_sorted());
     let in_one_function = |&a: &u64, &b: &u64| census.function_at(a) == census.function_at(b);
-    let check_function = |side: &mut Side, patches: &[u64]| -> Checked {
-        let code = census.function_at(patches[0]).unwrap_or_default();
+    let check_function = |unwinder: &mut Unwinder, jumps: &[u64]| -> Checked {
+        let code = census.function_at(jumps[0]).unwrap_or_default();
         // Only a jump that covers several instructions can hide one, so these are found when it is first met.
-        let mut hidden_ways: Option<(FxHashSet<u64>, FxHashSet<Option<u64>>)> = None;
-        side.forget_frames();
-        for &patch in patches {
-            if !census.is_instruction_start(patch) {
+        let mut hidden_ways = None;
+        unwinder.forget_frames();
+        for &jump in jumps {
+            if !census.is_instruction_start(jump) {
                 return Err(format!(
-                    "the jump at {patch:#x} doesn't replace the start of an instruction"
+                    "the jump at {jump:#x} doesn't replace the start of an instruction"
                 ));
             }
-            for inside in patch + 1..patch + PATCH_SIZE {
-                let mut is_reached = census.is_landing(inside)
+            for inside in jump + 1..jump + old.abi.jump_size {
+                let mut is_reached = census.is_branch_target(inside)
                     || !census.references(inside..inside + 1).is_empty()
-                    || departures.binary_search(&inside).is_ok();
+                    || findings.exits.binary_search(&inside).is_ok();
                 if code.contains(&inside) && census.is_instruction_start(inside) {
-                    let (pads, rows) = match &hidden_ways {
+                    let ways = match &hidden_ways {
                         Some(known) => known,
-                        None => hidden_ways.insert((
-                            side.landing_pads(patch)?.into_iter().collect(),
-                            rows_of_unknown_jumps(side, census, &code)?,
-                        )),
+                        None => hidden_ways.insert(HiddenWays {
+                            landing_pads: unwinder.landing_pads(jump)?.into_iter().collect(),
+                            rows: rows_of_unknown_jumps(old, unwinder, census, &code)?,
+                        }),
                     };
-                    is_reached |=
-                        pads.contains(&inside) || rows.contains(&side.unwinding(inside)?.row);
+                    is_reached |= ways.landing_pads.contains(&inside)
+                        || ways.rows.contains(&unwinder.at(inside)?.row);
                 }
                 if is_reached {
                     return Err(format!(
-                        "control can land at {inside:#x}, inside the jump that was patched in at {patch:#x}"
+                        "control can land at {inside:#x}, inside the jump that was patched in at {jump:#x}"
                     ));
                 }
             }
         }
         Ok(())
     };
-    let functions: Vec<_> = patches.chunk_by(in_one_function).collect();
-    let verdicts = (functions.into_par_iter()).map_init(|| Side::new(old, frames), check_function);
+    let functions: Vec<_> = findings.jumps.chunk_by(in_one_function).collect();
+    let verdicts = (functions.into_par_iter()).map_init(|| Unwinder::new(frames), check_function);
     verdicts.find_first(Result::is_err).unwrap_or(Ok(()))
 }
 
 /// A function that has its own addresses as values may compute any other from them. A jump there lands where the
 /// frame is as it is at the jump. Gives the unwind rows of such jumps.
 fn rows_of_unknown_jumps(
-    side: &mut Side,
+    old: &Image,
+    unwinder: &mut Unwinder,
     census: &Census,
     code: &Range<u64>,
 ) -> Checked<FxHashSet<Option<u64>>> {
     let mut at_start = census.references(code.start..code.start + 1).iter();
     let has_own_addresses = census.has_labels(code.start)
-        || at_start.any(|it| it.kind == Kind::Operand && code.contains(&it.place));
+        || at_start.any(|it| it.kind == ReferenceKind::Operand && code.contains(&it.place));
     let mut rows = FxHashSet::default();
-    for instruction in side
-        .image
-        .instructions(code.clone())
-        .take_while(|_| has_own_addresses)
-    {
-        let is_unknown = match instruction.flow_control() {
-            FlowControl::IndirectBranch => instruction.memory_base() != Register::RIP,
-            // This may be a retpoline's thunk.
-            FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
-                !code.contains(&instruction.near_branch_target())
-            }
+    if !has_own_addresses {
+        return Ok(rows);
+    }
+    for instruction in old.outlines(code.clone()) {
+        let is_unknown = match (instruction.flow, instruction.target) {
+            (Flow::Jump, Target::Unknown) => true,
+            // This may lead to a thunk that hardens an indirect jump.
+            (Flow::Jump | Flow::Branch, Target::Direct(target)) => !code.contains(&target),
             _ => false,
         };
         if is_unknown {
-            rows.insert(side.unwinding(instruction.ip())?.row);
+            rows.insert(unwinder.at(instruction.address)?.row);
         }
     }
     Ok(rows)

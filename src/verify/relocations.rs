@@ -1,10 +1,12 @@
 //! The input's symbols, and the addresses that its relocations give out.
 
 use goblin::elf::SectionHeader;
-use goblin::elf::reloc::R_X86_64_RELATIVE;
+use goblin::elf::dynamic::{DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELASZ};
+use goblin::elf::program_header::PT_GNU_RELRO;
 use goblin::elf::section_header::{SHN_LORESERVE, SHT_DYNSYM, SHT_RELA, SHT_SYMTAB};
 use goblin::elf::sym::{STT_FUNC, STT_GNU_IFUNC};
 use object::read::elf::CrelIterator;
+use rustc_hash::FxHashMap;
 
 use super::image::Image;
 
@@ -25,11 +27,29 @@ pub struct Symbols<'a>(&'a [[[u8; 8]; 3]]);
 #[derive(Clone, Copy)]
 pub struct Relocation {
     pub place: u64,
-    pub kind: u32,
+    pub kind: RelocationKind,
     pub symbol: usize,
     pub addend: u64,
     /// Where the loader reads the addend.
     pub addend_place: u64,
+}
+
+/// What a relocation does with its symbol and addend.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RelocationKind {
+    /// The loader adds the file's base to the addend.
+    Relative,
+    /// It calls that address, an IFUNC's resolver, and stores the result.
+    Resolved,
+    /// It stores the symbol's address in a slot of the GOT that code loads, rather than one that the PLT jumps through.
+    Slot,
+    Absolute64,
+    Absolute32,
+    /// The target's distance from the place.
+    Distance,
+    /// That of a branch, which gives out no address.
+    Call,
+    Other,
 }
 
 impl Symbol {
@@ -95,7 +115,7 @@ impl<'a> Image<'a> {
             all.extend(places.filter_map(|place| {
                 Some(Relocation {
                     place,
-                    kind: R_X86_64_RELATIVE,
+                    kind: RelocationKind::Relative,
                     symbol: 0,
                     addend: self.u64_at(place)?,
                     addend_place: place,
@@ -103,6 +123,36 @@ impl<'a> Image<'a> {
             }));
             next = first.wrapping_add(8 * count);
         }
+    }
+
+    /// The words of the GOT that are read-only while the program runs and that no symbol's binding decides, each with
+    /// its value.
+    pub fn constant_slots(&self) -> FxHashMap<u64, u64> {
+        let (Some(got), Some(relro)) = (self.section(".got"), self.segment(PT_GNU_RELRO)) else {
+            return FxHashMap::default();
+        };
+        let sealed = got.sh_addr.max(relro.p_vaddr)
+            ..(got.sh_addr + got.sh_size).min(relro.p_vaddr + relro.p_memsz);
+        // Without a RELA entry, the word is as the file has it, or as RELR rebases it.
+        let mut slots: FxHashMap<_, _> = sealed
+            .step_by(8)
+            .map_while(|slot| Some((slot, self.u64_at(slot)?)))
+            .collect();
+        let tables = [
+            self.table(DT_RELA, DT_RELASZ),
+            self.table(DT_JMPREL, DT_PLTRELSZ),
+        ]
+        .map(|table| self.range(table).unwrap_or_default());
+        let tables = tables.into_iter().chain(self.section_bytes(".rela.plt"));
+        for entry in tables.flat_map(triples) {
+            let [place, info, addend] = entry.map(u64::from_le_bytes);
+            // The upper half names a symbol.
+            let kind = || u32::try_from(info).map(self.abi.relocation_kind);
+            if slots.remove(&place).is_some() && kind() == Ok(RelocationKind::Relative) {
+                slots.insert(place, addend);
+            }
+        }
+        slots
     }
 
     /// The tables that `--emit-relocs` kept for loaded sections other than the unwind tables. Empty unless `.text`
@@ -126,13 +176,13 @@ impl<'a> Image<'a> {
     }
 
     pub fn each_relocation(&self, table: &SectionHeader, mut visit: impl FnMut(Relocation)) {
-        let bytes = self.content(table);
+        let (bytes, classify) = (self.content(table), self.abi.relocation_kind);
         if table.sh_type == SHT_CREL {
             let entries = CrelIterator::new(bytes).into_iter().flatten();
             return entries.map_while(Result::ok).for_each(|entry| {
                 visit(Relocation {
                     place: entry.r_offset,
-                    kind: entry.r_type.0,
+                    kind: classify(entry.r_type.0),
                     symbol: entry.r_sym as usize,
                     addend: entry.r_addend as u64,
                     addend_place: 0,
@@ -146,7 +196,7 @@ impl<'a> Image<'a> {
             let [place, info, addend] = entry.map(u64::from_le_bytes);
             visit(Relocation {
                 place,
-                kind: info as u32,
+                kind: classify(info as u32),
                 symbol: (info >> 32) as usize,
                 addend,
                 addend_place,

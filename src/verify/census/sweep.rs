@@ -1,16 +1,20 @@
-//! Decodes the input's code in a straight line, starting afresh at each function and each gap between two.
+//! Has the input's code decoded in a straight line, and keeps account of what its instructions refer to.
+//!
+//! Decoding starts afresh at each function and each gap between two, so that data in one *stretch* can't put the next
+//! out of step.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::{Census, Kind, Reference};
+use super::{Census, Reference, ReferenceKind, TakenAddress};
+use crate::verify::image::Image;
 
 const STRETCHES_PER_TASK: usize = 512;
+const TASKS_PER_RELEASE: usize = 64;
 
+/// A function, or the gap between two.
 struct Stretch {
     code: Range<u64>,
     is_function: bool,
@@ -18,20 +22,42 @@ struct Stretch {
 
 /// What a stretch leaves before the code that follows it.
 #[derive(Clone, Copy, PartialEq)]
-enum Ending {
+pub enum Ending {
     /// It holds nothing but padding.
     Blank,
-    /// An instruction that control doesn't pass, or needn't; and perhaps padding.
+    /// A function's instruction that control doesn't pass, or needn't; and perhaps padding.
     Closed,
+    /// Anything else, which may belong to the next function.
     Open,
 }
 
-struct Sweeper<'s> {
+/// An address that an instruction names, other than as the target of a branch.
+pub struct Operand {
+    pub instruction: u64,
+    /// Where its field starts, as [`Isa::field_at`](crate::verify::isa::Isa::field_at) and relocations have it.
+    pub place: u64,
+    pub target: u64,
+    /// [`ReferenceKind::Operand`] or [`ReferenceKind::Access`].
+    pub kind: ReferenceKind,
+    /// Otherwise it is a number, which only a relocation shows to be an address.
+    pub is_relative: bool,
+}
+
+/// Takes note of what an instruction set finds in a stretch.
+pub struct Sweep<'s> {
+    pub old: &'s Image<'s>,
+    /// The numbers that could be addresses. There are none unless the file is loaded at a fixed address.
+    pub absolute: Range<u64>,
+    pub is_function: bool,
     census: &'s Census<'s>,
     /// The places of the numbers that are addresses of code, if relocations tell.
-    addresses: Option<&'s FxHashSet<u64>>,
-    /// The numbers that could be addresses.
-    absolute: Range<u64>,
+    relocated: Option<&'s FxHashSet<u64>>,
+    /// The stretch's offset in the file.
+    first_offset: u64,
+    /// Instructions' starts are gathered for one word of the census's marks at a time, as an atomic step for each would
+    /// cost as much as decoding.
+    word: u64,
+    starts: u64,
     found: Found,
 }
 
@@ -40,17 +66,17 @@ struct Found {
     references: Vec<Reference>,
     anchors: Vec<u64>,
     tables: Vec<u64>,
-    takers: Vec<(u64, u64)>,
+    taken: Vec<TakenAddress>,
     patch_sites: Vec<u64>,
     stray_calls: Vec<Range<u64>>,
     endings: Vec<Ending>,
 }
 
 impl Census<'_> {
-    /// Gives the addresses of data that functions take with `lea`, any of which may be a jump table.
+    /// Gives the addresses that may be those of jump tables.
     pub(super) fn sweep(
         &mut self,
-        addresses: Option<&FxHashSet<u64>>,
+        relocated: Option<&FxHashSet<u64>>,
         release_pages: &(dyn Fn() + Sync),
     ) -> Vec<u64> {
         let stretches = self.stretches();
@@ -60,20 +86,25 @@ impl Census<'_> {
             .filter(|_| self.old.is_fixed())
             .map_or(0..0, |all| all.start as u64..all.end as u64);
         let sweep_some = |(number, stretches): (usize, &[Stretch])| {
-            if number % 64 == 63 {
+            if (number + 1) % TASKS_PER_RELEASE == 0 {
                 release_pages();
             }
-            let mut sweeper = Sweeper {
-                census: self,
-                addresses,
+            let mut sweep = Sweep {
+                old: self.old,
                 absolute: absolute.clone(),
+                is_function: false,
+                census: self,
+                relocated,
+                first_offset: 0,
+                word: 0,
+                starts: 0,
                 found: Found::default(),
             };
             for stretch in stretches {
-                let ending = sweeper.stretch(stretch);
-                sweeper.found.endings.push(ending);
+                let ending = sweep.stretch(stretch);
+                sweep.found.endings.push(ending);
             }
-            sweeper.found
+            sweep.found
         };
         let tasks: Vec<_> = (stretches.par_chunks(STRETCHES_PER_TASK))
             .enumerate()
@@ -83,26 +114,13 @@ impl Census<'_> {
         for mut found in tasks {
             self.references.append(&mut found.references);
             self.anchors.append(&mut found.anchors);
-            self.takers.append(&mut found.takers);
+            self.taken.append(&mut found.taken);
             self.patch_sites.append(&mut found.patch_sites);
             self.stray_calls.append(&mut found.stray_calls);
             tables.append(&mut found.tables);
             endings.append(&mut found.endings);
         }
-        let (mut open_at, mut sections) = (None, self.old.own_code().peekable());
-        for (stretch, ending) in stretches.iter().zip(endings) {
-            while sections
-                .next_if(|it| it.start <= stretch.code.start)
-                .is_some()
-            {
-                open_at = None;
-            }
-            let is_crowded = open_at == Some(stretch.code.start);
-            self.crowded
-                .extend(is_crowded.then_some(stretch.code.start));
-            let is_open = ending == Ending::Open || (ending == Ending::Blank && is_crowded);
-            open_at = is_open.then_some(stretch.code.end);
-        }
+        self.find_prefixes(&stretches, &endings);
         tables
     }
 
@@ -123,164 +141,116 @@ impl Census<'_> {
         }
         stretches
     }
+
+    fn find_prefixes(&mut self, stretches: &[Stretch], endings: &[Ending]) {
+        debug_assert_eq!(stretches.len(), endings.len());
+        let (mut open_at, mut sections) = (None, self.old.own_code().peekable());
+        for (Stretch { code, .. }, &ending) in stretches.iter().zip(endings) {
+            while sections.next_if(|it| it.start <= code.start).is_some() {
+                open_at = None;
+            }
+            let has_prefix = open_at == Some(code.start);
+            self.prefixed.extend(has_prefix.then_some(code.start));
+            let is_open = ending == Ending::Open || (ending == Ending::Blank && has_prefix);
+            open_at = is_open.then_some(code.end);
+        }
+    }
 }
 
-impl Sweeper<'_> {
+impl Sweep<'_> {
     fn stretch(&mut self, stretch: &Stretch) -> Ending {
-        let (census, start) = (self.census, stretch.code.start);
-        let bytes = census.old.range(stretch.code.clone());
-        let Some((bytes, first)) = bytes.zip(census.old.offset_of(start)) else {
+        let (old, start) = (self.old, stretch.code.start);
+        let Some((bytes, offset)) = old.range(stretch.code.clone()).zip(old.offset_of(start))
+        else {
             return Ending::Open;
         };
         if stretch.is_function {
-            census.landings.set(first);
+            self.census.branch_targets.set(offset);
         }
-        let mut decoder = Decoder::with_ip(64, bytes, start, DecoderOptions::NONE);
-        let (mut instruction, mut ending) = (Instruction::default(), Ending::Blank);
-        // Starts are gathered a word at a time, as an atomic step for each would cost as much as decoding.
-        let (mut word, mut starts) = (first / 64, 0);
-        while decoder.can_decode() {
-            let offset = first + decoder.position() as u64;
-            if offset / 64 != word {
-                census.starts.0[word as usize].fetch_or(starts, Relaxed);
-                (word, starts) = (offset / 64, 0);
-            }
-            starts |= 1 << (offset % 64);
-            decoder.decode_out(&mut instruction);
-            match instruction.mnemonic() {
-                Mnemonic::Nop => {
-                    let rest = &bytes[(instruction.ip() - start) as usize..];
-                    let end = instruction.next_ip();
-                    let is_site = stretch.is_function
-                        && end % 8 != 0
-                        && matches!(rest, [0x0f, 0x1f, 0x44, 0, 0, _, ..])
-                        && census.old.decode(end).mnemonic() != Mnemonic::Nop;
-                    self.found
-                        .patch_sites
-                        .extend(is_site.then_some(instruction.ip()));
-                    continue;
-                }
-                Mnemonic::Int3 if !stretch.is_function => continue,
-                _ => {}
-            }
-            let goes_on = matches!(
-                instruction.flow_control(),
-                FlowControl::Next | FlowControl::ConditionalBranch
-            );
-            let is_open =
-                !stretch.is_function || (goes_on && instruction.mnemonic() != Mnemonic::Hlt);
-            ending = if is_open {
-                Ending::Open
-            } else {
-                Ending::Closed
-            };
-            if instruction.op0_kind() == OpKind::NearBranch64 {
-                let target = instruction.near_branch_target();
-                census.land(target);
-                if !stretch.is_function
-                    && instruction.is_call_near()
-                    && census.is_function_start(target)
-                {
-                    self.found
-                        .stray_calls
-                        .push(instruction.ip()..instruction.next_ip() + 1);
-                }
-            } else if instruction.memory_base() == Register::RIP || !self.absolute.is_empty() {
-                self.operands(&decoder, &instruction, stretch.is_function);
-            }
-        }
-        census.starts.0[word as usize].fetch_or(starts, Relaxed);
+        self.is_function = stretch.is_function;
+        (self.first_offset, self.word) = (offset, offset / 64);
+        let ending = old.isa.sweep(bytes, start, self);
+        self.flush_starts();
         ending
     }
 
-    fn operands(&mut self, decoder: &Decoder, instruction: &Instruction, is_function: bool) {
-        let displacement = instruction.memory_displacement64();
-        let is_relative = instruction.memory_base() == Register::RIP;
-        let is_taken = matches!(
-            instruction.mnemonic(),
-            Mnemonic::Lea | Mnemonic::Prefetchit0 | Mnemonic::Prefetchit1
-        );
-        let offsets = || decoder.get_constant_offsets(instruction);
-        if is_relative
-            || (instruction.memory_displ_size() >= 4 && self.absolute.contains(&displacement))
-        {
-            let place = instruction.ip() + offsets().displacement_offset() as u64;
-            let kind = if is_taken {
-                Kind::Operand
-            } else {
-                Kind::Access
-            };
-            self.note(
-                instruction,
-                displacement,
-                place,
-                kind,
-                is_relative,
-                is_function,
-            );
-            if is_function && is_relative && is_taken {
-                let is_data = self.census.function_at(displacement).is_none();
-                self.found.tables.extend(is_data.then_some(displacement));
-            } else if is_relative && !is_taken {
-                self.note_slot(instruction, displacement);
-            }
+    #[inline]
+    fn flush_starts(&mut self) {
+        let starts = std::mem::take(&mut self.starts);
+        self.census
+            .instruction_starts
+            .set_in_word(self.word, starts);
+    }
+
+    /// An instruction starts this far into the stretch.
+    #[inline]
+    pub fn note_instruction(&mut self, position: usize) {
+        let offset = self.first_offset + position as u64;
+        if offset / 64 != self.word {
+            self.flush_starts();
+            self.word = offset / 64;
         }
-        let last = instruction.op_count().saturating_sub(1);
-        if matches!(
-            instruction.op_kind(last),
-            OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
-        ) && self.absolute.contains(&instruction.immediate(last))
-        {
-            let place = instruction.ip() + offsets().immediate_offset() as u64;
-            let number = instruction.immediate(last);
-            self.note(
-                instruction,
-                number,
-                place,
-                Kind::Operand,
-                false,
-                is_function,
-            );
+        self.starts |= 1 << (offset % 64);
+    }
+
+    #[inline]
+    pub fn note_branch(&mut self, target: u64) {
+        self.census.mark_branch_target(target);
+    }
+
+    #[inline]
+    pub fn note_call(&mut self, call: Range<u64>, target: u64) {
+        self.note_branch(target);
+        if !self.is_function && self.census.is_function_start(target) {
+            self.found.stray_calls.push(call.start..call.end + 1);
         }
     }
 
-    fn note(
-        &mut self,
-        instruction: &Instruction,
-        target: u64,
-        place: u64,
-        kind: Kind,
-        is_relative: bool,
-        is_function: bool,
-    ) {
+    /// Padding of a jump's size that aligns nothing, and so is there to be replaced.
+    pub fn note_patch_site(&mut self, address: u64) {
+        self.found.patch_sites.push(address);
+    }
+
+    pub fn note_operand(&mut self, operand: Operand) {
+        let Operand { place, target, .. } = operand;
         let Some(code) = self.census.function_at(target) else {
             return self.found.anchors.push(target);
         };
-        let is_sure = match self.addresses {
-            _ if is_relative || !is_function => is_function,
+        let is_sure = match self.relocated {
+            _ if operand.is_relative || !self.is_function => self.is_function,
             Some(places) if places.contains(&place) => true,
             Some(_) => return,
             None => false,
         };
-        if kind == Kind::Operand && code.start == target {
-            self.found.takers.push((instruction.ip(), target));
+        if operand.kind == ReferenceKind::Operand && code.start == target {
+            self.found.taken.push(TakenAddress {
+                instruction: operand.instruction,
+                entry: target,
+            });
         }
         self.found.references.push(Reference {
             target,
             place,
-            kind: if is_sure { kind } else { Kind::Maybe },
+            kind: match is_sure {
+                true => operand.kind,
+                false => ReferenceKind::Maybe,
+            },
         });
     }
 
-    /// A load of a word that starts out as a function's address takes that address too.
-    fn note_slot(&mut self, instruction: &Instruction, slot: u64) {
-        if instruction.memory_size().size() != 8 || instruction.flow_control() != FlowControl::Next
-        {
-            return;
+    /// A jump table may start at `address`, with 32-bit distances from there for entries. Those of any other form
+    /// each need [`Self::note_branch`].
+    pub fn note_table(&mut self, address: u64) {
+        if self.is_function && self.census.function_at(address).is_none() {
+            self.found.tables.push(address);
         }
+    }
+
+    /// The instruction loads the word at `slot`. If that starts out as a function's address, it takes that address too.
+    pub fn note_load(&mut self, instruction: u64, slot: u64) {
         let stored = self.census.first_pointer(slot);
         if let Some(entry) = stored.filter(|&entry| self.census.is_function_start(entry)) {
-            self.found.takers.push((instruction.ip(), entry));
+            self.found.taken.push(TakenAddress { instruction, entry });
         }
     }
 }

@@ -1,14 +1,22 @@
 //! Runs the code that rbolt adds on abstract values, to see what it keeps and where it stores.
+//!
+//! Whatever the program had in its registers, a probe must give it back. So each register starts with a token for
+//! "what I held at the start", and instructions move tokens about: after `push %rax; mov ...; pop %rax` the token is
+//! back in `rax`. Numbers and addresses are kept as ranges, which is enough to show that a store hits the counters.
+//! Any other result is unknown, and an instruction that isn't listed here fails the proof.
 
 use std::ops::Range;
 
 use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use smallvec::SmallVec;
 
-/// The words below the stack pointer that the program may be using.
-pub const RED_ZONE: usize = 16;
-/// Where the flags are among [`State::values`], after the registers in the order of their encodings.
-const FLAGS: usize = 16;
+use super::abi::REGISTER_COUNT;
+
+/// Where `rax` and the flags are among [`State::values`].
+pub const RAX: usize = 0;
+const FLAGS: usize = REGISTER_COUNT;
+/// Adding this to the 0 or 1 of `seto` overflows just if it is 1.
+const RESTORES_OVERFLOW: u8 = i8::MAX as u8;
 
 /// What the instructions need to do. Nothing here touches a vector register.
 const KNOWN: &[Mnemonic] = {
@@ -45,18 +53,19 @@ pub enum Value {
 
 #[derive(Clone, PartialEq)]
 pub struct State {
-    pub values: [Value; 17],
+    /// The registers by their numbers, and then the flags.
+    values: [Value; REGISTER_COUNT + 1],
     /// The words below the first stack pointer, in the order that they were pushed.
     pub stack: SmallVec<[Value; 20]>,
     /// Only `popf` undoes `cld`.
     direction_changed: bool,
 }
 
-pub struct Machine {
+pub struct Executor {
     /// The memory that rbolt added for the code to write.
     own: Range<u64>,
-    /// The greatest base that the code gives to `gs`.
-    pub segment_base: u64,
+    /// The counter base is that of `gs`.
+    pub greatest_counter_base: u64,
     factory: InstructionInfoFactory,
 }
 
@@ -106,7 +115,7 @@ impl State {
         }
     }
 
-    /// The registers that don't hold what they did at the start, by their encodings.
+    /// The registers that don't hold what they did at the start, by their numbers.
     pub fn changed_registers(&self) -> impl Iterator<Item = usize> {
         (0..FLAGS).filter(|&number| self.values[number] != Value::Entry(number))
     }
@@ -213,11 +222,11 @@ impl State {
     }
 }
 
-impl Machine {
-    pub fn new(own: Range<u64>, segment_base: u64) -> Self {
+impl Executor {
+    pub fn new(own: Range<u64>, greatest_counter_base: u64) -> Self {
         Self {
             own,
-            segment_base,
+            greatest_counter_base,
             factory: InstructionInfoFactory::new(),
         }
     }
@@ -233,7 +242,7 @@ impl Machine {
     pub fn owns_operand(&self, state: &State, instruction: &Instruction) -> bool {
         let segment = match instruction.memory_segment() {
             Register::FS => return false,
-            Register::GS => Value::Number(0, self.segment_base),
+            Register::GS => Value::Number(0, self.greatest_counter_base),
             _ => Value::exactly(0),
         };
         let size = instruction.memory_size().size() as u64;
@@ -255,7 +264,9 @@ impl Machine {
             }
             Code::Cld => state.direction_changed = true,
             Code::Wrgsbase_r64 => match state.get(register) {
-                Value::Number(_, most) => self.segment_base = self.segment_base.max(most),
+                Value::Number(_, most) => {
+                    self.greatest_counter_base = self.greatest_counter_base.max(most)
+                }
                 _ => return Err("gives gs a base that has no bound"),
             },
             _ if KNOWN.contains(&instruction.mnemonic()) => self.compute(state, instruction)?,
@@ -310,13 +321,15 @@ impl Machine {
             state.values[FLAGS] = Value::Unknown;
         }
         let is_on_al = instruction.op0_register() == Register::AL;
-        match (instruction.code(), before[0], flags) {
-            (Code::Lahf, _, Value::Entry(FLAGS)) => state.values[0] = Value::LowFlags,
+        match (instruction.code(), before[RAX], flags) {
+            (Code::Lahf, _, Value::Entry(FLAGS)) => state.values[RAX] = Value::LowFlags,
             (Code::Seto_rm8, Value::LowFlags, Value::Entry(FLAGS)) if is_on_al => {
-                state.values[0] = Value::AllFlags
+                state.values[RAX] = Value::AllFlags
             }
-            (Code::Add_AL_imm8, Value::AllFlags, _) if instruction.immediate8() == 0x7f => {
-                (state.values[0], state.values[FLAGS]) = (Value::LowFlags, Value::Overflow)
+            (Code::Add_AL_imm8, Value::AllFlags, _)
+                if instruction.immediate8() == RESTORES_OVERFLOW =>
+            {
+                (state.values[RAX], state.values[FLAGS]) = (Value::LowFlags, Value::Overflow)
             }
             (Code::Sahf, Value::LowFlags, Value::Overflow) => {
                 state.values[FLAGS] = Value::Entry(FLAGS)

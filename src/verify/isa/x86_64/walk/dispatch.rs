@@ -1,13 +1,21 @@
 //! What the old code does between the load of a table's entry and the jump.
 //!
 //! The copy loads another entry. That is harmless if the entry feeds nothing but the jump's target, and if each
-//! register that still holds a part of it is then put right or never read.
+//! register that still holds a part of it is then put right or never read. So the entry is followed forward
+//! through the forms that compilers use:
+//!
+//! ```text
+//! movslq (%rdx,%rax,4), %rax     rax holds a distance
+//! add    %rdx, %rax              rax holds the target, if rdx holds the table's base
+//! jmp    *%rax                   rax differs at the case
+//! ```
 
 use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register};
 
-use super::graph::is_write;
-use crate::verify::image::Image;
+use crate::verify::isa::x86_64::abi::{REGISTER_COUNT, STATUS_FLAGS};
+use crate::verify::isa::x86_64::decode::{Reader, is_write};
 
+/// How far after the load its jump may be.
 const REACH: usize = 64;
 
 /// What a register holds.
@@ -22,19 +30,32 @@ pub enum Held {
     Target,
 }
 
+/// A register in which the copy has something else than the old code.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Differing {
+    pub register: Register,
+    /// In the old code.
+    pub held: Held,
+}
+
 pub struct Dispatch {
     pub jump: u64,
     /// Those that must hold the entries' base before the load.
     pub addends: Vec<Register>,
-    /// What the old code has in the registers that the copy has something else in.
-    pub differing: Vec<(Register, Held)>,
+    /// At the jump.
+    pub differing: Vec<Differing>,
 }
 
 /// `base` is what the table's entries are added to, if they have 32 bits.
-pub fn follow(old: &Image, load: &Instruction, base: u64) -> Option<Dispatch> {
+pub fn follow(
+    old: &mut Reader,
+    facts: &mut InstructionInfoFactory,
+    load: &Instruction,
+    base: u64,
+) -> Option<Dispatch> {
     let mut addends = Vec::new();
     // `None` for a register that is as it was before the load.
-    let mut held = [None; 16];
+    let mut held = [None; REGISTER_COUNT];
     let slot = |register: Register| register.is_gpr().then(|| register.full_register().number());
     let loaded = match load.code() {
         Code::Jmp_rm64 => None,
@@ -44,7 +65,7 @@ pub fn follow(old: &Image, load: &Instruction, base: u64) -> Option<Dispatch> {
         _ => return None,
     };
     held[slot(load.op0_register()).unwrap_or(0)] = loaded;
-    let (mut at, mut facts) = (*load, InstructionInfoFactory::new());
+    let mut at = *load;
     for _ in (0..REACH).take_while(|_| loaded.is_some()) {
         at = old.decode(at.next_ip());
         let of = |register| held[slot(register)?];
@@ -58,7 +79,7 @@ pub fn follow(old: &Image, load: &Instruction, base: u64) -> Option<Dispatch> {
         if at.code() == Code::Jmp_rm64 && of(first) == Some(Held::Target) {
             break;
         }
-        if at.flow_control() != FlowControl::Next || at.rflags_read() & 0x3f != 0 {
+        if at.flow_control() != FlowControl::Next || at.rflags_read() & STATUS_FLAGS != 0 {
             return None;
         }
         let (left, right) = match at.code() {
@@ -106,7 +127,10 @@ pub fn follow(old: &Image, load: &Instruction, base: u64) -> Option<Dispatch> {
     }
     let differing = (0u32..).zip(held).filter_map(|(number, held)| {
         let held = held.filter(|held| !matches!(held, Held::Known(_) | Held::Unknown));
-        Some((Register::RAX + number, held?))
+        Some(Differing {
+            register: Register::RAX + number,
+            held: held?,
+        })
     });
     (at.code() == Code::Jmp_rm64).then(|| Dispatch {
         jump: at.ip(),

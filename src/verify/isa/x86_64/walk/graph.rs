@@ -1,26 +1,28 @@
-//! The paths through a copy, as the walk found them; and what they prove of registers.
+//! What the paths through a copy prove of the registers at a table's load.
 //!
-//! A copy gives out none of its addresses but return addresses, so the walk sees every way into it. A node is the old
-//! address of an instruction, or the new address of a guard or a clone.
+//! Both proofs go backward from the load. For the base, every path must come to an instruction that sets the register
+//! to the table's address, or to a guard that compares it. For the index, the only path must come to a mask, a guard,
+//! or a comparison whose branch it passed on the right side:
+//!
+//! ```text
+//! cmp    $5, %edi                and that is below 6, since
+//! ja     default                 this branch was not taken
+//! mov    %edi, %eax              it is the low half of rdi
+//! movslq (%rdx,%rax,4), %rax     the index is rax
+//! ```
 
 use iced_x86::{
-    Code, ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
-    OpKind, Register,
+    Code, ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind,
+    Register,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::verify::image::Image;
+use crate::verify::isa::x86_64::decode::{Memory, Reader, is_write};
+use crate::verify::walk::{Paths, Source};
 
 /// How far before a load its index may be checked.
 const CHECK_REACH: usize = 128;
-
-/// Where control came from.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Source {
-    pub node: u64,
-    /// Whether by the taken side of an old branch.
-    pub is_taken: bool,
-}
 
 /// What holds once a guard has let control pass.
 #[derive(Clone, Copy)]
@@ -31,31 +33,20 @@ pub enum Guard {
     Nothing,
 }
 
+/// Something to prove of a register before a node: that it equals `value`, or is below it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Claim {
+    pub node: u64,
+    pub register: Register,
+    pub value: u64,
+}
+
 #[derive(Default)]
 pub struct Graph {
-    edges: Vec<(u64, Source)>,
+    pub paths: Paths,
     pub guards: FxHashMap<u64, Guard>,
-    /// Nodes before which a register is known, or now being proved, to hold a value.
-    constants: FxHashSet<(u64, Register, u64)>,
-}
-
-impl Source {
-    /// A caller, the unwinder or the old body.
-    pub const OUTSIDE: Self = Self::after(0);
-
-    pub const fn after(node: u64) -> Self {
-        Self {
-            node,
-            is_taken: false,
-        }
-    }
-}
-
-pub fn is_write(access: OpAccess) -> bool {
-    !matches!(
-        access,
-        OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
-    )
+    /// The equalities that are known, or now being proved.
+    constants: FxHashSet<Claim>,
 }
 
 fn runs_other_code(instruction: &Instruction) -> bool {
@@ -74,85 +65,90 @@ fn changes(
     })
 }
 
+/// The register that `instruction` copies, whole, to its first operand.
+fn copied_register(instruction: &Instruction) -> Option<Register> {
+    let is_move = matches!(instruction.code(), Code::Mov_r64_rm64 | Code::Mov_rm64_r64);
+    Some(instruction.op1_register()).filter(|from| is_move && from.is_gpr64())
+}
+
+/// The address that `instruction` gives to its first operand.
+fn loaded_address(instruction: &Instruction, old: &Image) -> Option<u64> {
+    match instruction.code() {
+        Code::Lea_r64_m if instruction.memory_base() == Register::RIP => {
+            Some(instruction.memory_displacement64())
+        }
+        Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 | Code::Mov_r64_imm64 if old.is_fixed() => {
+            Some(instruction.immediate(1))
+        }
+        _ => None,
+    }
+}
+
 impl Graph {
-    pub fn add(&mut self, node: u64, source: Source) {
-        self.edges.push((node, source));
-    }
-
-    /// Call once the walk is done.
-    pub fn close(&mut self) {
-        self.edges.sort_unstable();
-        self.edges.dedup();
-    }
-
-    fn sources(&self, node: u64) -> std::ops::Range<usize> {
-        let before = |end: u64| self.edges.partition_point(|&(to, _)| to < end);
-        before(node)..before(node + 1)
-    }
-
-    /// Whether `register` holds `value` on every path to `node`. After a failure the graph proves nothing more.
-    pub fn holds(&mut self, old: &Image, node: u64, register: Register, value: u64) -> bool {
-        let (mut open, mut facts) = (vec![(node, register)], InstructionInfoFactory::new());
-        while let Some((node, register)) = open.pop() {
-            if !self.constants.insert((node, register, value)) {
+    /// Whether the register equals the value on every path. After a failure the graph proves nothing more.
+    pub fn is_equal(
+        &mut self,
+        old: &mut Reader,
+        facts: &mut InstructionInfoFactory,
+        claim: Claim,
+    ) -> bool {
+        let mut open = vec![claim];
+        while let Some(
+            claim @ Claim {
+                register, value, ..
+            },
+        ) = open.pop()
+        {
+            if !self.constants.insert(claim) {
                 continue;
             }
-            for &(_, source) in &self.edges[self.sources(node)] {
-                let earlier = match self.guards.get(&source.node) {
+            for source @ Source { node, .. } in self.paths.sources(claim.node) {
+                let earlier = match self.guards.get(&node) {
                     _ if source == Source::OUTSIDE => return false,
                     Some(&Guard::Equal(compared, with)) if compared == register => {
-                        if with == value {
-                            continue;
-                        } else {
-                            return false;
+                        match with == value {
+                            true => continue,
+                            false => return false,
                         }
                     }
                     Some(_) => register,
-                    None => {
-                        let instruction = old.decode(source.node);
-                        let set = match instruction.code() {
-                            _ if runs_other_code(&instruction) => return false,
-                            _ if !changes(&instruction, register, &mut facts) => {
-                                open.push((source.node, register));
-                                continue;
-                            }
-                            Code::Mov_r64_rm64 | Code::Mov_rm64_r64
-                                if instruction.op1_register().is_gpr64() =>
-                            {
-                                open.push((source.node, instruction.op1_register()));
-                                continue;
-                            }
-                            Code::Lea_r64_m if instruction.memory_base() == Register::RIP => {
-                                instruction.memory_displacement64()
-                            }
-                            Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 | Code::Mov_r64_imm64
-                                if old.is_fixed() =>
-                            {
-                                instruction.immediate(1)
-                            }
-                            _ => return false,
-                        };
-                        if set == value { continue } else { return false }
-                    }
+                    None => match old.decode(node) {
+                        it if runs_other_code(&it) => return false,
+                        it if !changes(&it, register, facts) => register,
+                        it if loaded_address(&it, old.image) == Some(value) => continue,
+                        it => match copied_register(&it) {
+                            Some(from) => from,
+                            None => return false,
+                        },
+                    },
                 };
-                open.push((source.node, earlier));
+                open.push(Claim {
+                    node,
+                    register: earlier,
+                    value,
+                });
             }
         }
         true
     }
 
-    /// Whether `index` is below `count` at `node`, by what the only path there does.
-    pub fn is_below(&self, old: &Image, mut node: u64, index: Register, count: u64) -> bool {
+    /// Whether the register is below the value, by what the only path to the node does.
+    pub fn is_below(
+        &self,
+        old: &mut Reader,
+        facts: &mut InstructionInfoFactory,
+        claim: Claim,
+    ) -> bool {
+        let mut node = claim.node;
         let mut trace = Trace {
-            place: Place::Register(index),
+            place: Place::Register(claim.register),
             width: 8,
             edge: None,
             checked: 0,
-            count,
+            count: claim.value,
         };
-        let mut facts = InstructionInfoFactory::new();
         for _ in 0..CHECK_REACH {
-            let [(_, source)] = self.edges[self.sources(node)] else {
+            let Some(source) = self.paths.only_source(node) else {
                 return false;
             };
             node = source.node;
@@ -161,10 +157,10 @@ impl Graph {
                 Some(&Guard::Below(compared, limit))
                     if trace.place == Place::Register(compared) =>
                 {
-                    return limit <= count;
+                    return limit <= trace.count;
                 }
                 Some(_) => trace.edge = None,
-                None => match trace.step_back(&old.decode(node), source.is_taken, &mut facts) {
+                None => match trace.step_back(&old.decode(node), source.is_taken, facts) {
                     Some(verdict) => return verdict,
                     None if trace.is_bounded() => return true,
                     None => {}
@@ -178,8 +174,7 @@ impl Graph {
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
     Register(Register),
-    /// The segment, base and index; the scale; the displacement.
-    Memory([Register; 3], u32, u64),
+    Memory(Memory),
 }
 
 /// The index is the low `width` bytes of `place`.
@@ -193,6 +188,7 @@ struct Trace {
     count: u64,
 }
 
+/// Where it is, and its size.
 fn operand(instruction: &Instruction, number: u32) -> Option<(Place, usize)> {
     let register = instruction.op_register(number);
     let is_high_byte = (Register::AH..=Register::BH).contains(&register);
@@ -201,12 +197,7 @@ fn operand(instruction: &Instruction, number: u32) -> Option<(Place, usize)> {
             Some((Place::Register(register.full_register()), register.size()))
         }
         OpKind::Memory => {
-            let (base, index) = (instruction.memory_base(), instruction.memory_index());
-            let place = Place::Memory(
-                [instruction.segment_prefix(), base, index],
-                instruction.memory_index_scale(),
-                instruction.memory_displacement64(),
-            );
+            let place = Place::Memory(Memory::written(instruction));
             Some((place, instruction.memory_size().size()))
         }
         _ => None,
@@ -246,7 +237,7 @@ impl Trace {
         }
         let is_changed = match self.place {
             Place::Register(register) => changes(instruction, register, facts),
-            Place::Memory([_, base, index], ..) => {
+            Place::Memory(Memory { base, index, .. }) => {
                 let stores = facts.info(instruction).used_memory();
                 stores.iter().any(|used| is_write(used.access()))
                     || changes(instruction, base, facts)

@@ -1,14 +1,13 @@
-//! Decodes either file at any address, and says what an unwinder would find there.
+//! Looks up the unwind row and the exception handler of any address.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use gimli::UnwindContext;
-use iced_x86::{Decoder, DecoderOptions, Instruction};
 
 use super::Checked;
-use super::frames::{Frame, FrameIndex, RowBasis};
-use super::image::Image;
+use super::frames::{Frame, FrameIndex};
+use super::rows::RowBasis;
 
 /// What exceptions do at an address.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +21,6 @@ pub enum Handling {
 }
 
 /// The unwind state of a range of addresses.
-#[derive(Clone)]
 pub struct Unwinding {
     pub code: Range<u64>,
     /// `None` if no entry covers the range.
@@ -32,26 +30,26 @@ pub struct Unwinding {
     pub handling: Handling,
 }
 
-pub struct Side<'a> {
-    pub image: &'a Image<'a>,
+pub struct Unwinder<'a> {
     index: &'a FrameIndex<'a>,
-    /// Over one segment, and that segment's addresses.
-    decoder: Decoder<'a>,
-    decoded: Range<u64>,
-    code: &'a [u8],
     context: Box<UnwindContext<usize>>,
     /// Those seen in the current function, by their starts.
     frames: BTreeMap<u64, Frame>,
 }
 
-impl<'a> Side<'a> {
-    pub fn new(image: &'a Image<'a>, index: &'a FrameIndex<'a>) -> Self {
+impl Handling {
+    pub fn landing_pad(self) -> Option<u64> {
+        match self {
+            Self::Terminate => None,
+            Self::Unwind { landing_pad, .. } => landing_pad,
+        }
+    }
+}
+
+impl<'a> Unwinder<'a> {
+    pub fn new(index: &'a FrameIndex<'a>) -> Self {
         Self {
-            image,
             index,
-            decoder: Decoder::new(64, &[], DecoderOptions::NONE),
-            decoded: 0..0,
-            code: &[],
             context: Box::default(),
             frames: BTreeMap::new(),
         }
@@ -61,39 +59,6 @@ impl<'a> Side<'a> {
         self.frames.clear();
     }
 
-    /// `None` outside the segment that was last decoded.
-    #[inline]
-    pub fn bytes(&self, address: u64, size: usize) -> Option<&'a [u8]> {
-        self.code
-            .get(address.checked_sub(self.decoded.start)? as usize..)?
-            .get(..size)
-    }
-
-    /// An invalid instruction where there is no code.
-    #[inline]
-    pub fn decode(&mut self, address: u64) -> Instruction {
-        if !self.decoded.contains(&address) {
-            let Some(load) = self
-                .image
-                .load_at(address)
-                .filter(|_| self.image.is_code(address))
-            else {
-                return Instruction::default();
-            };
-            self.decoded = load.p_vaddr..load.p_vaddr + load.p_filesz;
-            self.code = self.image.from(load.p_vaddr);
-            self.decoder = Decoder::new(64, self.code, DecoderOptions::NONE);
-        }
-        self.decoder.set_ip(address);
-        match self
-            .decoder
-            .set_position((address - self.decoded.start) as usize)
-        {
-            Ok(()) => self.decoder.decode(),
-            Err(_) => Instruction::default(),
-        }
-    }
-
     fn known_frame(&self, address: u64) -> Option<&Frame> {
         let (_, frame) = self.frames.range(..=address).next_back()?;
         frame.code.contains(&address).then_some(frame)
@@ -101,13 +66,13 @@ impl<'a> Side<'a> {
 
     /// Those of the code that shares an unwind entry with `address`.
     pub fn landing_pads(&mut self, address: u64) -> Checked<Vec<u64>> {
-        self.unwinding(address)?;
+        self.at(address)?;
         let frames = self.known_frame(address).into_iter();
         let sites = frames.flat_map(|frame| frame.call_sites.iter().flatten());
         Ok(sites.filter_map(|site| site.landing_pad).collect())
     }
 
-    pub fn unwinding(&mut self, address: u64) -> Checked<Unwinding> {
+    pub fn at(&mut self, address: u64) -> Checked<Unwinding> {
         let passes_through = Handling::Unwind {
             landing_pad: None,
             actions: 0,
@@ -126,13 +91,10 @@ impl<'a> Side<'a> {
         }
         let frame = (self.known_frame(address))
             .ok_or_else(|| format!("the unwind entries around {address:#x} overlap"))?;
-        let next = frame.rows.partition_point(|&(start, _)| start <= address);
-        let (start, row) = frame.rows[..next].last().copied().unzip();
-        let mut code = start.unwrap_or(frame.code.start)
-            ..frame
-                .rows
-                .get(next)
-                .map_or(frame.code.end, |&(start, _)| start.min(frame.code.end));
+        let next = frame.rows.partition_point(|row| row.start <= address);
+        let (row, later) = (frame.rows[..next].last(), frame.rows.get(next));
+        let mut code = row.map_or(frame.code.start, |row| row.start)
+            ..later.map_or(frame.code.end, |later| later.start.min(frame.code.end));
         let mut handling = passes_through;
         if let Some(sites) = &frame.call_sites {
             let next = sites.partition_point(|site| site.code.end <= address);
@@ -154,8 +116,8 @@ impl<'a> Side<'a> {
         }
         Ok(Unwinding {
             code,
-            row,
-            basis: frame.bases[..next].last().copied().unwrap_or_default(),
+            row: row.map(|row| row.hash),
+            basis: row.map(|row| row.basis).unwrap_or_default(),
             personality: frame.personality,
             handling,
         })

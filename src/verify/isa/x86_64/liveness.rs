@@ -1,7 +1,13 @@
 //! Proves, on the input's code, that a value is overwritten on every path before anything can read it.
 //!
+//! Added code may change the flags before `add; je`, which sets them anew, but not before `mov; je`. The search goes
+//! forward from that place along every path, with the flags that are still unwritten. A path ends well when there are
+//! none left, and the search fails at an instruction that reads one. A register is searched for in the same way.
+//!
 //! Calls are followed into their callees, and no convention is believed. Where a path can't be followed, the value
-//! counts as read.
+//! counts as read. Since many paths end at a return or a call through a pointer, two facts about the whole file stand
+//! in for those: that no function which a pointer may call reads the flags that it gets, and that no caller reads
+//! those that it gets back. The first is proved here when it is first needed, and the second in `returned_flags`.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,15 +17,17 @@ use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::{SmallVec, smallvec};
 
-use super::image::Image;
+use super::abi::STATUS_FLAGS;
+use super::decode::Reader;
+use crate::verify::image::Image;
+use crate::verify::walk::Files;
 
 /// A search that goes further fails. It is made for each piece of added code, so it must be short.
 const STEP_LIMIT: usize = 256;
 /// The same for one that is made once for each entry or return address.
 const LONG_STEP_LIMIT: usize = 1 << 18;
-/// OF, SF, ZF, AF, CF and PF, in iced's numbering.
-const STATUS: u32 = 0x3f;
 
 pub struct Liveness<'a> {
     old: &'a Image<'a>,
@@ -48,20 +56,24 @@ enum Question {
     ReturnFlags,
 }
 
-/// An address, the bits that are still unwritten there, and the two innermost return addresses if they are sure.
-pub type State = (u64, u32, Returns);
+/// A point of the search.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Visit {
+    address: u64,
+    /// The flags that are still unwritten there. For a register, only whether it is zero counts.
+    unwritten: u32,
+    returns: Returns,
+}
+
+/// The two innermost return addresses, if they are sure.
 type Returns = [Option<u64>; 2];
 
 impl<'a> Liveness<'a> {
-    pub fn new(
-        old: &'a Image<'a>,
-        constant_slots: &'a FxHashMap<u64, u64>,
-        pointed_at: &'a [u64],
-    ) -> Self {
+    pub fn new(files: &Files<'a>) -> Self {
         Self {
-            old,
-            constant_slots,
-            pointed_at,
+            old: files.old,
+            constant_slots: files.constant_slots,
+            pointed_at: &files.census.pointed_at,
             entries_ignore_flags: OnceLock::new(),
             ignoring_entries: Mutex::default(),
             counts_on_returns: u64::MAX.into(),
@@ -94,8 +106,8 @@ impl<'a> Liveness<'a> {
         Some(self.counts_on_returns.load(Relaxed)).filter(|&address| address != u64::MAX)
     }
 
-    /// `register` has 64 bits.
     pub fn is_register_dead(&self, register: Register, address: u64) -> bool {
+        debug_assert!(register.is_gpr64());
         self.search(Question::Register(register), address)
     }
 
@@ -116,7 +128,7 @@ impl<'a> Liveness<'a> {
 
     /// Whether the code at a return address reads none of the flags before the next one. `harmless` keeps what
     /// earlier answers have shown.
-    pub fn ignores_returned_flags(&self, address: u64, harmless: &mut FxHashSet<State>) -> bool {
+    pub fn ignores_returned_flags(&self, address: u64, harmless: &mut FxHashSet<Visit>) -> bool {
         let ignores = self.search_beyond(Question::ReturnFlags, address, harmless);
         if !ignores {
             *harmless = FxHashSet::default();
@@ -149,10 +161,14 @@ impl<'a> Liveness<'a> {
         &self,
         question: Question,
         start: u64,
-        visited: &mut FxHashSet<State>,
+        visited: &mut FxHashSet<Visit>,
     ) -> bool {
-        let mut open: Vec<State> = vec![(start, STATUS, [None; 2])];
-        let mut factory = None;
+        let mut open: SmallVec<[Visit; 8]> = smallvec![Visit {
+            address: start,
+            unwritten: STATUS_FLAGS,
+            returns: [None; 2],
+        }];
+        let (mut reader, mut factory) = (Reader::new(self.old), None);
         let is_lenient = matches!(question, Question::EntryFlags | Question::ReturnFlags);
         let mut steps_left = if is_lenient {
             LONG_STEP_LIMIT
@@ -161,10 +177,10 @@ impl<'a> Liveness<'a> {
         };
         let mut has_started = false;
         while steps_left != 0 {
-            let Some((address, unwritten, returns)) = open.pop() else {
+            let Some(visit) = open.pop() else {
                 return true;
             };
-            let instruction = self.old.decode(address);
+            let instruction = reader.decode(visit.address);
             // The padding before a block may be of any length.
             has_started |= instruction.mnemonic() != Mnemonic::Nop;
             steps_left -= usize::from(has_started);
@@ -173,7 +189,7 @@ impl<'a> Liveness<'a> {
                     let factory = factory.get_or_insert_with(InstructionInfoFactory::new);
                     register_left(&instruction, register, factory)
                 }
-                _ => flags_left(&instruction, unwritten),
+                _ => flags_left(&instruction, visit.unwritten),
             };
             let Some(left) = left else {
                 return false;
@@ -181,17 +197,24 @@ impl<'a> Liveness<'a> {
             if left == 0 {
                 continue;
             }
-            let Some(ways) = self.ways_on(&instruction, returns, question) else {
+            let Some(ways) = self.ways_on(&mut reader, &instruction, visit.returns, question)
+            else {
                 if is_lenient {
                     continue;
                 }
                 return false;
             };
-            for (to, returns) in ways.into_iter().flatten() {
-                if (to == instruction.next_ip() && !instruction.is_jmp_short_or_near())
-                    || visited.insert((to, left, returns))
+            for (address, returns) in ways.into_iter().flatten() {
+                let next = Visit {
+                    address,
+                    unwritten: left,
+                    returns,
+                };
+                // Only a branch can close a loop, so only its targets need remembering.
+                if (address == instruction.next_ip() && !instruction.is_jmp_short_or_near())
+                    || visited.insert(next)
                 {
-                    open.push((to, left, returns));
+                    open.push(next);
                 }
             }
         }
@@ -201,6 +224,7 @@ impl<'a> Liveness<'a> {
     /// `None` if control may go where we can't see.
     fn ways_on(
         &self,
+        reader: &mut Reader,
         instruction: &Instruction,
         returns: Returns,
         question: Question,
@@ -242,7 +266,7 @@ impl<'a> Liveness<'a> {
             FlowControl::Next
                 if stays_in_function
                     && sets_return_address
-                    && self.old.decode(next).mnemonic() == Mnemonic::Ret =>
+                    && reader.decode(next).mnemonic() == Mnemonic::Ret =>
             {
                 return None;
             }
@@ -321,7 +345,7 @@ fn register_left(
         instruction.flow_control(),
         FlowControl::Interrupt | FlowControl::Call
     ) && !instruction.is_call_near();
-    let mut left = (!enters_kernel).then_some(STATUS)?;
+    let mut left = (!enters_kernel).then_some(STATUS_FLAGS)?;
     for used in factory.info(instruction).used_registers() {
         match used.access() {
             _ if used.register().full_register() != register => {}

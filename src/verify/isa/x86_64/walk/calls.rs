@@ -1,29 +1,43 @@
 //! The ways in which a new call may take a shorter way to its callee.
+//!
+//! A promoted `call *%rbx` becomes "if `rbx` is `f`, call the copy of `f`; else `call *%rbx`". That is the same if the
+//! comparison is of the call's own operand, the direct call is to the copy of what it was compared with, and the
+//! comparison leaves no trace: in a register that it borrows, in the red zone, or in flags that anything reads. Both
+//! calls then go on to what followed the old one.
 
 use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
 
-use super::probes::stack_move;
-use super::{Pair, Walker, differs};
+use super::{Walker, differs};
 use crate::verify::Checked;
-use crate::verify::census::Reference;
-use crate::verify::instruction::Handling;
-use crate::verify::returns::may_return;
+use crate::verify::isa::x86_64::abi::{RED_ZONE, dwarf_bit};
+use crate::verify::isa::x86_64::decode::{Memory, is_indirect, outline, stack_move};
+use crate::verify::rows::Borrowed;
+use crate::verify::walk::Pair;
 
-const RED_ZONE: i64 = 128;
+/// The registers that a comparison may borrow.
+const SCRATCH: [Register; 3] = [Register::RAX, Register::RDX, Register::RCX];
 
-fn operand(instruction: &Instruction) -> (OpKind, [Register; 4], u32, u64) {
-    let registers = [
-        instruction.op0_register(),
-        instruction.segment_prefix(),
-        instruction.memory_base(),
-        instruction.memory_index(),
-    ];
-    (
-        instruction.op0_kind(),
-        registers,
-        instruction.memory_index_scale(),
-        instruction.memory_displacement64(),
-    )
+/// An instruction's first operand.
+#[derive(PartialEq)]
+struct Subject {
+    kind: OpKind,
+    register: Register,
+    memory: Memory,
+}
+
+impl Subject {
+    fn of(instruction: &Instruction) -> Self {
+        Self {
+            kind: instruction.op0_kind(),
+            register: instruction.op0_register(),
+            memory: Memory::written(instruction),
+        }
+    }
+
+    fn uses(&self, register: Register) -> bool {
+        let used = [self.register, self.memory.base, self.memory.index];
+        used.iter().any(|it| it.full_register() == register)
+    }
 }
 
 /// Added code that compares something with an address, and changes nothing but the flags.
@@ -36,10 +50,6 @@ pub(super) struct Comparison {
     pub end: u64,
 }
 
-fn is_indirect(instruction: &Instruction) -> bool {
-    matches!(instruction.code(), Code::Call_rm64 | Code::Jmp_rm64)
-}
-
 impl Walker<'_> {
     /// Whether `old` calls code that only jumps through the slot that `new` calls through.
     pub(super) fn skips_stub(&mut self, old: &Instruction, new: &Instruction) -> bool {
@@ -49,26 +59,7 @@ impl Walker<'_> {
         }
         jump.code() == Code::Jmp_rm64
             && jump.memory_base() == Register::RIP
-            && operand(&jump) == operand(new)
-    }
-
-    /// The program may compare a return address with any address that the file references.
-    pub(super) fn check_return_address(&self, call: &Instruction) -> Checked {
-        let (census, end) = (self.files.census, call.next_ip());
-        // A case of a switch often follows a call that never returns.
-        let is_case = |it: &Reference| !self.old.image.is_in_code_section(it.place);
-        let references = census.references(end..end + 1);
-        let is_referenced = !references.is_empty()
-            && census
-                .function_at(call.ip())
-                .is_some_and(|code| end < code.end)
-            && (!references.iter().all(is_case) || may_return(self.old.image, census, call));
-        match is_referenced {
-            true => Err(format!(
-                "the return address {end:#x} is used as a value, and its call moved"
-            )),
-            false => Ok(()),
-        }
+            && Subject::of(&jump) == Subject::of(new)
     }
 
     /// Reads `push; lea address(%rip); cmp; pop` before `old`, if `first` starts that. With `keeps_red_zone`, it must
@@ -97,19 +88,13 @@ impl Walker<'_> {
             pop
         };
         let register = push.op0_register();
-        let Some(number) = [Register::RAX, Register::RDX, Register::RCX]
-            .iter()
-            .position(|&it| it == register)
-        else {
+        if !SCRATCH.contains(&register) {
             return Ok(None);
-        };
+        }
         if (load.code(), load.op0_register(), load.memory_base())
             != (Code::Lea_r64_m, register, Register::RIP)
             || (comparison.code(), comparison.op1_register()) != (Code::Cmp_rm64_r64, register)
-            || operand(&comparison)
-                .1
-                .iter()
-                .any(|it| it.full_register() == register)
+            || Subject::of(&comparison).uses(register)
             || comparison.op0_register() == Register::RSP
             || (keeps_red_zone && stack_move(&last) != Some(RED_ZONE))
         {
@@ -121,17 +106,7 @@ impl Walker<'_> {
                 first.ip()
             ));
         }
-        let is_call = old.mnemonic() == Mnemonic::Call;
-        let before = self
-            .old
-            .unwinding(if is_call { old.next_ip() - 1 } else { old.ip() })?;
-        let has_pad = matches!(
-            before.handling,
-            Handling::Unwind {
-                landing_pad: Some(_),
-                ..
-            }
-        );
+        let before = self.walk.old_unwinder.at(outline(old).unwind_address())?;
         let depth = skipped as u64 + 8;
         let steps = [
             (push, depth - 8),
@@ -140,15 +115,12 @@ impl Walker<'_> {
             (pop, depth),
             (last, depth - 8),
         ];
-        for (step, depth) in &steps[..if keeps_red_zone { 5 } else { 4 }] {
-            let after = self.new.unwinding(step.ip())?;
-            let expected = before
-                .row
-                .map(|row| before.basis.moved(row, *depth, has_pad, 1 << number));
-            if expected != after.row.map(Some) {
-                return Err(differs(old, step, "unwind row"));
-            }
-            (self.check_handling(&before, &after)).map_err(|what| differs(old, step, what))?;
+        for &(step, stack) in &steps[..steps.len() - usize::from(!keeps_red_zone)] {
+            let after = self.walk.new_unwinder.at(step.ip())?;
+            let registers = dwarf_bit(register);
+            let borrowed = Borrowed { stack, registers };
+            (self.walk.check_state(&before, &after, borrowed))
+                .map_err(|what| differs(old, &step, what))?;
         }
         Ok(Some(Comparison {
             comparison,
@@ -172,7 +144,7 @@ impl Walker<'_> {
         // A call overwrites the word below the stack pointer anyway.
         let found = match self.read_comparison(old, first, old.code() != Code::Call_rm64)? {
             Some(found) => found,
-            None if first.code() == Code::Cmp_rm64_imm32 && self.old.image.is_fixed() => {
+            None if first.code() == Code::Cmp_rm64_imm32 && self.files.old.is_fixed() => {
                 Comparison {
                     comparison: *first,
                     address: first.immediate(1),
@@ -188,22 +160,19 @@ impl Walker<'_> {
             ConditionCode::ne => (branch.next_ip(), branch.near_branch_target()),
             _ => return Err(differs(old, first, "operation")),
         };
-        let mut target = operand(old);
-        if old.memory_base() == Register::RSP && target.3 as i64 >= 0 {
-            target.3 += found.depth;
+        let mut target = Subject::of(old);
+        if old.memory_base() == Register::RSP && target.memory.displacement as i64 >= 0 {
+            target.memory.displacement += found.depth;
         }
-        let may_be_overwritten = found.depth != 0 && (target.3 as i64) < 0;
+        let may_be_overwritten = found.depth != 0 && (target.memory.displacement as i64) < 0;
         if !branch.is_jcc_short_or_near()
-            || operand(&found.comparison) != target
+            || Subject::of(&found.comparison) != target
             || may_be_overwritten
         {
             return Err(differs(old, first, "operation"));
         }
         self.check_unwinding(old, &branch)?;
-        let (liveness, callee) = (
-            self.files.liveness,
-            self.files.counterparts.origin(found.address),
-        );
+        let (liveness, callee) = (self.liveness, self.files.counterparts.origin(found.address));
         let is_tail_call = old.code() == Code::Jmp_rm64 && !self.files.census.has_labels(old.ip());
         let is_dead = match is_tail_call {
             true => liveness.are_flags_dead_at_calls(old.ip()),
@@ -216,6 +185,11 @@ impl Walker<'_> {
             ));
         }
         self.check_promoted(old, found.address, equal, in_line)?;
+        log::trace!(
+            "{:#x}: verified the promotion of the call at {:#x} for {callee:#x}",
+            self.walk.function.old_entry,
+            old.ip()
+        );
         Ok(Some(Pair {
             new: different,
             old: old.ip(),
@@ -232,7 +206,7 @@ impl Walker<'_> {
         in_line: Pair,
     ) -> Checked {
         let mut new = self.new.decode(address);
-        if self.origin_slot(address).is_some() && super::is_jump(&new) {
+        if self.walk.is_in_copy(address) && new.is_jmp_short_or_near() {
             address = new.near_branch_target();
             new = self.new.decode(address);
         }
@@ -241,11 +215,11 @@ impl Walker<'_> {
             Code::Jmp_rm64 if counterparts.is_same_code(address, pointer) => Ok(()),
             Code::Call_rm64
                 if new.is_call_near()
-                    && self.origin_slot(address).is_some()
+                    && self.walk.is_in_copy(address)
                     && counterparts.is_same_code(new.near_branch_target(), pointer) =>
             {
                 self.check_unwinding(old, &new)?;
-                self.pending.push(Pair {
+                self.walk.follow(Pair {
                     new: new.next_ip(),
                     ..in_line
                 });

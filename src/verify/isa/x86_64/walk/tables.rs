@@ -1,30 +1,49 @@
 //! A load that reads the clone of a jump table: its entries, its guards, and what must hold before it.
+//!
+//! The old table leads to the old body, so the copy's load has another displacement and reads a clone. It does the same
+//! as the old load if:
+//!
+//! - the base register holds the table's address, and the index lies within the clone (`graph`);
+//! - the entry feeds only the jump (`dispatch`);
+//! - each entry of the clone leads to the copy of what the table's does. These become pairs of the walk.
+//!
+//! Where the old code doesn't show the first, a guard before the load tests it, and else leaves for the old load.
 
 use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::dispatch::{Dispatch, Held, follow};
-use super::graph::{Graph, Guard, Source};
-use super::{Pair, Walker, differs};
+use super::dispatch::{Differing, Dispatch, Held, follow};
+use super::graph::{Claim, Graph, Guard};
+use super::{Walker, differs};
 use crate::ir::address_map::MappedTable;
 use crate::verify::Checked;
+use crate::verify::isa::x86_64::decode::{Memory, extent};
+use crate::verify::rows::Borrowed;
+use crate::verify::walk::{Pair, Source};
+
+/// Where an entry of a table leads, and where the clone's does.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Case {
+    old: u64,
+    new: u64,
+}
 
 /// What is left to prove of the current function's tables once its graph is whole.
 #[derive(Default)]
 pub struct Tables<'a> {
     /// By the clone's distance from the table.
     clones: FxHashMap<u64, &'a MappedTable>,
-    pub graph: Graph,
-    /// Loads, each with a register and the address that it must hold.
-    constants: Vec<(u64, Register, u64)>,
-    /// Loads, each with its index and the number that it must be below.
-    bounds: Vec<(u64, Register, u64)>,
+    graph: Graph,
+    /// The addresses that registers must hold at loads.
+    bases: Vec<Claim>,
+    /// The numbers that the loads' indexes must be below.
+    bounds: Vec<Claim>,
     /// The loads before which a guard changed the flags, if nothing overwrites those before the jump.
     flags_changed: FxHashSet<u64>,
     /// Whether the flags are dead at the entries of each clone.
     flags_at_cases: FxHashMap<u64, bool>,
     /// The clones whose entries have been checked, each with the registers that its loads leave differing.
-    entered: FxHashMap<u64, Vec<(Register, Held)>>,
+    entered: FxHashMap<u64, Vec<Differing>>,
     /// The base register that was just added to, through which the next instruction must jump.
     pub awaited: Option<Register>,
 }
@@ -42,24 +61,13 @@ impl<'a> Tables<'a> {
     pub(super) fn note_arrival(&mut self, pair: &Pair, old: &Instruction, new: &Instruction) {
         if !self.clones.is_empty() {
             let is_guard = self.graph.guards.contains_key(&new.ip());
-            self.graph
-                .add(if is_guard { new.ip() } else { old.ip() }, pair.source);
+            let node = if is_guard { new.ip() } else { old.ip() };
+            self.graph.paths.add(node, pair.source);
         }
     }
 }
 
-fn address_of(load: &Instruction) -> ([Register; 3], u32) {
-    let segment =
-        Some(load.segment_prefix()).filter(|it| matches!(it, Register::FS | Register::GS));
-    let registers = [
-        segment.unwrap_or_default(),
-        load.memory_base(),
-        load.memory_index(),
-    ];
-    (registers, load.memory_index_scale())
-}
-
-impl<'a> Walker<'a> {
+impl Walker<'_> {
     /// If `first` starts a guard of the load `old`: checks it, and gives the way on where it holds.
     pub(super) fn pass_guard(
         &mut self,
@@ -92,8 +100,7 @@ impl<'a> Walker<'a> {
             return Err(differs(old, first, "operation"));
         }
         // A jump over the old load would send control straight back to the guard.
-        let load = old.ip()..old.next_ip();
-        if self.new.image.range(load.clone()) != self.old.image.range(load) {
+        if self.files.new.range(extent(old)) != self.files.old.range(extent(old)) {
             return Err(format!(
                 "the guard at {:#x} leaves for code that was overwritten",
                 first.ip()
@@ -101,7 +108,7 @@ impl<'a> Walker<'a> {
         }
         self.check_unwinding(old, first)?;
         let row = self.check_unwinding(old, &branch)?;
-        if !self.files.liveness.are_flags_dead(old.ip()) {
+        if !self.liveness.are_flags_dead(old.ip()) {
             self.tables.flags_changed.insert(old.ip());
         }
         self.tables.graph.guards.insert(first.ip(), guard);
@@ -140,32 +147,43 @@ impl<'a> Walker<'a> {
         } else {
             table.register_value
         };
-        if address_of(old) != address_of(new)
-            || address_of(old).0[0] != Register::None
+        let (before, mut after) = (Memory::effective(old), Memory::effective(new));
+        after.displacement = before.displacement;
+        if before != after
+            || before.segment != Register::None
             || register_value.wrapping_add(old.memory_displacement64()) != table.old_address
         {
             return Err(differs(old, new, "displacement"));
         }
-        let mut dispatch = follow(self.old.image, old, table.base).ok_or_else(|| {
-            format!(
-                "the table's entry that {:#x} loads feeds more than a jump",
-                old.ip()
-            )
-        })?;
+        let mut dispatch =
+            follow(&mut self.old, &mut self.facts, old, table.base).ok_or_else(|| {
+                format!(
+                    "the table's entry that {:#x} loads feeds more than a jump",
+                    old.ip()
+                )
+            })?;
         let end = self.check_form_of_load(old, new, table, &mut dispatch)?;
 
-        let expected = (Some((base, register_value))
-            .filter(|_| base != Register::None)
-            .into_iter())
-        .chain(dispatch.addends.iter().map(|&addend| (addend, table.base)));
-        for (register, value) in expected {
-            self.tables.constants.push((old.ip(), register, value));
-            self.findings.kept.insert(value);
+        log::trace!(
+            "{:#x}: the copy of the load at {:#x} reads the clone at {:#x}",
+            self.walk.function.old_entry,
+            old.ip(),
+            table.new_address
+        );
+
+        let claim = |register, value| Claim {
+            node: old.ip(),
+            register,
+            value,
+        };
+        let own = (base != Register::None).then(|| claim(base, register_value));
+        let addends = dispatch.addends.iter().map(|&it| claim(it, table.base));
+        for claim in own.into_iter().chain(addends) {
+            self.tables.bases.push(claim);
+            self.walk.findings.kept.insert(claim.value);
         }
         let count = (size * u64::from(table.entry_count)).checked_div(scale);
-        self.tables
-            .bounds
-            .push((old.ip(), index, count.unwrap_or(0)));
+        self.tables.bounds.push(claim(index, count.unwrap_or(0)));
         if self.tables.flags_changed.contains(&old.ip())
             && self.are_flags_dead_at_cases(old, table, size)?
         {
@@ -173,7 +191,10 @@ impl<'a> Walker<'a> {
         }
         // All jumps through one clone meet in a node, so that their cost is not multiplied by its size.
         let meeting = table.new_address;
-        self.tables.graph.add(meeting, Source::after(dispatch.jump));
+        self.tables
+            .graph
+            .paths
+            .add(meeting, Source::after(dispatch.jump));
         match self.tables.entered.get(&meeting) {
             Some(known) if *known == dispatch.differing => return Ok(Some(end)),
             Some(_) => return Err(differs(old, new, "table")),
@@ -183,8 +204,8 @@ impl<'a> Walker<'a> {
                 .insert(meeting, dispatch.differing.clone()),
         };
         self.tables.graph.guards.insert(meeting, Guard::Nothing);
-        for (old, new) in self.entries(table, size)? {
-            self.enter_case(new, old, table, &dispatch.differing)?;
+        for case in self.cases(table, size)? {
+            self.enter_case(case, table, &dispatch.differing)?;
         }
         Ok(Some(end))
     }
@@ -202,7 +223,7 @@ impl<'a> Walker<'a> {
         moved.set_memory_displacement64(new.memory_displacement64());
         moved.set_memory_displ_size(new.memory_displ_size());
         let (base, to) = (old.memory_base(), old.op0_register());
-        if old.memory_size().size() == 4 || self.old.image.is_fixed() {
+        if old.memory_size().size() == 4 || self.files.old.is_fixed() {
             return (moved == *new)
                 .then(|| new.next_ip())
                 .ok_or_else(|| differs(old, new, "operands"));
@@ -211,21 +232,28 @@ impl<'a> Walker<'a> {
             && new.op0_register() == base
             && (to == base || old.code() == Code::Jmp_rm64)
         {
-            if !self.files.liveness.are_flags_dead(old.ip()) {
+            if !self.liveness.are_flags_dead(old.ip()) {
                 self.tables.flags_changed.insert(old.ip());
             }
             if old.code() == Code::Jmp_rm64 {
-                dispatch
-                    .differing
-                    .push((base, Held::Known(table.register_value)));
+                dispatch.differing.push(Differing {
+                    register: base,
+                    held: Held::Known(table.register_value),
+                });
                 self.tables.awaited = Some(base);
             }
             return Ok(new.next_ip());
         }
         let sum = self.new.decode(new.next_ip());
-        let is_sum = (sum.code(), sum.op0_register(), sum.memory_displacement64())
-            == (Code::Lea_r64_m, to, 0)
-            && address_of(&sum) == ([Register::None, base, to], 1);
+        let addends = Memory {
+            segment: Register::None,
+            base,
+            index: to,
+            scale: 1,
+            displacement: 0,
+        };
+        let is_sum = (sum.code(), sum.op0_register()) == (Code::Lea_r64_m, to)
+            && Memory::effective(&sum) == addends;
         if moved != *new || !is_sum || to == base {
             return Err(differs(old, new, "operation"));
         }
@@ -233,9 +261,9 @@ impl<'a> Walker<'a> {
         Ok(sum.next_ip())
     }
 
-    /// Where each entry of the table leads, and where the clone's does.
-    fn entries(&self, table: &MappedTable, size: u64) -> Checked<Vec<(u64, u64)>> {
-        let (old, new) = (self.old.image, self.new.image);
+    /// `size` is that of an entry.
+    fn cases(&self, table: &MappedTable, size: u64) -> Checked<Vec<Case>> {
+        let (old, new) = (self.files.old, self.files.new);
         let entry = |number: u64| {
             let [before, after] =
                 [table.old_address, table.new_address].map(|it| it.wrapping_add(number * size));
@@ -246,14 +274,16 @@ impl<'a> Walker<'a> {
                 } else {
                     table.register_value
                 };
-                let target = new.u64_at(after)?.wrapping_add(base);
-                return Some((self.files.census.sealed_pointer(before)?, target));
+                return Some(Case {
+                    old: self.files.census.sealed_pointer(before)?,
+                    new: new.u64_at(after)?.wrapping_add(base),
+                });
             }
-            let targets = [
-                old.i32_at(before).filter(|_| old.is_constant(before))?,
-                new.i32_at(after)?,
-            ];
-            Some(targets.map(|it| table.base.wrapping_add_signed(it)).into())
+            let distance = old.i32_at(before).filter(|_| old.is_constant(before))?;
+            Some(Case {
+                old: table.base.wrapping_add_signed(distance),
+                new: table.base.wrapping_add_signed(new.i32_at(after)?),
+            })
         };
         let all: Option<Vec<_>> = (0..table.entry_count.into()).map(entry).collect();
         let mut all: Vec<_> = all.ok_or_else(|| {
@@ -277,16 +307,15 @@ impl<'a> Walker<'a> {
         if let Some(&known) = self.tables.flags_at_cases.get(&table.new_address) {
             return Ok(known);
         }
-        let (census, cases) = (self.files.census, self.entries(table, size)?);
+        let (census, cases) = (self.files.census, self.cases(table, size)?);
         let code = census.function_at(load.ip()).unwrap_or_default();
         let labels = census
             .references(code.start + 1..code.end)
             .iter()
             .map(|it| it.target);
         let mut targets = (labels.filter(|&label| census.is_instruction_start(label)))
-            .chain(cases.into_iter().map(|(case, _)| case));
-        let are_dead =
-            targets.all(|target| self.files.liveness.are_flags_dead_at_label(target, &code));
+            .chain(cases.iter().map(|case| case.old));
+        let are_dead = targets.all(|target| self.liveness.are_flags_dead_at_label(target, &code));
         self.tables
             .flags_at_cases
             .insert(table.new_address, are_dead);
@@ -296,10 +325,9 @@ impl<'a> Walker<'a> {
     /// Passes over the stub at `new` that puts registers right, if there is one. The others must be dead.
     fn enter_case(
         &mut self,
-        new: u64,
-        old: u64,
+        Case { old, new }: Case,
         table: &MappedTable,
-        differing: &[(Register, Held)],
+        differing: &[Differing],
     ) -> Checked {
         let mut pair = Pair {
             new,
@@ -308,7 +336,7 @@ impl<'a> Walker<'a> {
             source: Source::after(table.new_address),
         };
         let mut wrong = differing.to_vec();
-        wrong.retain(|(_, held)| new != old || matches!(held, Held::Known(_)));
+        wrong.retain(|it| new != old || matches!(it.held, Held::Known(_)));
         let is_marked = |instruction: Instruction| instruction.mnemonic() == Mnemonic::Endbr64;
         if is_marked(self.old.decode(old)) && !is_marked(self.new.decode(new)) {
             return Err(format!(
@@ -316,12 +344,12 @@ impl<'a> Walker<'a> {
             ));
         }
         while !wrong.is_empty()
-            && self.origin_slot(pair.new).is_some()
-            && self.suggested_origin(pair.new).is_some()
+            && self.walk.is_in_copy(pair.new)
+            && self.walk.suggested_origin(pair.new).is_some()
         {
             let step = self.new.decode(pair.new);
             let is_address = step.code() == Code::Lea_r64_m && step.memory_base() == Register::RIP;
-            let restores = |&(register, held): &(Register, Held)| {
+            let restores = |&Differing { register, held }: &Differing| {
                 step.op0_kind() == OpKind::Register
                     && step.op0_register() == register
                     && match held {
@@ -339,48 +367,47 @@ impl<'a> Walker<'a> {
                 None if is_marked(step) => {}
                 None => break,
             }
-            let (before, after) = (self.state_for_added(&pair)?, self.new.unwinding(pair.new)?);
-            let handling = (before.row == after.row).then(|| self.check_handling(&before, &after));
-            (handling.unwrap_or(Err("unwind row")))
+            let before = self.walk.state_for_added(&pair)?;
+            let after = self.walk.new_unwinder.at(pair.new)?;
+            (self.walk.check_state(&before, &after, Borrowed::default()))
                 .map_err(|what| format!("the stub at {new:#x} has a wrong {what}"))?;
             (pair.new, pair.row) = (step.next_ip(), after.row);
         }
-        let liveness = self.files.liveness;
-        if let Some((register, _)) = wrong
-            .iter()
-            .find(|&&(it, _)| !liveness.is_register_dead(it, old))
-        {
+        let mut registers = wrong.iter().map(|it| it.register);
+        if let Some(register) = registers.find(|&it| !self.liveness.is_register_dead(it, old)) {
             return Err(format!(
                 "the table's entry that leads to {new:#x} leaves another value in {register:?}, which {old:#x} may read"
             ));
         }
-        self.pending.push(pair);
+        self.walk.follow(pair);
         Ok(())
     }
 
     /// Proves what the function's loads count on.
     pub(super) fn finish_tables(&mut self) -> Checked {
-        let (old, tables) = (self.old.image, &mut self.tables);
-        tables.graph.close();
+        let (old, facts, tables) = (&mut self.old, &mut self.facts, &mut self.tables);
+        tables.graph.paths.close();
         if let Some(load) = tables.flags_changed.iter().min() {
             return Err(format!(
                 "the code before the copy of {load:#x} changes flags that may be live"
             ));
         }
-        for &(load, register, value) in &tables.constants {
-            if !tables.graph.holds(old, load, register, value) {
+        for &claim in &tables.bases {
+            if !tables.graph.is_equal(old, facts, claim) {
                 return Err(format!(
-                    "the table's base for the load at {load:#x} is neither proved nor guarded"
+                    "the table's base for the load at {:#x} is neither proved nor guarded",
+                    claim.node
                 ));
             }
         }
-        let is_unbounded =
-            |&&(load, index, count): &&_| !tables.graph.is_below(old, load, index, count);
-        match tables.bounds.iter().find(is_unbounded) {
-            Some((load, ..)) => Err(format!(
-                "the index for the load at {load:#x} may lie past its table"
-            )),
-            None => Ok(()),
+        for &claim in &tables.bounds {
+            if !tables.graph.is_below(old, facts, claim) {
+                return Err(format!(
+                    "the index for the load at {:#x} may lie past its table",
+                    claim.node
+                ));
+            }
         }
+        Ok(())
     }
 }

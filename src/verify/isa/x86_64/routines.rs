@@ -1,0 +1,210 @@
+//! Runs the routines that rbolt adds along every path, to prove that the program can't tell that they ran.
+//!
+//! A routine has loops, so its paths can't be listed. Each instruction instead keeps one [`State`] that covers every
+//! way to it: if one path brings 1 in `rax` and another 4, it has "from 1 to 4". An instruction is run again whenever
+//! its state grows, until none does.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use gimli::X86_64 as Dwarf;
+use iced_x86::{Code, FlowControl, Instruction};
+use rustc_hash::FxHashMap;
+
+use super::abi::{DISPLACEMENT_SIZE, DWARF_REGISTERS, RED_ZONE, RED_ZONE_WORDS, REGISTER_COUNT};
+use super::decode::Reader;
+use super::fields::{CALL, target_after};
+use super::symbolic::{Executor, State, Stepped, Value};
+use super::system_calls;
+use crate::verify::Checked;
+use crate::verify::frames::FrameIndex;
+use crate::verify::image::Image;
+use crate::verify::routines::{Runtime, fault};
+use crate::verify::rows::{Saved, plain_row};
+use crate::verify::unwinder::Unwinder;
+
+/// `lea -128(%rsp), %rsp` and the opcode of a call.
+const SKIP_RED_ZONE_AND_CALL: &[u8] = &[0x48, 0x8d, 0x64, 0x24, -RED_ZONE as u8, CALL];
+/// A value that still changes at an instruction's this many visits counts as unknown, so that loops end.
+const VISIT_LIMIT: u32 = 32;
+
+struct Runner<'a> {
+    reader: Reader<'a>,
+    executor: Executor,
+    code: Range<u64>,
+    system_calls: &'static [u64],
+}
+
+/// A check skips the red zone, and calls a routine that pops it.
+pub fn past_check(new: &Image, runtime: &Runtime, start: u64) -> Option<u64> {
+    let routine = target_after(SKIP_RED_ZONE_AND_CALL, new.code_from(start), start)?;
+    let end = start + (SKIP_RED_ZONE_AND_CALL.len() + DISPLACEMENT_SIZE) as u64;
+    (runtime.routines.get(&routine) == Some(&RED_ZONE_WORDS)).then_some(end)
+}
+
+pub fn check_runtime(
+    frames: &FrameIndex,
+    code: Range<u64>,
+    counters: Range<u64>,
+) -> Checked<Runtime> {
+    // Without unwind entries for the copies, nothing could get past a routine's caller.
+    let needs_rows = frames.next_start(code.start).is_some();
+    let mut unwinder = Unwinder::new(frames);
+    let mut runner = Runner {
+        reader: Reader::of_code(frames.image),
+        executor: Executor::new(counters.clone(), 0),
+        code,
+        system_calls: system_calls::FOR_COUNTERS,
+    };
+    let (starts, mut routines) = (runner.routine_starts(), FxHashMap::default());
+    // The first round finds the greatest counter base, and the second checks every store with it.
+    for &start in starts.iter().chain(&starts) {
+        let mut popped = None;
+        for (&address, state) in &runner.run(start)? {
+            let instruction = runner.reader.decode(address);
+            if needs_rows {
+                check_row(&mut unwinder, address, state)?;
+            }
+            if runner.is_exit(&instruction) {
+                let size = Some(usize::from(instruction.immediate16()))
+                    .filter(|size| instruction.code() == Code::Retnq_imm16 && size % 8 == 0);
+                if size.is_none() || popped.is_some_and(|known| size != Some(known)) {
+                    return Err(fault(address, "doesn't return to its caller"));
+                }
+                popped = size;
+            }
+        }
+        routines.extend(popped.map(|size| (start, size / 8)));
+    }
+    Ok(Runtime {
+        counters,
+        greatest_counter_base: runner.executor.greatest_counter_base,
+        routines,
+    })
+}
+
+pub fn check_start_up(frames: &FrameIndex, code: Range<u64>, old_entry: u64) -> Checked {
+    let start = code.start;
+    let mut runner = Runner {
+        reader: Reader::of_code(frames.image),
+        executor: Executor::new(0..0, 0),
+        code,
+        system_calls: system_calls::FOR_HUGE_PAGES,
+    };
+    let mut arrives = false;
+    for address in runner.run(start)?.into_keys() {
+        let instruction = runner.reader.decode(address);
+        if runner.is_exit(&instruction) {
+            if instruction.near_branch_target() != old_entry {
+                return Err(fault(address, "doesn't lead to the old entry point"));
+            }
+            arrives = true;
+        }
+    }
+    match arrives && runner.executor.greatest_counter_base == 0 {
+        true => Ok(()),
+        false => Err(fault(start, "doesn't lead to the old entry point")),
+    }
+}
+
+/// An unwinder must find the return address, and every register that has changed.
+fn check_row(unwinder: &mut Unwinder, address: u64, state: &State) -> Checked {
+    let position = |number| {
+        state
+            .stack
+            .iter()
+            .position(|&it| it == Value::Entry(number))
+    };
+    // Below the CFA lie the return address, and then what the routine has pushed.
+    let depth = |pushed: usize| 8 + 8 * pushed as i64;
+    let saved = |register, pushed| Saved {
+        register,
+        offset: -depth(pushed),
+    };
+    let registers = (0..REGISTER_COUNT)
+        .filter_map(|number| Some(saved(DWARF_REGISTERS[number], position(number)? + 1)))
+        .chain([saved(Dwarf::RA, 0)]);
+    let unwinding = unwinder.at(address)?;
+    let is_right = unwinding.row
+        == Some(plain_row(Dwarf::RSP, depth(state.stack.len()), registers))
+        && unwinding.personality.is_none()
+        && state.changed_registers().all(|it| position(it).is_some());
+    match is_right {
+        true => Ok(()),
+        false => Err(fault(address, "has a wrong unwind row")),
+    }
+}
+
+impl Runner<'_> {
+    /// Traps lie between the routines.
+    fn routine_starts(&mut self) -> Vec<u64> {
+        let (mut starts, mut address, mut follows_trap) = (Vec::new(), self.code.start, true);
+        while address < self.code.end {
+            let instruction = self.reader.decode(address);
+            let is_trap = instruction.code() == Code::Int3;
+            starts.extend((follows_trap && !is_trap).then_some(address));
+            (address, follows_trap) = (address + instruction.len().max(1) as u64, is_trap);
+        }
+        starts
+    }
+
+    fn is_exit(&self, instruction: &Instruction) -> bool {
+        instruction.flow_control() == FlowControl::Return
+            || (instruction.is_jmp_short_or_near()
+                && !self.code.contains(&instruction.near_branch_target()))
+    }
+
+    /// Gives what holds before each instruction that `start` leads to. At every exit, all is as it was at the start.
+    fn run(&mut self, start: u64) -> Checked<BTreeMap<u64, State>> {
+        let mut states: BTreeMap<u64, State> = BTreeMap::new();
+        let mut visits = FxHashMap::<u64, u32>::default();
+        // The lowest address goes first, so that most instructions are run once.
+        let mut pending = BTreeMap::from([(start, vec![State::at_entry()])]);
+        while let Some((address, arrivals)) = pending.pop_first() {
+            let known = states.get(&address);
+            let mut state = known.unwrap_or(&arrivals[0]).clone();
+            let visits = visits.entry(address).or_default();
+            *visits += 1;
+            for other in &arrivals {
+                (state.absorb(other, *visits > VISIT_LIMIT))
+                    .map_err(|what| fault(address, what))?;
+            }
+            if known == Some(&state) {
+                continue;
+            }
+            states.insert(address, state.clone());
+            let instruction = self.reader.decode(address);
+            let ways =
+                (self.step(&mut state, &instruction)).map_err(|what| fault(address, what))?;
+            for next in ways.into_iter().flatten() {
+                if !self.code.contains(&next) {
+                    return Err(fault(address, "leads out of its section"));
+                }
+                pending.entry(next).or_default().push(state.clone());
+            }
+        }
+        Ok(states)
+    }
+
+    /// Gives where control goes on.
+    fn step(&mut self, state: &mut State, instruction: &Instruction) -> Stepped<[Option<u64>; 2]> {
+        let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
+        if self.is_exit(instruction) {
+            return match state.is_restored() && state.keeps_flags() {
+                true => Ok([None; 2]),
+                false => Err("leaves with a register, the flags or the stack changed"),
+            };
+        }
+        if instruction.is_jmp_short_or_near() {
+            return Ok([Some(target), None]);
+        }
+        if instruction.is_jcc_short_or_near() || instruction.is_jcx_short() {
+            return Ok([Some(target), Some(next)]);
+        }
+        match instruction.code() {
+            Code::Syscall => system_calls::run(&self.executor, self.system_calls, state)?,
+            _ => self.executor.step(state, instruction)?,
+        }
+        Ok([Some(next), None])
+    }
+}
