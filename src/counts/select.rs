@@ -63,7 +63,14 @@ pub fn lift_unless_skipped<'a>(
     skipped: &[FunctionId],
 ) -> Result<Cfg<'a>, Reason> {
     match skipped.binary_search(&function) {
-        Ok(_) => Err(Reason::Skipped),
+        Ok(_) => {
+            log::trace!(
+                "{:#x}: left alone: {}",
+                program.entry(function),
+                Reason::Skipped.describe()
+            );
+            Err(Reason::Skipped)
+        }
         Err(_) => lift_function(program, function),
     }
 }

@@ -178,9 +178,8 @@ def conduct(arguments: argparse.Namespace) -> int:
 def main() -> int:
     arguments = parse_arguments()
     if missing := missing_tools():
-        is_fatal = bool(os.environ.get("CI"))
-        say(f"{'failed' if is_fatal else 'skipped'}, for lack of {', '.join(missing)}; see tests/packages/campaign.txt")
-        return 2 * is_fatal
+        say(f"failed, for lack of {', '.join(missing)}; see tests/packages/campaign.txt")
+        return 2
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
         return conduct(arguments)

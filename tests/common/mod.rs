@@ -1,5 +1,5 @@
-//! What the end-to-end tests share: a folder to work in, rbolt and other tools to run there, and the rule on
-//! missing tools.
+//! What the end-to-end tests share: a folder to work in, rbolt and other tools to run there, and the rule that
+//! a missing tool fails a test.
 
 // Each test binary uses a part of this.
 #![allow(dead_code)]
@@ -34,19 +34,23 @@ fn search_path() -> OsString {
     env::join_paths(ours.into_iter().chain(env::split_paths(&inherited))).unwrap()
 }
 
-/// Says that a test is skipped for lack of something. Under CI it fails instead.
-pub fn skip(lack: &str) {
-    assert!(env::var_os("CI").is_none(), "CI lacks {lack}");
-    eprintln!("skipped for lack of {lack}; ./tests/run installs it");
+/// Fails unless all these programs are installed. A test that returned early would look like a pass.
+#[track_caller]
+pub fn require(tools: &[&str]) {
+    let path = search_path();
+    for tool in tools {
+        let is_installed = env::split_paths(&path).any(|folder| folder.join(tool).is_file());
+        assert!(is_installed, "{tool} is missing; ./tests/run installs it");
+    }
 }
 
-/// Whether all these programs are installed. If not, the test is to return: see [`skip`].
-pub fn has_tools(tools: &[&str]) -> bool {
-    let path = search_path();
-    let missing = tools
-        .iter()
-        .find(|tool| !env::split_paths(&path).any(|folder| folder.join(tool).is_file()));
-    missing.inspect(|tool| skip(tool)).is_none()
+/// Other people's files, in `$RBOLT_SHARED/data` or else `../shared/data`. A test that reads them is marked `#[ignore]`,
+/// and `./tests/run` includes it if they are there.
+pub fn shared_data(name: &str) -> PathBuf {
+    let shared = env::var_os("RBOLT_SHARED").map_or(project_path("../shared"), Into::into);
+    let path = shared.join("data").join(name);
+    path.canonicalize()
+        .unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
 pub fn stdout(output: &Output) -> String {
@@ -121,15 +125,6 @@ impl Folder {
             stderr(&output)
         );
         stdout(&output)
-    }
-
-    /// Whether `script` succeeds here. If not, the test is to return: see [`skip`].
-    pub fn can(&self, script: &str) -> bool {
-        let output = self.try_shell(script);
-        if !output.status.success() {
-            skip(&format!("what `{script}` needs: {}", stderr(&output)));
-        }
-        output.status.success()
     }
 
     /// Runs `compiler SOURCE flags -o name`, where `source` is a file of the project.

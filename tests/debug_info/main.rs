@@ -8,7 +8,7 @@ mod tail_calls;
 use checks::{
     compare_lines, compare_scopes, compare_sessions, compare_verdicts, hide_call_sites, origins,
 };
-use common::{Folder, has_tools, project_path, stderr};
+use common::{Folder, project_path, require, stderr};
 
 const TOOLS: [&str; 8] = [
     "gcc",
@@ -23,8 +23,9 @@ const TOOLS: [&str; 8] = [
 const SOURCES: &str = "sample.c second.c";
 
 /// A folder with the sample programs, where `script` has made `app`.
-fn built(script: &str) -> Option<Folder> {
-    let folder = has_tools(&TOOLS).then(Folder::new)?;
+fn built(script: &str) -> Folder {
+    require(&TOOLS);
+    let folder = Folder::new();
     for name in [
         "sample.c",
         "second.c",
@@ -36,7 +37,7 @@ fn built(script: &str) -> Option<Folder> {
         std::fs::copy(source, folder.path(name)).unwrap();
     }
     folder.shell(&script.replace("SOURCES", &format!("{SOURCES} -o app")));
-    Some(folder)
+    folder
 }
 
 /// Makes `out`, and gives the warnings.
@@ -48,8 +49,8 @@ fn shuffle(folder: &Folder, options: &str) -> String {
     warnings.collect::<Vec<_>>().join("\n")
 }
 
-fn check(script: &str) -> Option<Folder> {
-    let folder = built(script)?;
+fn check(script: &str) -> Folder {
+    let folder = built(script);
     // Each build gets an order of its own.
     assert_eq!(shuffle(&folder, &format!("--shuffle {}", script.len())), "");
     let origins = origins(&folder);
@@ -77,7 +78,7 @@ fn check(script: &str) -> Option<Folder> {
         hide_call_sites(&folder);
     }
     compare_verdicts(&folder);
-    Some(folder)
+    folder
 }
 
 macro_rules! builds {
@@ -121,7 +122,7 @@ builds! {
 fn a_separate_debug_file_is_rewritten_or_unlinked() {
     let script = "gcc -O2 -g SOURCES; objcopy --only-keep-debug --compress-debug-sections app app.debug
         strip app; objcopy --add-gnu-debuglink app.debug app; gcc -O1 -g sample.c second.c -o other";
-    let Some(folder) = built(script) else { return };
+    let folder = built(script);
     assert!(shuffle(&folder, "--shuffle 1").contains("link to the separate debug file is dropped"));
     assert!(!folder.shell("readelf -SW out").contains("debuglink"));
     folder.assert_refuses(
@@ -147,7 +148,7 @@ fn a_separate_debug_file_is_rewritten_or_unlinked() {
 fn what_is_not_updated_is_named_and_left_alone() {
     let script = "gcc -O2 -g SOURCES; objcopy --dump-section .debug_info=info app
         printf '\\6' | dd of=info bs=1 seek=4 conv=notrunc; objcopy --update-section .debug_info=info app";
-    let Some(folder) = built(script) else { return };
+    let folder = built(script);
     let warnings = shuffle(&folder, "--shuffle 1");
     assert!(
         warnings.contains(
@@ -174,7 +175,7 @@ fn damaged_debug_information_never_stops_a_run() {
     use rand::{Rng, SeedableRng};
     let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(5);
     for script in ["gcc -O2 -g SOURCES", "clang -O2 -g SOURCES"] {
-        let Some(folder) = built(script) else { return };
+        let folder = built(script);
         let sound = folder.read("app");
         let file = goblin::elf::Elf::parse(&sound).unwrap();
         let sections = file.section_headers.iter();
@@ -202,10 +203,8 @@ const LONG_RUN: &str = "char room[1 << 20]; int scramble(int, int);
 
 #[test]
 fn perf_names_the_fragments_and_finds_their_lines() {
-    let Some(folder) = built("true") else { return };
-    if !has_tools(&["perf"]) || !folder.can("perf record -N -e cpu-clock:u -o probe.data true") {
-        return;
-    }
+    let folder = built("true");
+    require(&["perf"]);
     folder.write("long.c", LONG_RUN);
     let mut reports = String::new();
     for (seed, options) in (1..).zip(["", "-no-pie", "-gz", "-static"]) {
@@ -232,9 +231,7 @@ fn a_breakpoint_on_a_mangled_name_is_not_hit_in_warm_code() {
         "g++ -O0 -ftrivial-auto-var-init=zero",
         "clang++ -x c++ -O2",
     ] {
-        let Some(folder) = built(&format!("{compiler} -g SOURCES")) else {
-            return;
-        };
+        let folder = built(&format!("{compiler} -g SOURCES"));
         let has_warm_part = |seed: &u32| {
             shuffle(&folder, &format!("--shuffle {seed}"));
             folder.shell("nm out").contains(" _Z8classifyii.warm\n")

@@ -8,7 +8,7 @@ break probe\ncommands\nbacktrace\ncontinue\nend\n";
 
 fn compare_backtraces(compiler: &str, then: &str, options: &str) {
     let script = format!("{compiler} -O2 tail_calls.c second.c -o app; {then}");
-    let Some(folder) = built(&script) else { return };
+    let folder = built(&script);
     let before = debug(&folder, "app", SCRIPT);
     for inferred in [
         "inner (value=",

@@ -1,7 +1,7 @@
 //! How llvm-bolt's command line is read.
 
 use crate::Build;
-use crate::common::{has_tools, project_path, stderr};
+use crate::common::{project_path, require, stderr};
 
 fn option_names(help: &str) -> impl Iterator<Item = &str> {
     let words = help
@@ -12,9 +12,7 @@ fn option_names(help: &str) -> impl Iterator<Item = &str> {
 
 #[test]
 fn every_spelling_gives_the_same_file() {
-    let Some(build) = Build::profiled() else {
-        return;
-    };
+    let build = Build::profiled();
     build.0.write("list", "\u{feff}work/1\r\n\r\nma{1,2}in\r\n");
     build.0.write("words", "-data 'app.fdata'\r\n@more\n");
     build.0.write(
@@ -42,9 +40,7 @@ fn every_spelling_gives_the_same_file() {
 
 #[test]
 fn cdsplit_constants_reach_the_splitter() {
-    let Some(build) = Build::profiled() else {
-        return;
-    };
+    let build = Build::profiled();
     let sizes = |line: &str| {
         build.shell(&format!(
             "{line} app -data app.fdata -o out | grep 'new code'"
@@ -63,9 +59,7 @@ fn cdsplit_constants_reach_the_splitter() {
 
 #[test]
 fn hugify_adds_its_start_up_code() {
-    let Some(build) = Build::profiled() else {
-        return;
-    };
+    let build = Build::profiled();
     for (line, is_added) in [
         ("llvm-bolt -hugify", true),
         ("rbolt -hugify", true),
@@ -81,9 +75,7 @@ fn hugify_adds_its_start_up_code() {
 
 #[test]
 fn switches_turn_things_off() {
-    let Some(build) = Build::profiled() else {
-        return;
-    };
+    let build = Build::profiled();
     let output = build.shell(
         "llvm-bolt app -data app.fdata -o out -split-functions=0 -bolt-info=false -update-debug-sections=0
         readelf -WS out
@@ -94,9 +86,7 @@ fn switches_turn_things_off() {
 
 #[test]
 fn one_line_lists_what_was_ignored() {
-    let Some(build) = Build::profiled() else {
-        return;
-    };
+    let build = Build::profiled();
     let line =
         "app -data app.fdata -o out -reorder-blocks=ext-tsp -split-eh -frame-opt=hot -inline-all";
     for tool in ["llvm-bolt", "rbolt"] {
@@ -111,9 +101,7 @@ fn one_line_lists_what_was_ignored() {
 
 #[test]
 fn a_wrong_command_line_gets_a_suggestion() {
-    let Some(build) = Build::profiled() else {
-        return;
-    };
+    let build = Build::profiled();
     for (line, hint) in [
         (
             "llvm-bolt app -o out -reorder-block=ext-tsp",
@@ -152,9 +140,7 @@ fn a_wrong_command_line_gets_a_suggestion() {
 
 #[test]
 fn dyno_stats_are_the_reports() {
-    let Some(build) = Build::profiled() else {
-        return;
-    };
+    let build = Build::profiled();
     let output = build.shell(
         "llvm-bolt app -data app.fdata -o out -dyno-stats
         rbolt app --data app.fdata --dry-run --report=report.json",
@@ -166,9 +152,8 @@ fn dyno_stats_are_the_reports() {
 
 #[test]
 fn every_real_option_is_known_and_documented() {
-    let Some(build) = Build::new().filter(|_| has_tools(&["llvm-bolt"])) else {
-        return;
-    };
+    require(&["llvm-bolt"]);
+    let build = Build::new();
     let help = build.shell("ln -s llvm-bolt bin/llvm-bolt-22; llvm-bolt-22 --help-list");
     assert!(help.starts_with("rbolt "));
     assert!(

@@ -1,18 +1,17 @@
 //! The examples in `integrations/`.
 
-use crate::common::{Folder, has_tools, project_path};
+use crate::common::{Folder, project_path, require};
 
 /// The space in the copy's path tests the quoting.
-fn examples(tools: &[&str]) -> Option<Folder> {
-    (has_tools(tools) && has_tools(&["gcc", "readelf"])).then(|| {
-        let folder = Folder::new();
-        let source = project_path("integrations");
-        let copy = folder
-            .command("cp", &["-r", source.to_str().unwrap(), "a b"])
-            .status();
-        assert!(copy.unwrap().success());
-        folder
-    })
+fn examples(tools: &[&str]) -> Folder {
+    require(&[tools, &["gcc", "readelf"]].concat());
+    let folder = Folder::new();
+    let source = project_path("integrations");
+    let copy = folder
+        .command("cp", &["-r", source.to_str().unwrap(), "a b"])
+        .status();
+    assert!(copy.unwrap().success());
+    folder
 }
 
 #[track_caller]
@@ -25,9 +24,7 @@ fn is_optimized(folder: &Folder, program: &str) -> bool {
 
 #[test]
 fn cmake() {
-    let Some(folder) = examples(&["cmake", "make"]) else {
-        return;
-    };
+    let folder = examples(&["cmake", "make"]);
     folder.shell(
         "cmake -S 'a b/cmake' -B build -DCMAKE_BUILD_TYPE=RelWithDebInfo; cmake --build build
         cmake --install build --prefix $PWD/installed --strip",
@@ -52,18 +49,14 @@ fn cmake() {
 
 #[test]
 fn make() {
-    let Some(folder) = examples(&["make"]) else {
-        return;
-    };
+    let folder = examples(&["make"]);
     folder.shell("cd 'a b/make'; make; make --question");
     assert!(is_optimized(&folder, "a b/make/primes"));
 }
 
 #[test]
 fn cargo() {
-    let Some(folder) = examples(&["cargo"]) else {
-        return;
-    };
+    let folder = examples(&["cargo"]);
     folder
         .shell("export CARGO_TARGET_DIR=$PWD/target; cd 'a b/cargo/src'; cargo optimize --offline");
     assert!(is_optimized(&folder, "target/release/primes.optimized"));

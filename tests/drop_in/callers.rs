@@ -1,7 +1,7 @@
 //! The command lines of real builds, with the steps that those builds take between them.
 
 use crate::Build;
-use crate::common::has_tools;
+use crate::common::require;
 
 const REAL: &str = "/usr/lib/llvm-22/bin";
 const CPYTHON_COMMON: &str = "-update-debug-sections \
@@ -12,14 +12,16 @@ const CPYTHON_APPLY: &str = "-reorder-blocks=ext-tsp -reorder-functions=cdsort -
 const CLANG_APPLY: &str = "-reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -split-all-cold \
     -split-eh -dyno-stats -use-gnu-stack -update-debug-sections";
 
-/// Has `perf.data`, unless this machine allows no sampling.
-fn recorded() -> Option<Build> {
-    Build::new().filter(|build| build.0.can("rbolt record -o perf.data -- ./app 30000000"))
+/// Has `perf.data`.
+fn recorded() -> Build {
+    let build = Build::new();
+    build.shell("rbolt record -o perf.data -- ./app 30000000");
+    build
 }
 
 #[test]
 fn cpython() {
-    let Some(build) = Build::new() else { return };
+    let build = Build::new();
     build.shell(&format!(
         "llvm-bolt app -instrument -instrumentation-file-append-pid -instrumentation-file=$PWD/app.bolt \
             -o app.bolt_inst {CPYTHON_COMMON}
@@ -37,9 +39,7 @@ fn cpython() {
 
 #[test]
 fn python_build_standalone() {
-    let Some(build) = Build::profiled() else {
-        return;
-    };
+    let build = Build::profiled();
     let apply = CPYTHON_APPLY
         .replace("-icf=1", "-icf=safe")
         .replace("-use-gnu-stack", "");
@@ -55,7 +55,7 @@ PyBlake2_blake2s_compress/.*,update_block.*,sre_ucs1_match/.*'"
 
 #[test]
 fn rustc() {
-    let Some(build) = Build::new() else { return };
+    let build = Build::new();
     build.shell(
         "mkdir profiles; cp app original
         llvm-bolt -instrument original --instrumentation-file=$PWD/profiles/prof.fdata \
@@ -75,7 +75,7 @@ fn rustc() {
 
 #[test]
 fn cargo_pgo() {
-    let Some(build) = Build::new() else { return };
+    let build = Build::new();
     let flags = "-reorder-blocks=ext-tsp -reorder-functions=hfsort -split-functions=2 -split-all-cold \
         -jump-tables=move -use-gnu-stack -split-eh -lite=1 -icf=1 -relocs -update-debug-sections -dyno-stats";
     build.shell(&format!(
@@ -93,7 +93,7 @@ fn cargo_pgo() {
 
 #[test]
 fn clang_with_instrumentation() {
-    let Some(build) = Build::new() else { return };
+    let build = Build::new();
     build.shell(&format!(
         "llvm-bolt app -o counting -instrument --instrumentation-file-append-pid --instrumentation-file=$PWD/prof.fdata
         ./counting 1000; merge-fdata -o merged prof.fdata.*.fdata
@@ -111,7 +111,7 @@ fn clang_with_instrumentation() {
 
 #[test]
 fn clang_with_sampling() {
-    let Some(build) = recorded() else { return };
+    let build = recorded();
     build.shell(&format!(
         "llvm-bolt app --aggregate-only --profile-format=yaml -ba -p perf.data -o perf.data.fdata
         merge-fdata -o merged perf.data.fdata perf.data.fdata
@@ -122,7 +122,7 @@ fn clang_with_sampling() {
 
 #[test]
 fn tc_build() {
-    let Some(build) = recorded() else { return };
+    let build = recorded();
     build.shell(
         "llvm-bolt --instrument --conservative-instrumentation --instrumentation-file=$PWD/counts -o counting app
         ./counting 100
@@ -136,7 +136,7 @@ fn tc_build() {
 
 #[test]
 fn bolt_documentation() {
-    let Some(build) = recorded() else { return };
+    let build = recorded();
     build.shell(
         "perf2bolt app -p perf.data -o app.fdata -w app.yaml
         perf2bolt app -p perf.data -o /dev/null -w alone.yaml; cmp app.yaml alone.yaml
@@ -149,9 +149,8 @@ fn bolt_documentation() {
 
 #[test]
 fn profiles_pass_to_and_from_the_real_tools() {
-    let Some(build) = Build::profiled().filter(|_| has_tools(&["llvm-bolt"])) else {
-        return;
-    };
+    require(&["llvm-bolt"]);
+    let build = Build::profiled();
     let log = build.shell(&format!(
         "{REAL}/llvm-bolt app -o real -data app.fdata -reorder-blocks=ext-tsp -w real.yaml --profile-format=yaml 2>&1
         {REAL}/llvm-bolt app -instrument -instrumentation-file=$PWD/real.fdata -o real-counting > /dev/null

@@ -7,7 +7,7 @@ const PER_PROCESS: &str = "llvm-bolt app -instrument -instrumentation-file=$PWD/
 
 #[test]
 fn each_process_has_a_file_that_stands_alone() {
-    let Some(build) = Build::new() else { return };
+    let build = Build::new();
     build.shell(&format!(
         "{PER_PROCESS}
         ./counting 1000 & pid=$!; wait $pid
@@ -23,7 +23,7 @@ fn each_process_has_a_file_that_stands_alone() {
 
 #[test]
 fn merging_gives_what_a_conversion_with_the_program_gives() {
-    let Some(build) = Build::new() else { return };
+    let build = Build::new();
     let merged = build.shell(&format!(
         "{PER_PROCESS} > /dev/null; ./counting 1000 > /dev/null; ./counting 10 > /dev/null
         merge-fdata p.*.fdata"
@@ -35,9 +35,7 @@ fn merging_gives_what_a_conversion_with_the_program_gives() {
 
 #[test]
 fn runs_add_to_one_file_and_replace_a_foreign_one() {
-    let Some(build) = Build::profiled() else {
-        return;
-    };
+    let build = Build::profiled();
     build.shell("./counting 100000 family & ./counting 100000; wait $!");
     assert_eq!(build.steps("counts"), 401_000);
     for foreign in [
@@ -52,7 +50,7 @@ fn runs_add_to_one_file_and_replace_a_foreign_one() {
 
 #[test]
 fn libraries_and_static_programs_count_too() {
-    let Some(build) = Build::new() else { return };
+    let build = Build::new();
     build.shell(
         "gcc -O2 -pthread -shared -fPIC app.c -o libapp.so; gcc -L. -lapp -Wl,-rpath,$PWD -o user
         llvm-bolt libapp.so -instrument -instrumentation-file=library -o libapp.so; ./user 50
@@ -64,7 +62,7 @@ fn libraries_and_static_programs_count_too() {
 
 #[test]
 fn a_program_runs_on_without_its_file() {
-    let Some(build) = Build::new() else { return };
+    let build = Build::new();
     build.shell("mkfifo pipe");
     for place in ["missing/counts", "pipe"] {
         build.shell(&format!(
@@ -83,9 +81,7 @@ fn a_program_runs_on_without_its_file() {
 
 #[test]
 fn merging_passes_over_empty_files_and_refuses_bad_ones() {
-    let Some(build) = Build::profiled() else {
-        return;
-    };
+    let build = Build::profiled();
     build.shell(
         "touch empty; head -c 4096 /dev/zero > unfinished; head -c -100 counts > cut; echo no_lbr > header
         printf 'no_lbr\\n1 step 0 5\\n' > samples",

@@ -10,7 +10,7 @@ mod own_command;
 
 use std::process::Output;
 
-use common::{Folder, has_tools};
+use common::{Folder, require};
 
 /// A folder that holds `app`, and rbolt's links in `bin`.
 struct Build(Folder);
@@ -21,28 +21,27 @@ fn with_links(script: &str) -> String {
 }
 
 impl Build {
-    fn new() -> Option<Self> {
-        has_tools(&["gcc", "readelf", "nm"]).then(|| {
-            let folder = Folder::new();
-            folder.compile(
-                "gcc",
-                "tests/drop_in/app.c",
-                "-O2 -g -pthread -Wl,-q",
-                "app",
-            );
-            folder.shell("rbolt install-links bin");
-            Self(folder)
-        })
+    fn new() -> Self {
+        require(&["gcc", "readelf", "nm"]);
+        let folder = Folder::new();
+        folder.compile(
+            "gcc",
+            "tests/drop_in/app.c",
+            "-O2 -g -pthread -Wl,-q",
+            "app",
+        );
+        folder.shell("rbolt install-links bin");
+        Self(folder)
     }
 
     /// Also has `app.fdata`, of 1,000 rounds.
-    fn profiled() -> Option<Self> {
-        Self::new().inspect(|build| {
-            build.shell(
-                "llvm-bolt app -instrument -instrumentation-file=counts -o counting
-                ./counting 1000; merge-fdata counts > app.fdata",
-            );
-        })
+    fn profiled() -> Self {
+        let build = Self::new();
+        build.shell(
+            "llvm-bolt app -instrument -instrumentation-file=counts -o counting
+            ./counting 1000; merge-fdata counts > app.fdata",
+        );
+        build
     }
 
     #[track_caller]

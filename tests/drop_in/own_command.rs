@@ -1,7 +1,7 @@
 //! What `rbolt` itself offers a build: links, quiet, colour, completions and man pages.
 
 use crate::Build;
-use crate::common::{Folder, has_tools, stderr, stdout};
+use crate::common::{Folder, require, stderr, stdout};
 
 #[test]
 fn links_replace_only_their_like() {
@@ -20,7 +20,7 @@ fn links_replace_only_their_like() {
 
 #[test]
 fn progress_is_for_terminals_and_the_verbose() {
-    let Some(build) = Build::new() else { return };
+    let build = Build::new();
     build.shell("strip --strip-debug app");
     let train = "app -o out --train '{} 100 > /dev/null'";
     let run = |line: &str| {
@@ -39,23 +39,20 @@ fn progress_is_for_terminals_and_the_verbose() {
     ] {
         assert_eq!(run(line), Default::default(), "{line}");
     }
-    if has_tools(&["script"]) {
-        let on_terminal = |setting: &str| {
-            build.shell(&format!(
-                "env -u NO_COLOR TERM=xterm {setting} script -qec \"rbolt {train}\" /dev/null"
-            ))
-        };
-        assert!(on_terminal("").contains('\x1b'));
-        let plain = on_terminal("NO_COLOR=1");
-        assert!(plain.contains("rbolt: step: running") && !plain.contains('\x1b'));
-    }
+    require(&["script"]);
+    let on_terminal = |setting: &str| {
+        build.shell(&format!(
+            "env -u NO_COLOR TERM=xterm {setting} script -qec \"rbolt {train}\" /dev/null"
+        ))
+    };
+    assert!(on_terminal("").contains('\x1b'));
+    let plain = on_terminal("NO_COLOR=1");
+    assert!(plain.contains("rbolt: step: running") && !plain.contains('\x1b'));
 }
 
 #[test]
 fn the_mode_is_kept() {
-    let Some(build) = Build::profiled() else {
-        return;
-    };
+    let build = Build::profiled();
     let modes = build.shell(
         "chmod 550 app; umask 077
         { rbolt app -o a --data app.fdata; llvm-bolt app -o b -data app.fdata; llvm-bolt app -o c; } > /dev/null
@@ -83,9 +80,7 @@ fn completions_complete() {
 
 #[test]
 fn man_pages_render() {
-    if !has_tools(&["groff"]) {
-        return;
-    }
+    require(&["groff"]);
     let folder = Folder::new();
     let page = folder.shell("rbolt man | groff -man -Tascii -P-cbou");
     assert!(page.contains("SYNOPSIS") && page.contains("--split-strategy"));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::common::{Folder, has_tools};
+use crate::common::{Folder, require};
 use crate::{dispatch, report, results, stand_in};
 
 const LOAD_BASE: u64 = 0x7f00_0000_0000;
@@ -14,8 +14,9 @@ struct Program {
 }
 
 impl Program {
-    fn new() -> Option<Self> {
-        let built = stand_in().filter(|_| has_tools(&["llvm-objdump"]))?;
+    fn new() -> Self {
+        require(&["llvm-objdump"]);
+        let built = stand_in();
         let folder = Folder::new();
         std::fs::copy(built.join("kernels.hsaco"), folder.path("kernels.hsaco")).unwrap();
         let listing = folder.shell("llvm-objdump --disassemble-symbols=iterate kernels.hsaco");
@@ -26,10 +27,10 @@ impl Program {
                 u64::from_str_radix(comment.split_once(':')?.0, 16).ok()?,
             ))
         };
-        Some(Self {
+        Self {
             instructions: listing.lines().filter_map(instruction).collect(),
             folder,
-        })
+        }
     }
 
     fn address_of(&self, text: &str) -> u64 {
@@ -116,9 +117,7 @@ impl Program {
 
 #[test]
 fn samples_reach_blocks_branches_and_loops() {
-    let Some(program) = Program::new() else {
-        return;
-    };
+    let program = Program::new();
     program.profile("file:///elsewhere/kernels.hsaco", 0, 0);
     program.check("kernels.hsaco", "uri");
     let text = program
@@ -139,9 +138,7 @@ fn samples_reach_blocks_branches_and_loops() {
 
 #[test]
 fn code_from_memory_is_found_by_name_wherever_it_lay() {
-    let Some(program) = Program::new() else {
-        return;
-    };
+    let program = Program::new();
     for shift in [0, 0x2300] {
         program.profile("memory://5#offset=0x1000&size=9", shift, 0);
         program.check("kernels.hsaco", "name");
@@ -158,9 +155,8 @@ fn code_from_memory_is_found_by_name_wherever_it_lay() {
 
 #[test]
 fn the_right_target_is_taken_from_a_bundle() {
-    let Some(program) = Program::new().filter(|_| has_tools(&["clang-offload-bundler"])) else {
-        return;
-    };
+    require(&["clang-offload-bundler"]);
+    let program = Program::new();
     let source = crate::common::project_path("tests/gpu_profile/stand_in/kernels.cl");
     program.folder.shell(&format!(
         "clang-22 --target=amdgcn-amd-amdhsa -mcpu=gfx1030 -nogpulib -O2 '{}' -o other.hsaco && \
@@ -196,9 +192,7 @@ fn the_right_target_is_taken_from_a_bundle() {
 
 #[test]
 fn samples_from_another_build_are_not_placed() {
-    let Some(program) = Program::new() else {
-        return;
-    };
+    let program = Program::new();
     program.profile("memory://5", 0, 4);
     let code = &report(&program.folder, "run.json --code kernels.hsaco")["code"];
     assert_eq!(code["unattributed_samples"], 100);
@@ -212,9 +206,7 @@ fn samples_from_another_build_are_not_placed() {
 
 #[test]
 fn a_csv_names_kernels_as_another_demangler_does() {
-    if !has_tools(&["clang-22", "llvm-cxxfilt"]) {
-        return;
-    }
+    require(&["clang-22", "llvm-cxxfilt"]);
     let folder = Folder::new();
     let symbols = "_Z1kILj3EEvPKf _Z1kILj4EEvPKf _Z4packIiJEEvT_DpT0_ _Z8overloadi _Z8overloadf";
     folder.shell(&format!(

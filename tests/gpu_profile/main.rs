@@ -10,19 +10,13 @@ mod trace;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use common::{Folder, has_tools, project_path, skip};
+use common::{Folder, project_path, require};
 use serde_json::{Value, json};
 
-/// The folder with the built stand-in, its programs and `kernels.hsaco`. If there is none, the test
-/// is to return.
-fn stand_in() -> Option<&'static Path> {
+/// The folder with the built stand-in, its programs and `kernels.hsaco`.
+fn stand_in() -> &'static Path {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
-    for header in ["/usr/include/hsa/hsa.h", "/usr/include/libdrm/drm.h"] {
-        if !Path::new(header).exists() {
-            skip(header);
-            return None;
-        }
-    }
+    require(&["cc", "clang-22", "ld.lld"]);
     let build = || {
         // A runner may start a process for each test, so each builds in its own folder.
         let built = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))
@@ -32,7 +26,7 @@ fn stand_in() -> Option<&'static Path> {
         Folder::new().shell(&format!("sh '{}' '{}'", script.display(), built.display()));
         built
     };
-    has_tools(&["cc", "clang-22", "ld.lld"]).then(|| BUILT.get_or_init(build).as_path())
+    BUILT.get_or_init(build)
 }
 
 /// Runs `rbolt gpu report ARGUMENTS`, and returns the JSON.

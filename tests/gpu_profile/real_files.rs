@@ -4,27 +4,21 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use crate::common::{Folder, has_tools, project_path};
+use crate::common::{Folder, require, shared_data};
 use crate::report;
 
-/// A folder in which `data/` leads to the captures: `$RBOLT_SHARED/data/rocm`, by default in
-/// `../shared`.
-fn with_captures() -> Option<Folder> {
-    let shared = std::env::var_os("RBOLT_SHARED").map_or(project_path("../shared"), Into::into);
-    let Ok(captures) = shared.join("data/rocm").canonicalize() else {
-        eprintln!("skipped: {} has no data/rocm", shared.display());
-        return None;
-    };
+/// A folder in which `data/` leads to the captures.
+fn with_captures() -> Folder {
     let folder = Folder::new();
-    std::os::unix::fs::symlink(captures, folder.path("data")).unwrap();
-    Some(folder)
+    std::os::unix::fs::symlink(shared_data("rocm"), folder.path("data")).unwrap();
+    folder
 }
 
 #[test]
+#[ignore = "reads ../shared/data"]
 fn a_training_run_is_the_same_in_every_format() {
-    let Some(folder) = with_captures().filter(|_| has_tools(&["sqlite3"])) else {
-        return;
-    };
+    require(&["sqlite3"]);
+    let folder = with_captures();
     folder.shell("rbolt gpu convert data/training_results.json.gz -o run.db && rbolt gpu convert run.db -o run.csv");
     let original = report(&folder, "data/training_results.json.gz");
     assert_eq!(
@@ -79,10 +73,9 @@ fn a_training_run_is_the_same_in_every_format() {
 }
 
 #[test]
+#[ignore = "reads ../shared/data"]
 fn a_csv_trace_with_counters_from_other_runs() {
-    let Some(folder) = with_captures() else {
-        return;
-    };
+    let folder = with_captures();
     let found = report(&folder, "data/*.csv");
     assert_eq!(
         [

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use serde_json::{Value, json};
 
-use crate::common::{Folder, has_tools, stderr};
+use crate::common::{Folder, require, stderr};
 use crate::{dispatch, report, results, symbols};
 
 fn with_trace(names: &[&str], dispatches: impl IntoIterator<Item = Value>) -> Folder {
@@ -186,9 +186,7 @@ fn names_stay_text_and_secrets_stay_out() {
 
 #[test]
 fn the_page_sorts_and_searches_in_a_browser() {
-    if !has_tools(&["chromium"]) {
-        return;
-    }
+    require(&["chromium"]);
     let folder = with_nine_kernels();
     let page = folder.shell("rbolt gpu report run.json -o page.html && cat page.html");
     let script = r#"<script>

@@ -18,9 +18,9 @@ struct Run {
 
 /// Traces the workload. `settings` are variables for it and the stand-in; `options` are rbolt's.
 /// `$RBOLT_TEST_HSA_FOLDER` may name the folder of another libhsa-runtime64.so.1 to run on.
-fn trace(driver: &str, settings: &str, options: &str) -> Option<Run> {
+fn trace(driver: &str, settings: &str, options: &str) -> Run {
     let folder = Folder::new();
-    std::os::unix::fs::symlink(stand_in()?, folder.path("built")).unwrap();
+    std::os::unix::fs::symlink(stand_in(), folder.path("built")).unwrap();
     folder.write("log", vec![0; (MOST_DISPATCHES + 1) * 16]);
     let topology = project_path("tests/gpu_profile/stand_in/topology");
     let output = folder.try_shell(&format!(
@@ -30,19 +30,19 @@ fn trace(driver: &str, settings: &str, options: &str) -> Option<Run> {
         topology.display()
     ));
     folder.shell("rmdir 'odd folder'");
-    Some(Run {
+    Run {
         folder,
         status: output.status.code().unwrap(),
         output: stdout(&output),
         messages: stderr(&output),
-    })
+    }
 }
 
-fn with_host_signals(settings: &str) -> Option<Run> {
+fn with_host_signals(settings: &str) -> Run {
     trace("driver", settings, "")
 }
 
-fn with_device_signals(settings: &str) -> Option<Run> {
+fn with_device_signals(settings: &str) -> Run {
     trace("driver_with_device_signals", settings, "--device-signals")
 }
 
@@ -130,9 +130,7 @@ fn nothing_is_lost_however_the_program_ends() {
         ("_exit", 0),
         ("kill", 128 + 9),
     ] {
-        let Some(run) = with_host_signals(&format!("DISPATCHES=100000 ENDING={ending}")) else {
-            return;
-        };
+        let run = with_host_signals(&format!("DISPATCHES=100000 ENDING={ending}"));
         assert_eq!(run.status, status, "{}", run.messages);
         assert_eq!(run.checked_dispatches(0), 100_000);
         if ending == "shutdown" {
@@ -146,9 +144,7 @@ fn nothing_is_lost_however_the_program_ends() {
 
 #[test]
 fn names_and_code_objects_are_kept() {
-    let Some(run) = with_host_signals("") else {
-        return;
-    };
+    let run = with_host_signals("");
     run.assert_complete(1000);
     run.folder.shell("mkdir moved && mv trace.db* moved && cmp moved/trace.db.code/*_id_2.out built/kernels.hsaco");
     assert_eq!(
@@ -198,28 +194,21 @@ fn the_program_behaves_as_it_would_untraced() {
             20_000,
         ),
     ] {
-        let Some(run) = with_host_signals(settings) else {
-            return;
-        };
+        let run = with_host_signals(settings);
         run.assert_complete(dispatches);
     }
 }
 
 #[test]
 fn a_flush_waits_for_work_in_flight() {
-    let Some(run) = with_host_signals("ENDING=abandon QUEUE_SIZE=4096 DISPATCHES=16000") else {
-        return;
-    };
+    let run = with_host_signals("ENDING=abandon QUEUE_SIZE=4096 DISPATCHES=16000");
     run.assert_complete(16_000);
 }
 
 #[test]
 fn a_stalled_device_does_not_hold_up_the_exit() {
     for start in [with_host_signals, with_device_signals] {
-        let Some(run) = start("ENDING=abandon QUEUES=2 DISPATCHES=400 STAND_IN_STALL_AT=150")
-        else {
-            return;
-        };
+        let run = start("ENDING=abandon QUEUES=2 DISPATCHES=400 STAND_IN_STALL_AT=150");
         run.assert_complete(349);
         assert_eq!(run.number_before(" dispatches of process"), 51);
     }
@@ -227,25 +216,17 @@ fn a_stalled_device_does_not_hold_up_the_exit() {
 
 #[test]
 fn all_but_the_last_of_a_batch_take_device_signals() {
-    let Some(run) = with_device_signals("DISPATCHES=100000 QUEUE_SIZE=1024 BURST=20 ENDING=exit")
-    else {
-        return;
-    };
+    let run = with_device_signals("DISPATCHES=100000 QUEUE_SIZE=1024 BURST=20 ENDING=exit");
     run.assert_complete(100_000);
     assert_eq!(run.number_before(" with device signals"), 95_000);
     assert!(!run.messages.contains("warning"), "{}", run.messages);
-    with_device_signals("GATED=1")
-        .unwrap()
-        .assert_complete(1000);
+    with_device_signals("GATED=1").assert_complete(1000);
 }
 
 #[test]
 fn a_device_signal_with_a_wrong_value_is_set_aside() {
-    let Some(run) =
-        with_device_signals("DISPATCHES=20000 QUEUE_SIZE=1024 BURST=20 STAND_IN_WRONG_EVERY=100")
-    else {
-        return;
-    };
+    let run =
+        with_device_signals("DISPATCHES=20000 QUEUE_SIZE=1024 BURST=20 STAND_IN_WRONG_EVERY=100");
     run.assert_complete(20_000);
     assert_eq!(run.number_before(" device signals of process"), 190);
 }
@@ -274,16 +255,13 @@ fn without_device_signals_it_says_so() {
             "ROCPROFILER_DEVICE_SIGNALS is 0",
         ),
     ] {
-        let Some(run) = trace(driver, settings, "--device-signals") else {
-            return;
-        };
+        let run = trace(driver, settings, "--device-signals");
         run.assert_complete(1000);
         run.assert_says(&format!("using host signals, not device signals: {reason}"));
         assert!(!run.messages.contains("with device signals"));
     }
     assert!(
         !trace("driver_with_device_signals", "", "")
-            .unwrap()
             .messages
             .contains("device signals")
     );
@@ -291,19 +269,14 @@ fn without_device_signals_it_says_so() {
 
 #[test]
 fn a_failed_cross_check_falls_back_on_the_runtime() {
-    let Some(run) = with_device_signals("HSA_TOOLS_LIB=built/meddler.so MEDDLER_DELAY=1000000")
-    else {
-        return;
-    };
+    let run = with_device_signals("HSA_TOOLS_LIB=built/meddler.so MEDDLER_DELAY=1000000");
     assert_eq!(run.checked_dispatches(1_000_000), 1000);
     run.assert_says("times differ from the runtime's");
 }
 
 #[test]
 fn an_unknown_table_is_refused_and_the_program_runs() {
-    let Some(run) = with_host_signals("HSA_TOOLS_LIB=built/meddler.so MEDDLER_VERSION=9") else {
-        return;
-    };
+    let run = with_host_signals("HSA_TOOLS_LIB=built/meddler.so MEDDLER_VERSION=9");
     run.assert_says("AMD extension table has an unknown layout (version 9");
     assert!(
         run.status == 1

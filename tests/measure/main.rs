@@ -1,5 +1,7 @@
 //! `rbolt record`, `rbolt compare`, and the perf.data reader beside perf and perf2bolt.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod compare;
 mod perf_data;
 mod record;
@@ -55,26 +57,6 @@ impl Folder {
         let path = self.path(name);
         let bytes = std::fs::read(&path).unwrap();
         Program { path, bytes }
-    }
-
-    /// Whether `script` succeeds here. If not the test is skipped, or under CI fails.
-    fn can(&self, script: &str) -> bool {
-        let output = self.command("sh", &["-ec", script]).output().unwrap();
-        if !output.status.success() {
-            assert!(std::env::var_os("CI").is_none(), "{}", stderr(&output));
-            eprintln!("skipped: `{script}` fails here");
-        }
-        output.status.success()
-    }
-
-    /// Containers often forbid sampling, and no package can mend that.
-    fn can_sample(&self) -> bool {
-        let message = stderr(&self.rbolt(&["record", "-o", "probe.data", "true"]));
-        let is_refused = message.contains("refuses to sample") && !message.contains("neither");
-        if is_refused {
-            eprintln!("skipped: {message}");
-        }
-        !is_refused
     }
 }
 

@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use rbolt_profile::cpu::{self, Content, fdata, perf, yaml};
 
@@ -11,12 +10,12 @@ const BOLT: &str = "PATH=/usr/lib/llvm-22/bin:$PATH";
 type Pairs = BTreeMap<(u64, u64), u64>;
 
 #[test]
+#[ignore = "reads ../shared/data"]
 fn real_branch_stacks_are_those_that_perf_script_prints() {
-    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/perf/lbr32.perf.data");
-    let folder = Folder::new();
-    if !file.exists() || !folder.can("perf version") {
-        return eprintln!("skipped: needs perf and {}", file.display());
-    }
+    let (file, folder) = (
+        crate::common::shared_data("perf/lbr32.perf.data"),
+        Folder::new(),
+    );
     std::fs::copy(&file, folder.path("perf.data")).unwrap();
     let recording = perf::read(&file).unwrap();
     assert_eq!(
@@ -62,16 +61,12 @@ fn real_branch_stacks_are_those_that_perf_script_prints() {
 #[test]
 fn every_form_that_perf_records_is_read_as_perf_reads_it() {
     let folder = Folder::new();
-    if !folder.can_sample() || !folder.can("perf version") {
-        return;
-    }
     // lld puts code and data in the same pages of the file, at addresses unlike their offsets.
     let lld = "-B/usr/lib/llvm-22/bin -fuse-ld=lld";
-    let has_lld = folder.can("/usr/lib/llvm-22/bin/ld.lld --version");
     for (flags, options) in [
         ("", "-o out"),
         ("-no-pie", "-g -d --sample-cpu -o out"),
-        (if has_lld { lld } else { "" }, "-z --buildid-mmap -o out"),
+        (lld, "-z --buildid-mmap -o out"),
         ("", "--buildid-mmap -o - >out"),
         ("", "-e dummy:u -z --buildid-mmap -o - >out"),
     ] {
@@ -116,9 +111,6 @@ fn a_trace_of_a_real_run_gives_the_counts_of_perf2bolt() {
     let calls = counts.branches.iter().filter(|b| b.to == Some(step.start));
     assert_eq!(calls.map(|call| call.count).sum::<u64>(), 500);
 
-    if !folder.can(&format!("{BOLT} perf2bolt --version; perf version")) {
-        return;
-    }
     folder.shell(&format!(
         "{BOLT} perf2bolt work -p perf.data -o fdata -w yaml"
     ));

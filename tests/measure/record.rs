@@ -8,9 +8,6 @@ use crate::{Folder, RBOLT, stderr};
 #[test]
 fn threads_and_children_are_sampled_into_a_file_that_perf_reads() {
     let folder = Folder::new();
-    if !folder.can_sample() {
-        return;
-    }
     let work = folder.compile("tests/measure/work.c", "work", "");
     let output = folder.rbolt(&["record", "-o", "out", "--", "./work", "9000000", "family"]);
     assert!(output.status.success(), "{}", stderr(&output));
@@ -22,31 +19,24 @@ fn threads_and_children_are_sampled_into_a_file_that_perf_reads() {
         assert!(work.samples_in(&recording, function) > 0, "{function}");
     }
     assert!(!recording.objects.iter().any(|o| o.path.ends_with("rbolt")));
-    if folder.can("perf version") {
-        work.assert_same_as_perf(&folder, "out", &recording);
-        let expected = folder.shell("perf buildid-list -i work");
-        let line = format!("{} {}", expected.trim(), work.path.display());
-        assert!(folder.shell("perf buildid-list -i out").contains(&line));
-    }
+    work.assert_same_as_perf(&folder, "out", &recording);
+    let expected = folder.shell("perf buildid-list -i work");
+    let line = format!("{} {}", expected.trim(), work.path.display());
+    assert!(folder.shell("perf buildid-list -i out").contains(&line));
 }
 
 #[test]
 fn a_failing_command_keeps_its_status_and_its_profile() {
     let folder = Folder::new();
-    if folder.can_sample() {
-        let output = folder.rbolt(&["record", "-F", "999999999", "sh", "-c", "exit 7"]);
-        assert_eq!(output.status.code(), Some(7));
-        assert!(stderr(&output).contains("perf_event_max_sample_rate"));
-        assert!(perf::read(&folder.path("perf.data")).is_ok());
-    }
+    let output = folder.rbolt(&["record", "-F", "999999999", "sh", "-c", "exit 7"]);
+    assert_eq!(output.status.code(), Some(7));
+    assert!(stderr(&output).contains("perf_event_max_sample_rate"));
+    assert!(perf::read(&folder.path("perf.data")).is_ok());
 }
 
 #[test]
 fn a_signal_ends_the_command_and_the_profile_is_written() {
     let folder = Folder::new();
-    if !folder.can_sample() {
-        return;
-    }
     let mut command = folder.command(RBOLT, &["record", "sh", "-c", "echo up; exec sleep 60"]);
     let mut recorder = (command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()).unwrap();
     let mut lines = BufReader::new(recorder.stdout.take().unwrap()).lines();
@@ -60,9 +50,6 @@ fn a_signal_ends_the_command_and_the_profile_is_written() {
 #[test]
 fn a_command_that_cannot_start_leaves_no_file() {
     let folder = Folder::new();
-    if !folder.can_sample() {
-        return;
-    }
     for (arguments, expected) in [
         (["record", "-o", "out", "./absent"], "cannot run ./absent"),
         (

@@ -1,6 +1,6 @@
 //! `rbolt profile convert` and `show`.
 
-use crate::common::has_tools;
+use crate::common::require;
 use crate::{calls_to, converted, ticks};
 
 #[test]
@@ -27,9 +27,7 @@ fn any_grouping_merges_to_the_same_bytes() {
 
 #[test]
 fn llvm_bolt_takes_our_fdata_as_it_takes_its_own() {
-    if !has_tools(&["llvm-bolt", "merge-fdata"]) {
-        return;
-    }
+    require(&["llvm-bolt", "merge-fdata"]);
     let folder = ticks("-Wl,-q,-znow");
     folder.shell(
         "./counting; rbolt profile convert profile --binary app -o ours.fdata; merge-fdata -q ours.fdata

@@ -1,6 +1,6 @@
 //! Instrumentation counts exactly.
 
-use crate::common::{Folder, has_tools};
+use crate::common::{Folder, require};
 use crate::{calls_to, converted, exact, explicit, records};
 
 #[test]
@@ -28,9 +28,7 @@ fn counts_of_a_stripped_file_apply_to_the_one_with_symbols() {
 
 #[test]
 fn counts_equal_those_of_llvm_bolt_wherever_it_has_any() {
-    if !has_tools(&["llvm-bolt"]) {
-        return;
-    }
+    require(&["llvm-bolt"]);
     for source in ["tests/programs/cases/switches.c", "tests/profiles/ticks.c"] {
         let folder = Folder::new();
         // To llvm-bolt, padding is a block of its own, and a cold part a function.

@@ -1,6 +1,6 @@
 //! Every kind of input still works when it is instrumented, and its profile fits it.
 
-use crate::common::{Folder, has_tools};
+use crate::common::{Folder, require};
 use crate::{calls_to, converted, ticks, warnings};
 
 /// Instruments `app`, and optimizes it with the counts. All three must print the same.
@@ -17,11 +17,10 @@ macro_rules! cases {
     ($($name:ident: $compiler:literal, $file:literal, $flags:literal;)*) => {$(
         #[test]
         fn $name() {
-            if has_tools(&[$compiler]) {
-                let folder = Folder::new();
-                folder.compile($compiler, concat!("tests/programs/cases/", $file), $flags, "app");
-                assert_round_trip(&folder);
-            }
+            require(&[$compiler]);
+            let folder = Folder::new();
+            folder.compile($compiler, concat!("tests/programs/cases/", $file), $flags, "app");
+            assert_round_trip(&folder);
         }
     )*};
 }
@@ -49,9 +48,7 @@ cases! {
 
 #[test]
 fn copies_of_the_system_libraries_count_beside_the_program() {
-    if !has_tools(&["g++"]) {
-        return;
-    }
+    require(&["g++"]);
     let folder = Folder::new();
     folder.compile("g++", "tests/programs/cases/exceptions.cpp", "-O2", "app");
     folder.shell(
@@ -77,9 +74,7 @@ fn copies_of_the_system_libraries_count_beside_the_program() {
 
 #[test]
 fn the_instrumented_file_survives_strip() {
-    if !has_tools(&["llvm-strip"]) {
-        return;
-    }
+    require(&["llvm-strip"]);
     for flags in ["", "-no-pie"] {
         let folder = ticks(flags);
         folder.shell("strip counting -o one; llvm-strip counting -o two; ./one; ./two");

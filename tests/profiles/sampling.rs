@@ -1,6 +1,6 @@
 //! Recordings, from the file to the counts of the program.
 
-use crate::common::{Folder, has_tools, stderr};
+use crate::common::{Folder, require, stderr};
 use crate::{Records, calls_to, converted, exact, explicit, records, ticks, warnings};
 
 fn with_tracer(folder: Folder) -> Folder {
@@ -61,9 +61,7 @@ fn a_trace_of_an_optimized_file_maps_back() {
 
 #[test]
 fn a_trace_gives_the_counts_of_perf2bolt_in_each_of_its_forms() {
-    if !has_tools(&["perf2bolt", "perf"]) {
-        return;
-    }
+    require(&["perf2bolt", "perf"]);
     let folder = with_tracer(Folder::new());
     let flags =
         "-O2 -static -fno-align-loops -fno-align-jumps -fno-reorder-blocks-and-partition -Wl,-q";
@@ -117,14 +115,20 @@ fn a_recording_of_another_build_or_one_cut_short_says_so() {
     }
 }
 
+/// `script` runs `rbolt record`.
+fn record_timer_samples(folder: &Folder, script: &str) {
+    let message = stderr(&folder.try_shell(script));
+    assert!(
+        message.contains("timer samples"),
+        "this test needs a machine without branch stacks: {message}"
+    );
+}
+
 #[test]
 fn timer_samples_find_the_hot_code_of_the_original_and_of_its_optimized_copy() {
     let folder = ticks("");
-    // Many containers forbid sampling.
-    let probe = folder.try_shell("rbolt record -o samples -- ./app long");
-    if !probe.status.success() || !has_tools(&["perf"]) {
-        return eprintln!("skipped: {}", stderr(&probe));
-    }
+    require(&["perf"]);
+    folder.shell("rbolt record -o samples -- ./app long");
     folder.shell(
         "perf record -e cpu-clock:u -F 5000 -o by-perf ./app long
          rbolt profile convert samples --binary app -o no_lbr.fdata; head -1 no_lbr.fdata | grep ^no_lbr
@@ -162,14 +166,8 @@ fn registers_and_stack_show_the_target_of_an_indirect_call() {
     ] {
         folder.compile("gcc", "tests/profiles/pointers.c", flags, name);
     }
-    let probe = folder.try_shell("rbolt record -o with-state -- ./app");
-    if !probe.status.success() || !has_tools(&["perf"]) {
-        return eprintln!("skipped: {}", stderr(&probe));
-    }
-    // With branch stacks there is no need of registers.
-    if !stderr(&probe).contains("timer samples") {
-        return eprintln!("skipped: this machine has branch stacks");
-    }
+    require(&["perf"]);
+    record_timer_samples(&folder, "rbolt record -o with-state -- ./app");
     folder.shell(
         "test $(stat -c %a with-state) = 600
          rbolt record --addresses-only -o plain -- ./app
@@ -200,10 +198,8 @@ fn forecasts_follow_the_heap_through_calls_and_returns() {
 
     let folder = Folder::new();
     folder.compile("gcc", "tests/profiles/settings.c", "-O2", "app");
-    let probe = folder.try_shell("rbolt record -F 2000 -o usual -- ./app");
-    if !stderr(&probe).contains("timer samples") || !has_tools(&["perf"]) {
-        return eprintln!("skipped: {}", stderr(&probe));
-    }
+    require(&["perf"]);
+    record_timer_samples(&folder, "rbolt record -F 2000 -o usual -- ./app");
     folder.shell(
         "rbolt record -F 2000 -o unseen -- ./app 2; perf report -i unseen --stdio | grep -w run",
     );

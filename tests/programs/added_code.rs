@@ -74,9 +74,6 @@ fn assert_catches(folder: &Folder, section: &str, damages: &[(&str, &str, &str)]
 }
 
 fn rules_that_are_switched_off() {
-    if !cfg!(debug_assertions) {
-        return;
-    }
     let folder = built("unwinds_anywhere.c", "");
     for (rule, command, cause) in [
         ("LiveFlags", INSTRUMENT, "changes flags that may be live"),

@@ -49,12 +49,15 @@ macro_rules! tests {
 }
 
 fn trial(name: String, test: impl FnOnce() + Send + 'static) -> Trial {
+    // Only a debug build can switch a rule off.
+    let needs_switch =
+        name.starts_with("proofs::") || name.ends_with("::rules_that_are_switched_off");
     Trial::test(name, move || {
-        if common::has_tools(TOOLS) {
-            test();
-        }
+        common::require(TOOLS);
+        test();
         Ok(())
     })
+    .with_ignored_flag(needs_switch && !cfg!(debug_assertions))
 }
 
 fn main() -> std::process::ExitCode {

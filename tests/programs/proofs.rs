@@ -1,7 +1,7 @@
 //! For each rule of the analysis, a program that needs it. With the rule the output runs right; with the rule switched
 //! off, the verifier refuses the output.
 
-use crate::common::{Folder, skip, stderr};
+use crate::common::{Folder, stderr};
 
 crate::tests!(tables, overwritten_code, calls, pointers, inspected_code);
 
@@ -23,9 +23,6 @@ const MACROS: &str = r"
 /// `source` defines `test`, which is called with 1 and must return 0.
 #[track_caller]
 fn assert_needed(rule: &str, link: &str, source: &str, cause: &str) {
-    if !cfg!(debug_assertions) {
-        return skip("a debug build, in which rules can be switched off");
-    }
     let folder = Folder::new();
     folder.write("test.s", format!("{MACROS}{source}\n"));
     folder.write(

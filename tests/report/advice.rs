@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::common::{Folder, has_tools};
+use crate::common::{Folder, require};
 use crate::{build, function, list, number, profiled, report, text};
 
 fn kinds(report: &Value) -> Vec<&str> {
@@ -20,9 +20,7 @@ fn title<'r>(report: &'r Value, kind: &str) -> Option<&'r str> {
 
 #[test]
 fn relocations_and_functions_left_alone() {
-    if !has_tools(&["g++"]) {
-        return;
-    }
+    require(&["g++"]);
     let folder = profiled();
     assert_eq!(
         kinds(&report(&folder, "--dry-run --data data")),
@@ -43,9 +41,7 @@ fn relocations_and_functions_left_alone() {
 
 #[test]
 fn thin_and_stale_profiles() {
-    if !has_tools(&["g++"]) {
-        return;
-    }
+    require(&["g++"]);
     let folder = profiled();
     let leaf = number(&function(&report(&folder, "--dry-run --data data"), "leaf")["address"]);
     let with_profile = |profile: String| {
@@ -68,13 +64,8 @@ fn thin_and_stale_profiles() {
 
 #[test]
 fn time_in_a_library() {
-    if !has_tools(&["g++"]) {
-        return;
-    }
+    require(&["g++"]);
     let folder = profiled();
-    if !folder.can("rbolt record -o recording -- ./app in-libc") {
-        return;
-    }
     let report = report(&folder, "--dry-run --data recording");
     let title = title(&report, "other_module").unwrap();
     assert!(

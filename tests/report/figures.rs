@@ -6,7 +6,7 @@ use std::ops::Range;
 use object::{Object, ObjectSection, ObjectSymbol};
 use serde_json::Value;
 
-use crate::common::{Folder, has_tools};
+use crate::common::{Folder, require};
 use crate::{build, function, list, number, profiled, report, text};
 
 fn range(extent: &Value) -> Range<u64> {
@@ -30,9 +30,7 @@ fn disassemble(folder: &Folder, file: &str) -> BTreeMap<u64, Vec<String>> {
 
 #[test]
 fn sizes_agree_with_symbols_and_sections() {
-    if !has_tools(&["g++"]) {
-        return;
-    }
+    require(&["g++"]);
     let folder = profiled();
     let report = report(&folder, "-o out --data data");
     let (input, output) = (folder.read("app"), folder.read("out"));
@@ -68,9 +66,7 @@ fn sizes_agree_with_symbols_and_sections() {
 
 #[test]
 fn blocks_and_jumps_agree_with_the_code() {
-    if !has_tools(&["g++", "objdump"]) {
-        return;
-    }
+    require(&["g++", "objdump"]);
     let folder = profiled();
     let report = report(&folder, "-o out --data data");
     let (old, new) = (disassemble(&folder, "app"), disassemble(&folder, "out"));
@@ -127,9 +123,7 @@ fn blocks_and_jumps_agree_with_the_code() {
 
 #[test]
 fn footprints_and_heat_agree_with_the_blocks() {
-    if !has_tools(&["g++"]) {
-        return;
-    }
+    require(&["g++"]);
     let report = report(&profiled(), "--dry-run --data data");
     let map = &report["heat_map"];
     for (place, time) in [("old", "before"), ("new", "after")] {
@@ -172,9 +166,7 @@ fn footprints_and_heat_agree_with_the_blocks() {
 
 #[test]
 fn a_shared_copy_counts_once() {
-    if !has_tools(&["gcc"]) {
-        return;
-    }
+    require(&["gcc"]);
     let folder = Folder::new();
     folder.write(
         "app.c",
@@ -202,9 +194,7 @@ fn a_shared_copy_counts_once() {
 
 #[test]
 fn a_dry_run_reports_the_same_and_writes_no_program() {
-    if !has_tools(&["g++"]) {
-        return;
-    }
+    require(&["g++"]);
     let folder = profiled();
     let mut dry = report(&folder, "-o out --dry-run --data data --threads 1");
     assert_eq!(folder.shell("ls -A"), "app\ndata\nreport.json\n");
@@ -215,9 +205,7 @@ fn a_dry_run_reports_the_same_and_writes_no_program() {
 
 #[test]
 fn the_limit_chooses_the_hottest() {
-    if !has_tools(&["g++"]) {
-        return;
-    }
+    require(&["g++"]);
     let folder = profiled();
     let with_code = |arguments: &str| -> Vec<bool> {
         let report = report(&folder, &format!("--dry-run --data data {arguments}"));
@@ -235,9 +223,7 @@ fn the_limit_chooses_the_hottest() {
 
 #[test]
 fn source_lines_agree_with_addr2line() {
-    if !has_tools(&["g++", "clang++", "objcopy", "llvm-addr2line"]) {
-        return;
-    }
+    require(&["g++", "clang++", "objcopy", "llvm-addr2line"]);
     let source = include_str!("app.cpp");
     for (compiler, flags) in [
         ("g++", "-gdwarf-4"),

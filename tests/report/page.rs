@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::browser::Browser;
-use crate::common::has_tools;
+use crate::common::require;
 use crate::{HOSTILE, HOSTILE_SHOWN, function, list, number, profiled, report, with_hostile_names};
 
 const NAMES: &str = "#functions tbody a";
@@ -21,9 +21,7 @@ fn open_function(browser: &mut Browser, address: u64) {
 
 #[test]
 fn search_sort_and_open_by_keyboard() {
-    if !has_tools(&["g++", "chromium"]) {
-        return;
-    }
+    require(&["g++", "chromium"]);
     let folder = profiled();
     let report = report(
         &folder,
@@ -137,9 +135,7 @@ fn search_sort_and_open_by_keyboard() {
 
 #[test]
 fn hostile_names_and_unusual_runs() {
-    if !has_tools(&["g++", "objcopy", "chromium"]) {
-        return;
-    }
+    require(&["g++", "objcopy", "chromium"]);
     let folder = with_hostile_names();
     let report = report(
         &folder,

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::common::{Folder, has_tools, stderr};
+use crate::common::{Folder, require, stderr};
 use crate::{HOSTILE_SHOWN, function, list, number, profiled, report, text, with_hostile_names};
 
 fn dry_run(folder: &Folder, arguments: &str) -> String {
@@ -16,9 +16,7 @@ fn graph(folder: &Folder) -> Value {
 
 #[test]
 fn a_function_and_its_graph_agree_with_the_json() {
-    if !has_tools(&["g++", "dot"]) {
-        return;
-    }
+    require(&["g++", "dot"]);
     let folder = profiled();
     let report = report(&folder, "--dry-run --data data");
     let step = function(&report, "_ZN4work4stepILi7EEEjj");
@@ -72,18 +70,15 @@ fn a_function_and_its_graph_agree_with_the_json() {
 
 #[test]
 fn a_report_file_may_follow_its_option_after_a_space() {
-    if has_tools(&["g++"]) {
-        let folder = profiled();
-        dry_run(&folder, "--report spaced.json --report=joined.json");
-        assert_eq!(folder.json("spaced.json"), folder.json("joined.json"));
-    }
+    require(&["g++"]);
+    let folder = profiled();
+    dry_run(&folder, "--report spaced.json --report=joined.json");
+    assert_eq!(folder.json("spaced.json"), folder.json("joined.json"));
 }
 
 #[test]
 fn patterns_name_functions() {
-    if !has_tools(&["g++"]) {
-        return;
-    }
+    require(&["g++"]);
     let folder = profiled();
     let matches = |pattern: &str| {
         dry_run(&folder, &format!("--report-function '{pattern}'"))
@@ -125,9 +120,7 @@ fn patterns_name_functions() {
 
 #[test]
 fn hostile_names_stay_text() {
-    if !has_tools(&["g++", "objcopy", "dot"]) {
-        return;
-    }
+    require(&["g++", "objcopy", "dot"]);
     let folder = with_hostile_names();
     let all = dry_run(
         &folder,

@@ -3,7 +3,7 @@
 use rand::Rng;
 use serde_json::Value;
 
-use crate::common::{Folder, has_tools, skip, stderr, stdout};
+use crate::common::{Folder, require, stderr, stdout};
 use crate::{disassembly, folder_with, generate, list};
 
 const OPENCL: &str = "clang -x cl -cl-std=CL2.0 --target=amdgcn-amd-amdhsa -nogpulib kernels.cl";
@@ -14,8 +14,8 @@ const TARGETS: [&str; 10] = [
     "gfx1250",
 ];
 
-fn has_compiler() -> bool {
-    has_tools(&["clang", "ld.lld", "llvm-objdump", "clang-offload-bundler"])
+fn require_compiler() {
+    require(&["clang", "ld.lld", "llvm-objdump", "clang-offload-bundler"]);
 }
 
 fn inspect(folder: &Folder, file: &str) -> Vec<Value> {
@@ -32,9 +32,7 @@ fn field(folder: &Folder, file: &str, key: &str) -> Value {
 
 #[test]
 fn clang_output_decodes_as_in_llvm_objdump_and_long_branches_keep_its_loops() {
-    if !has_compiler() {
-        return;
-    }
+    require_compiler();
     for target in TARGETS {
         let folder = folder_with(&["kernels.cl"]);
         folder.shell(&format!(
@@ -68,9 +66,7 @@ fn clang_output_decodes_as_in_llvm_objdump_and_long_branches_keep_its_loops() {
 
 #[test]
 fn registers_are_those_that_the_compiler_reports() {
-    if !has_compiler() {
-        return;
-    }
+    require_compiler();
     let folder = folder_with(&["kernels.cl"]);
     let notes = folder.shell(&format!(
         "{OPENCL} -mcpu=gfx90a:xnack- -O0 -o k.co; llvm-readelf --notes k.co"
@@ -95,9 +91,7 @@ fn registers_are_those_that_the_compiler_reports() {
 
 #[test]
 fn every_container_gives_the_same_kernels() {
-    if !has_compiler() {
-        return;
-    }
+    require_compiler();
     let folder = folder_with(&["scale.hip"]);
     folder.shell(&format!(
         "{HIP} -DNAME=first --offload-device-only -o plain.hipfb
@@ -163,9 +157,7 @@ fn every_container_gives_the_same_kernels() {
 
 #[test]
 fn a_fault_names_its_kernel_and_offset_and_spares_the_others() {
-    if !has_tools(&["llvm-mc"]) {
-        return;
-    }
+    require(&["llvm-mc"]);
     let folder = folder_with(&["faults.s"]);
     folder.shell(
         "llvm-mc -triple amdgcn-amd-amdhsa -mcpu gfx1030 -filetype obj faults.s -o faults.o",
@@ -204,12 +196,7 @@ fn a_real_library_decodes_as_in_llvm_objdump() {
     let library = other
         .as_deref()
         .unwrap_or("/usr/lib/x86_64-linux-gnu/librocrand.so.1");
-    if !std::path::Path::new(library).exists() {
-        return skip(library);
-    }
-    if !has_tools(&["llvm-objdump"]) {
-        return;
-    }
+    require(&["llvm-objdump"]);
     let folder = Folder::new();
     folder.shell(&format!("rbolt structurize '{library}' --stats"));
     for target in ["gfx1030", "gfx803", "gfx90a:xnack-"]

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use rand::Rng;
 use serde_json::Value;
 
-use crate::common::{Folder, has_tools, stdout};
+use crate::common::{Folder, require, stdout};
 use crate::{generate, list};
 
 /// Each random instruction is a function of five words.
@@ -167,9 +167,7 @@ fn assembles_to(folder: &Folder, target: &str, text: &str, first_word: u32) -> b
 /// Compilers use a small part of each instruction set; this reaches the rest.
 #[test]
 fn random_instructions_have_the_length_that_llvm_gives_them() {
-    if !has_tools(&["llvm-mc", "llvm-objdump"]) {
-        return;
-    }
+    require(&["llvm-mc", "llvm-objdump"]);
     let count = std::env::var("RBOLT_INSTRUCTIONS").map_or(1500, |count| count.parse().unwrap());
     let mut differences = BTreeSet::new();
     for target in [

@@ -3,7 +3,7 @@
 use rbolt_passes::graph::{Adjacency, BlockId};
 use serde_json::json;
 
-use crate::common::{Folder, has_tools, project_path, stderr, stdout};
+use crate::common::{Folder, project_path, require, stderr, stdout};
 use crate::statistic;
 
 const TWO_ENTRIES: &str = "0 1 2\n1 2\n2 1 3\n3\n4 3\n";
@@ -153,9 +153,7 @@ fn the_benchmark_graphs_grow_less_than_with_llvm() {
 
 #[test]
 fn spirv_val_accepts_the_benchmark_graphs() {
-    if !has_tools(&["spirv-val"]) {
-        return;
-    }
+    require(&["spirv-val"]);
     for name in [
         "red500",
         "irr500",

@@ -1,7 +1,7 @@
 //! Structured shaders on lavapipe, against a walk of the original graph on the CPU.
 //! `RBOLT_PROGRAMS=1000` runs more of them.
 
-use crate::common::{Folder, has_tools, skip};
+use crate::common::{Folder, require};
 use crate::lavapipe::Lavapipe;
 use crate::program::{LANES, Program};
 use crate::{edge_lists, generate, words};
@@ -26,12 +26,8 @@ fn check(driver: &Lavapipe, program: &Program, options: &str, name: &str) {
 
 #[test]
 fn every_lane_takes_its_own_path_and_votes_with_the_stated_lanes() {
-    if !has_tools(&["spirv-as", "spirv-val"]) {
-        return;
-    }
-    let Some(driver) = Lavapipe::open() else {
-        return skip("lavapipe");
-    };
+    require(&["spirv-as", "spirv-val"]);
+    let driver = Lavapipe::open().expect("lavapipe is missing; ./tests/run installs it");
     let count = std::env::var("RBOLT_PROGRAMS").map_or(48, |count| count.parse().unwrap());
     for seed in 0..count {
         let random = &mut generate::random(seed);

@@ -2,17 +2,17 @@
 
 use rand::Rng;
 
-use crate::common::{Folder, has_tools, stderr, stdout};
+use crate::common::{Folder, require, stderr, stdout};
 use crate::{bytes, folder_with, generate, statistic, words};
 
 const ASSEMBLE: &str = "spirv-as --target-env vulkan1.2 --preserve-numeric-ids -o in.spv -";
 
 /// A folder with `in.spv`: a source file after a `sed` script.
-fn assembled(name: &str, edit: &str) -> Option<Folder> {
-    let folder =
-        has_tools(&["spirv-as", "spirv-dis", "spirv-val"]).then(|| folder_with(&[name]))?;
+fn assembled(name: &str, edit: &str) -> Folder {
+    require(&["spirv-as", "spirv-dis", "spirv-val"]);
+    let folder = folder_with(&[name]);
     folder.shell(&format!("sed '{edit}' {name} | {ASSEMBLE}"));
-    Some(folder)
+    folder
 }
 
 fn structured_text(folder: &Folder, options: &str) -> String {
@@ -25,9 +25,7 @@ fn structured_text(folder: &Folder, options: &str) -> String {
 
 #[test]
 fn pointers_and_images_are_recomputed_with_their_decorations() {
-    let Some(folder) = assembled("values.spvasm", "") else {
-        return;
-    };
+    let folder = assembled("values.spvasm", "");
     let count = |text: &str, part: &str| text.matches(part).count();
     let nested = structured_text(&folder, "");
     assert_eq!(count(&nested, " NonUniform\n"), 2, "{nested}");
@@ -55,9 +53,7 @@ fn pointers_and_images_are_recomputed_with_their_decorations() {
 
 #[test]
 fn a_valid_function_keeps_its_words_beside_an_invalid_one() {
-    let Some(folder) = assembled("values.spvasm", "") else {
-        return;
-    };
+    let folder = assembled("values.spvasm", "");
     let counts = folder.shell("rbolt structurize in.spv -o out.spv --flat --stats");
     assert_eq!(statistic(&counts, "valid already"), 1);
     let helper = |name| {
@@ -71,9 +67,7 @@ fn a_valid_function_keeps_its_words_beside_an_invalid_one() {
 
 #[test]
 fn a_big_endian_module_stays_big_endian() {
-    let Some(folder) = assembled("values.spvasm", "") else {
-        return;
-    };
+    let folder = assembled("values.spvasm", "");
     let swapped = |name| {
         bytes(&Vec::from_iter(
             words(&folder.read(name)).into_iter().map(u32::swap_bytes),
@@ -85,8 +79,8 @@ fn a_big_endian_module_stays_big_endian() {
 }
 
 /// Whether the waterfall's exit block is inside its loop, and any warnings.
-fn waterfall(edit: &str) -> Option<(bool, String)> {
-    let folder = assembled("waterfall.spvasm", edit)?;
+fn waterfall(edit: &str) -> (bool, String) {
+    let folder = assembled("waterfall.spvasm", edit);
     structured_text(&folder, "");
     let output = folder.rbolt(&["structurize", "in.spv", "--kernel", "main"]);
     let tree = stdout(&output);
@@ -94,26 +88,24 @@ fn waterfall(edit: &str) -> Option<(bool, String)> {
     let mut lines = tree.lines().skip_while(|line| line.trim() != "loop");
     let depth = indent(lines.next().unwrap());
     let mut body = lines.take_while(|line| indent(line) > depth);
-    Some((body.any(|line| line.trim() == "block %3"), stderr(&output)))
+    (body.any(|line| line.trim() == "block %3"), stderr(&output))
 }
 
 #[test]
 fn a_declared_loop_keeps_the_subgroup_operation_in_its_exit_block() {
-    if let Some(found) = waterfall("") {
-        assert_eq!(found, (true, String::new()));
-    }
+    let found = waterfall("");
+    assert_eq!(found, (true, String::new()));
 }
 
 #[test]
 fn a_subgroup_operation_after_an_undeclared_loop_gets_a_warning() {
-    if let Some((is_inside, warnings)) = waterfall("/OpLoopMerge/d") {
-        assert!(!is_inside);
-        assert!(warnings.contains("function main: offset 0x"), "{warnings}");
-        assert!(
-            warnings.contains("OpFunctionCall in block %3 follows a loop's exit"),
-            "{warnings}"
-        );
-    }
+    let (is_inside, warnings) = waterfall("/OpLoopMerge/d");
+    assert!(!is_inside);
+    assert!(warnings.contains("function main: offset 0x"), "{warnings}");
+    assert!(
+        warnings.contains("OpFunctionCall in block %3 follows a loop's exit"),
+        "{warnings}"
+    );
 }
 
 /// The loop gets a second exit, so that a block with nothing in it would stay inside.
@@ -129,22 +121,20 @@ fn barriers_and_derivatives_wait_for_the_loop_to_end() {
         (fragment, "%slope = OpDPdx %float %half", false),
     ];
     for (stage, instruction, is_inside) in cases {
-        if let Some(found) = waterfall(&format!(
+        let found = waterfall(&format!(
             "{second_exit}; s/^%call.*/{instruction}/\n{stage}"
-        )) {
-            assert_eq!(found, (is_inside, String::new()), "{instruction}");
-        }
+        ));
+        assert_eq!(found, (is_inside, String::new()), "{instruction}");
     }
 }
 
 #[test]
 fn a_subgroup_operation_in_a_loop_with_two_entries_gets_a_warning() {
-    if let Some((_, warnings)) = waterfall("/OpLoopMerge/d; s/%is_idle %6 %2/%is_idle %2 %4/") {
-        assert!(
-            warnings.contains("in block %2 is in a loop with several entries"),
-            "{warnings}"
-        );
-    }
+    let (_, warnings) = waterfall("/OpLoopMerge/d; s/%is_idle %6 %2/%is_idle %2 %4/");
+    assert!(
+        warnings.contains("in block %2 is in a loop with several entries"),
+        "{warnings}"
+    );
 }
 
 #[test]
@@ -173,9 +163,7 @@ fn a_fault_names_its_function_and_offset_and_spares_the_other_functions() {
         ),
     ];
     for (edit, cause) in faults {
-        let Some(folder) = assembled("values.spvasm", edit) else {
-            return;
-        };
+        let folder = assembled("values.spvasm", edit);
         folder.assert_refuses("rbolt structurize in.spv -o out.spv", cause);
         let output = folder.rbolt(&["structurize", "in.spv"]);
         assert_eq!(output.status.code(), Some(1));
@@ -189,9 +177,7 @@ fn a_fault_names_its_function_and_offset_and_spares_the_other_functions() {
 
 #[test]
 fn a_damaged_module_never_panics() {
-    let Some(folder) = assembled("values.spvasm", "") else {
-        return;
-    };
+    let folder = assembled("values.spvasm", "");
     folder.shell("head -c -40 in.spv > short.spv; head -c 21 in.spv > odd.spv");
     folder.assert_refuses("rbolt structurize short.spv", "function main: offset 0x");
     folder.assert_refuses("rbolt structurize odd.spv", "not a multiple of 4");

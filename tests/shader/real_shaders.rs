@@ -7,7 +7,7 @@ use rspirv::binary::Assemble;
 use rspirv::dr::{self, Operand};
 use rspirv::spirv::Op;
 
-use crate::common::{Folder, has_tools};
+use crate::common::{Folder, require};
 use crate::{bytes, folder_with, statistic};
 
 /// Removes the merge instructions, and sends branches past the empty blocks that they needed.
@@ -74,9 +74,7 @@ fn check(name: &str, module: &[u8]) -> [bool; 2] {
 
 #[test]
 fn valid_shaders_pass_through_and_stripped_ones_become_valid() {
-    if !has_tools(&["glslangValidator", "spirv-opt", "spirv-val"]) {
-        return;
-    }
+    require(&["glslangValidator", "spirv-opt", "spirv-val"]);
     let folder = folder_with(&["march.frag", "scan.comp"]);
     folder.shell(
         "for source in march.frag scan.comp; do
