@@ -3,7 +3,7 @@
 //! A block's samples are its runs times its time, but an instruction may take a hundred times as long as another of
 //! its kind. So the counts are fitted in rounds, as in a negative binomial regression: each round takes from the last
 //! how many samples an instruction should have, and lets those that have many count for little more than those with a
-//! few. A function's samples are also evidence for the blocks that call it, and so are the observed branches of a block.
+//! few. A function's samples are also evidence for the blocks that call it, and so are the observations of a block.
 
 use rayon::prelude::*;
 use rbolt_passes::flow::infer::{Counts, Evidence, Weight};
@@ -25,7 +25,7 @@ const NEAR_ARRIVAL_TIME: f64 = 0.3;
 const FAR_ARRIVAL_TIME: f64 = 1.2;
 /// How many samples a measurement can be worth, however many it has.
 const MOST_WORTH: f64 = 1.5;
-/// The same for a block's observed branches, which stalls distort much less.
+/// The same for a block's observations, which stalls distort much less.
 const MOST_WORTH_OF_VISITS: f64 = 10.0;
 /// Samples beyond this multiple of what a measurement should have are taken to be a stall.
 const STALL_RATIO: f64 = 5.0;
@@ -39,7 +39,7 @@ const UNSEEN_RUNS: f64 = 100.0;
 /// How often a function that was observed as a callee is taken to be called at least.
 const FEWEST_ENTRIES: f64 = 1000.0;
 
-/// An instruction, a callee or a observed branch, which gets samples in proportion to a block's runs.
+/// An instruction, a callee or an observed branch, which gets samples in proportion to a block's runs.
 #[derive(Clone, Copy)]
 struct Measurement {
     block: BlockId,
@@ -51,7 +51,7 @@ struct Measurement {
 struct Model {
     graph: FlowGraph,
     instructions: Vec<Measurement>,
-    /// The blocks that observed branches can show to have run, and how often they did.
+    /// The blocks that observations can show to have run, and how often they did.
     visits: Vec<(BlockId, f64)>,
     sites: Vec<Site>,
     /// By edge.
@@ -147,7 +147,7 @@ fn visits(cfg: &Cfg, observed_branches: &[Transfer]) -> Vec<(BlockId, f64)> {
     cfg.ids().filter_map(of_block).collect()
 }
 
-/// How much time the observed branches of an average sample cover.
+/// How much time the observations of an average sample cover.
 fn reach(models: &[Model]) -> f64 {
     let (mut covered, mut samples) = (0.0, 1.0);
     for model in models {
@@ -196,7 +196,7 @@ impl Model {
         let (samples, time, trust) = if site.is_direct && callee.samples > 0.0 {
             let share = self.share(program, site, callee);
             let time = callee.samples * INSTRUCTIONS_PER_SAMPLE / callee.entries.max(1.0);
-            // A small share is mostly the block's own count over again, unless observed branches bear it out.
+            // A small share is mostly the block's own count over again, unless observations bear it out.
             let observed = (callee.observed_branches / callee.samples).min(1.0);
             (callee.samples * share, time, share.max(observed))
         } else if site.observed_branches > 0.0 {
@@ -214,7 +214,8 @@ impl Model {
         )
     }
 
-    /// One round, where `reach` is that of the observed branches. The first has no counts to go by, and so leaves out the callees.
+    /// One round, where `reach` is that of the observed branches. The first has no counts to go by, and so leaves out
+    /// the callees.
     fn fit(&mut self, program: &Program, block_count: usize, callees: &[Callee], reach: f64) {
         let own = (self.instructions.iter()).map(|&measurement| (measurement, 1.0, MOST_WORTH));
         let of_callees = (self.sites.iter().filter(|_| self.counts.is_some()))

@@ -165,7 +165,7 @@ impl<'a> Header<'a> {
                     advance = ((255 - self.opcode_base) / self.line_range).into()
                 }
                 DW_LNS_fixed_advance_pc => advance = program.u16()?.into(),
-                // x86-64 has one instruction set.
+                // No supported architecture switches between instruction sets.
                 DW_LNS_set_isa => _ = program.uleb()?,
                 other => row.flags |= MARKS.iter().find(|(_, opcode)| *opcode == other)?.0,
             }

@@ -4,7 +4,7 @@
 //! The cost of a count is how improbable it makes the samples seen, taken as Poisson draws. So a
 //! long block weighs more than a short one, and a block without samples is merely not hot. A second
 //! round adds the static odds of each branch as less than a sample's worth of evidence, and any
-//! observed branches of its edges. That decides where the samples are silent, and yields where they are not.
+//! observations of its edges. That decides where the samples are silent, and yields where they are not.
 
 mod repair;
 mod simplex;
@@ -17,9 +17,9 @@ use simplex::{Arc, Cost};
 
 /// How many samples the static odds of one branch are worth.
 const ODDS_IN_SAMPLES: f64 = 0.4;
-/// And how many observed branches, which outweigh them at once, as most branches nearly always go one way.
+/// And how many observations, which outweigh them at once, as most branches nearly always go one way.
 const ODDS_IN_SIGHTINGS: f64 = 0.15;
-/// How many samples the observed branches of one branch can be worth. Slow paths are observed too often.
+/// How many samples the observations of one branch can be worth. Slow paths are observed too often.
 const MOST_SIGHTINGS: f64 = 20.0;
 /// How many samples one counted run is worth.
 const COUNT_IN_SAMPLES: f64 = 1000.0;
