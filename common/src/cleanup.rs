@@ -1,23 +1,30 @@
-//! Removes temporary files, and stops the workload, when a signal ends the command.
+//! Removes temporary files and stops the workload, however the command ends.
+//!
+//! Whatever must not outlive the command is on a list. A thread works through it when a signal comes. SIGKILL, a crash
+//! and a lack of memory give that thread no chance, so a [guardian] process has a copy.
+
+mod guardian;
+mod processes;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+pub use self::guardian::{Guardian, out_of_memory};
+pub use self::processes::stop;
 
 #[derive(PartialEq, Eq, Clone)]
 enum Leftover {
     Path(PathBuf),
-    /// A process group that we started.
-    Group(i32),
+    /// A child of ours, with its descendants and any process group that it leads.
+    Workload(i32),
+    /// The second file is being overwritten with the first, and is useless until that is done.
+    Copy(PathBuf, PathBuf),
 }
 
 static LEFTOVERS: Mutex<Vec<Leftover>> = Mutex::new(Vec::new());
-
-/// How long a workload gets to end by itself, before it is killed.
-const GRACE: Duration = Duration::from_secs(2);
 
 fn leftovers() -> MutexGuard<'static, Vec<Leftover>> {
     LEFTOVERS.lock().unwrap_or_else(PoisonError::into_inner)
@@ -28,7 +35,9 @@ pub struct Watch(Leftover);
 
 impl Watch {
     fn new(leftover: Leftover) -> Self {
-        leftovers().push(leftover.clone());
+        let mut list = leftovers();
+        list.push(leftover.clone());
+        guardian::tell(&list);
         Self(leftover)
     }
 
@@ -36,20 +45,35 @@ impl Watch {
         Self::new(Leftover::Path(path.to_owned()))
     }
 
-    pub fn process_group(leader: u32) -> Self {
-        Self::new(Leftover::Group(leader as i32))
+    pub fn workload(child: u32) -> Self {
+        Self::new(Leftover::Workload(child as i32))
+    }
+
+    /// Should the command end meanwhile, the copy is completed.
+    pub(crate) fn copy(from: &Path, to: &Path) -> Self {
+        Self::new(Leftover::Copy(from.to_owned(), to.to_owned()))
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        leftovers().retain(|leftover| *leftover != self.0);
+        let mut list = leftovers();
+        list.retain(|leftover| *leftover != self.0);
+        guardian::tell(&list);
     }
 }
 
-fn signal_group(leader: i32, signal: i32) -> bool {
-    // SAFETY: it takes no pointer, and the group is one that we made.
-    unsafe { libc::kill(-leader, signal) == 0 }
+/// There is nowhere to report a failure to.
+fn clean(list: &[Leftover], signal: i32) {
+    for leftover in list.iter().rev() {
+        match leftover {
+            Leftover::Workload(child) => stop(*child, signal),
+            Leftover::Copy(from, to) => drop(crate::output_file::overwrite(from, to)),
+            Leftover::Path(path) => {
+                drop(std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path)))
+            }
+        }
+    }
 }
 
 /// For the command alone: a library must leave signals to its host.
@@ -63,7 +87,9 @@ pub fn on_signals() -> io::Result<()> {
         }
     };
     let mut signals = signal_hook::iterator::Signals::new(
-        [SIGINT, SIGTERM, SIGHUP].into_iter().filter(is_heeded),
+        [SIGINT, SIGTERM, SIGHUP, SIGQUIT]
+            .into_iter()
+            .filter(is_heeded),
     )?;
     std::thread::Builder::new().spawn(move || {
         let Some(signal) = signals.forever().next() else {
@@ -71,25 +97,10 @@ pub fn on_signals() -> io::Result<()> {
         };
         // The lock is never released, so nothing new is made or finished meanwhile.
         let list = leftovers();
-        for leftover in list.iter().rev() {
-            match leftover {
-                Leftover::Group(leader) => stop(*leader, signal),
-                Leftover::Path(path) => {
-                    drop(std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path)))
-                }
-            }
-        }
+        clean(&list, signal);
+        guardian::tell(&[]);
+        guardian::dismiss();
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     })?;
     Ok(())
-}
-
-/// Ends a process group that we started, by force if `signal` is not enough.
-pub fn stop(leader: i32, signal: i32) {
-    let deadline = std::time::Instant::now() + GRACE;
-    signal_group(leader, signal);
-    while signal_group(leader, 0) && std::time::Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    signal_group(leader, libc::SIGKILL);
 }

@@ -3,6 +3,7 @@
 //! This crate is a part of `rbolt` and changes with it; the stable interface is the `rbolt` crate's.
 
 pub mod cleanup;
+pub mod files;
 pub mod messages;
 pub mod output_file;
 pub mod page;

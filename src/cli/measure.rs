@@ -13,6 +13,7 @@ use rbolt_profile::cpu::perf::{Object, Trigger};
 use crate::counts::FEW_SAMPLES;
 use crate::measure::compare::{Agreement, Estimate, FEWEST_PAIRS, Race, median};
 use crate::measure::record::record;
+use rbolt_common::files::Files;
 use rbolt_common::messages::warn;
 use rbolt_common::page::number::counted;
 use rbolt_common::text::printable;
@@ -78,6 +79,9 @@ fn shown(path: &Path) -> String {
 impl Record {
     /// Standard output is the command's, so the summary goes to standard error.
     fn run(self) -> Result<ExitCode> {
+        (Files::default().runs(&self.command, b"PERFILE2"))
+            .writes(&self.output, "the recording")
+            .check()?;
         let (program, arguments) = (&self.command[0], &self.command[1..]);
         let outcome = record(
             program,

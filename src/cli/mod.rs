@@ -12,9 +12,11 @@ mod verify;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::bolt::{Tool, pasted};
+use rbolt_common::cleanup::Guardian;
 use rbolt_common::messages::{self, Verbosity, is_verbose, note, print, progress, summarize, warn};
 
 /// Makes a linked x86-64 program faster, from a profile of it.
@@ -57,6 +59,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    let _guardian = Guardian::start();
     env_logger::Builder::from_env("RBOLT_LOG").init();
     let mut words = std::env::args_os();
     let program = words.next().unwrap_or_default();
@@ -71,6 +74,15 @@ pub fn main() -> ExitCode {
 }
 
 fn run(mut words: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    #[cfg(not(feature = "gpu"))]
+    if let [command, next, ..] = &words[..]
+        && (command == "gpu" || command == "structurize")
+        && !next.as_encoded_bytes().starts_with(b"-")
+    {
+        anyhow::bail!(
+            "this rbolt was built without its GPU commands; install it with the default features"
+        );
+    }
     let mut own = Arguments::command();
     own.build();
     let is_quiet = |word: &OsString| word == "-q" || word == "--quiet";
@@ -91,6 +103,12 @@ fn run(mut words: Vec<OsString>) -> anyhow::Result<ExitCode> {
     }
     let arguments = Arguments::parse_from(["rbolt".into()].into_iter().chain(words));
     arguments.verbosity.set();
+    if let Some(Command::Instrument(_) | Command::Profile(_) | Command::Verify(_)) =
+        arguments.command
+    {
+        // Left to start by itself, the pool would panic for lack of memory.
+        (rayon::ThreadPoolBuilder::new().build_global()).context("can't start threads")?;
+    }
     match arguments.command {
         None => arguments.optimize.run(),
         Some(Command::Instrument(command)) => command.run(),

@@ -11,6 +11,8 @@ use clap::ArgGroup;
 
 use super::{progress, warn};
 use crate::base::output::create_output;
+use crate::counts::Leniency;
+use crate::driver::files;
 use crate::driver::options::Options;
 use crate::driver::train::Training;
 use crate::lift::regex_problem;
@@ -39,6 +41,12 @@ pub struct Arguments {
     /// An optimized file that a recording was made on, if it is no longer where it ran
     #[arg(long, value_name = "FILE", conflicts_with_all = ["train", "shuffle"])]
     sampled_binary: Vec<PathBuf>,
+    /// Take a recording's file of APP's name, whatever its build id; the code must be the same
+    #[arg(long, overrides_with = "ignore_build_id")]
+    ignore_build_id: bool,
+    /// Read no more than N samples of each recording
+    #[arg(long, value_name = "N", overrides_with = "max_samples")]
+    max_samples: Option<u64>,
     /// For testing: use no profile, and rewrite every function in random order with random splits
     #[arg(long, value_name = "SEED")]
     shuffle: Option<u64>,
@@ -96,10 +104,20 @@ impl Arguments {
             scoring: self.scoring,
             debug: self.debug,
             detail,
+            leniency: Leniency {
+                ignores_build_id: self.ignore_build_id,
+                most_samples: self.max_samples,
+                allows_other_files: false,
+            },
         };
+        // Before a training run is spent on it.
+        let mut files = files::of_rewriting(&input, output.as_deref(), &options);
+        destinations.add_to(&mut files);
+        files.check()?;
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(self.threads.map_or(0, NonZeroUsize::get))
-            .build()?;
+            .build()
+            .context("can't start threads")?;
         let train = |command: OsString| {
             // A bad path should not cost the user a whole training run.
             output.as_deref().map(create_output).transpose()?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{optimize::pattern, print, warn};
-use crate::counts::{FEW_SAMPLES, Format, Overview};
+use crate::counts::{FEW_SAMPLES, Format, Overview, Sources};
 use rbolt_common::text::{demangle, printable};
 
 #[derive(clap::Args)]
@@ -121,15 +121,13 @@ impl Command {
                 } else {
                     Format::Rbolt
                 });
-                crate::counts::convert(
-                    &profiles.profiles,
-                    &profiles.sampled_binary,
-                    &binary,
-                    &output,
-                    format,
-                )?
-                .iter()
-                .for_each(|warning| warn(warning));
+                let sources = Sources::of(&profiles.profiles, &profiles.sampled_binary);
+                let mut files = crate::driver::files::of_program(&binary);
+                sources.add_to(&mut files, format);
+                files.writes(&output, format.role()).check()?;
+                crate::counts::convert(&sources, &binary, &output, format)?
+                    .iter()
+                    .for_each(|warning| warn(warning));
             }
             Self::Show {
                 profiles,

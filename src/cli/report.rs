@@ -11,6 +11,7 @@ use regex::Regex;
 use crate::base::output::{create_output, finish_output};
 use crate::lift::regex_problem;
 use crate::report::{Detail, Limit, Report};
+use rbolt_common::files::Files;
 use rbolt_common::output_file::OutputFile;
 
 #[derive(clap::Args)]
@@ -117,6 +118,12 @@ impl Arguments {
 }
 
 impl Destinations {
+    pub fn add_to(&self, files: &mut Files) {
+        for (_, _, path) in &self.files {
+            files.writes(path, "the report");
+        }
+    }
+
     pub fn write(self, report: &Report) -> anyhow::Result<()> {
         for (format, file, path) in self.files {
             if format == Format::Dot && !report.has_graphs() {

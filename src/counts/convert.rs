@@ -1,7 +1,7 @@
 //! Merges profiles into one file, in rbolt's format or in BOLT's.
 
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rayon::prelude::*;
 
@@ -10,6 +10,7 @@ use super::load::load;
 use super::native::Native;
 use super::records::Profile;
 use super::shape::Shape;
+use super::sources::Sources;
 use crate::base::error::{Error, Result};
 use crate::base::output::{create_output, finish_output};
 use crate::lift::lift_function;
@@ -23,23 +24,34 @@ pub enum Format {
     Fdata,
 }
 
+impl Format {
+    /// What a file of it is to a command that writes one.
+    pub fn role(self) -> &'static str {
+        match self {
+            Self::Rbolt => "the new profile",
+            Self::Fdata => "the fdata profile",
+        }
+    }
+}
+
 /// Gives the warnings.
 pub fn convert(
-    profiles: &[PathBuf],
-    copies: &[PathBuf],
+    sources: &Sources,
     binary: &Path,
     output: &Path,
     format: Format,
 ) -> Result<Vec<String>> {
     let file = create_output(output)?;
     let warnings = with_input(binary, |input| {
-        let mut loaded = load(profiles, copies, input)?;
+        let mut loaded = load(sources, input)?;
         let functions = loaded.profile.by_function(input.program);
         loaded.fit.matched = functions
             .iter()
             .map(|records| records.weight() as f64)
             .sum();
-        loaded.warnings.extend(loaded.fit.check(profiles, binary)?);
+        loaded
+            .warnings
+            .extend(loaded.fit.check(sources.paths, binary)?);
         let mut out = BufWriter::new(file.file());
         let written = match format {
             Format::Fdata => {

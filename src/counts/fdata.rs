@@ -78,6 +78,7 @@ pub fn import(data: &Fdata, input: &Input, loaded: &mut Loaded) {
                         to: to.unwrap_or(OUTSIDE),
                         count: branch.count,
                     },
+                    branch.mispredictions,
                 );
             }
         }
@@ -148,7 +149,9 @@ pub fn export(profile: &Profile, input: &Input) -> Result<Fdata> {
     let branches = transfers.map(|transfer| Branch {
         from: locate(transfer.from),
         to: locate(transfer.to),
-        mispredictions: 0,
+        mispredictions: (profile.mispredictions)
+            .binary_search_by_key(&(transfer.from, transfer.to), |it| (it.from, it.to))
+            .map_or(0, |index| profile.mispredictions[index].count),
         count: transfer.count,
     });
     // An arrival in the middle of a function would be read back as a return.

@@ -20,6 +20,8 @@ pub struct Fit {
     pub stale: f64,
     /// Whether any of it was matched by names and hashes.
     pub is_from_other_build: bool,
+    /// Whether even a tiny share that fits is this file's own profile.
+    pub allows_other_files: bool,
 }
 
 impl Fit {
@@ -29,7 +31,12 @@ impl Fit {
 
     /// A warning if the profiles are partly stale, or an error if they are wholly so.
     pub fn check(&self, profiles: &[PathBuf], program: &Path) -> Result<Option<String>> {
-        if self.matched <= self.total() * LEAST_SHARE {
+        let least_share = if self.allows_other_files {
+            0.0
+        } else {
+            LEAST_SHARE
+        };
+        if self.matched <= self.total() * least_share {
             let cause = format!(
                 "the profile matches nothing in {}; record one from this build of it",
                 program.display()
@@ -47,9 +54,14 @@ impl Fit {
                 100.0 * share
             )));
         }
+        let or = if self.allows_other_files {
+            " or of other files"
+        } else {
+            ""
+        };
         Ok((share >= NOTABLE_SHARE).then(|| {
             format!(
-                "{:.1}% of the profile is stale: it doesn't fit this build, and is left out",
+                "{:.1}% of the profile is stale{or}: it doesn't fit this build, and is left out",
                 100.0 * share
             )
         }))

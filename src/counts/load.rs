@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::fit::Fit;
+use super::omitted::edges_to_omitted;
 use super::records::Profile;
-use super::sources::{ProfileFile, read_all};
+use super::sources::{ProfileFile, Sources, read_all};
 use super::{fdata, sampled, stale};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::lift::Input;
@@ -21,42 +22,50 @@ pub struct Loaded {
     pub warnings: Vec<String>,
 }
 
-/// `copies` are optimized files on which a recording may have been made.
-pub fn load(paths: &[PathBuf], copies: &[PathBuf], input: &Input) -> Result<Loaded> {
-    if paths.is_empty() {
+pub fn load(sources: &Sources, input: &Input) -> Result<Loaded> {
+    if sources.paths.is_empty() {
         return Err(Error::new(ErrorKind::Options, "no profile was given"));
     }
     let mut loaded = Loaded::default();
-    for path in paths {
-        load_one(path, copies, input, &mut loaded)?;
+    loaded.fit.allows_other_files = sources.leniency.allows_other_files;
+    for path in sources.paths {
+        load_one(path, sources, input, &mut loaded)?;
     }
     loaded.profile.normalize();
     Ok(loaded)
 }
 
 /// `path` is a file or a folder.
-fn load_one(path: &Path, copies: &[PathBuf], input: &Input, loaded: &mut Loaded) -> Result<()> {
+fn load_one(path: &Path, sources: &Sources, input: &Input, loaded: &mut Loaded) -> Result<()> {
     let identity = input.program.binary.identity();
     let (mut warnings, mut strangers, mut own_names) = (Vec::new(), Vec::new(), Vec::new());
     let mut count = 0;
-    read_all(path, &mut warnings, |source, program_name| {
-        count += 1;
-        match source {
-            ProfileFile::Fdata(data) => fdata::import(&data, input, loaded),
-            ProfileFile::PreAggregated(objects) => {
-                sampled::import_pre_aggregated(&objects, input, loaded)
+    read_all(
+        path,
+        sources.leniency.most_samples,
+        &mut warnings,
+        |source, program_name| {
+            count += 1;
+            match source {
+                ProfileFile::Fdata(data, open_blocks) => {
+                    fdata::import(&data, input, loaded);
+                    (loaded.profile.jumps).extend(edges_to_omitted(&open_blocks, input));
+                }
+                ProfileFile::PreAggregated(objects) => {
+                    sampled::import_pre_aggregated(&objects, input, loaded)
+                }
+                ProfileFile::Recording(recording) => {
+                    sampled::import_recording(&recording, input, sources, loaded)?
+                }
+                ProfileFile::Native(native) if native.identity == identity => {
+                    own_names.extend(program_name);
+                    loaded.profile.append(native.profile);
+                }
+                ProfileFile::Native(native) => strangers.push((native, program_name)),
             }
-            ProfileFile::Recording(recording) => {
-                sampled::import_recording(&recording, input, copies, loaded)?
-            }
-            ProfileFile::Native(native) if native.identity == identity => {
-                own_names.extend(program_name);
-                loaded.profile.append(native.profile);
-            }
-            ProfileFile::Native(native) => strangers.push((native, program_name)),
-        }
-        Ok(())
-    })?;
+            Ok(())
+        },
+    )?;
     loaded.warnings.append(&mut warnings);
 
     // A folder also collects the counts of a program's libraries, of other programs, and of its own earlier builds.

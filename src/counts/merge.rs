@@ -27,8 +27,8 @@ pub fn merge(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Fdata> {
         if let Some(id) = standalone_plan(path) {
             plans.entry(id).or_default().push(path.clone());
         } else if !is_blank(path) {
-            read_all(path, warnings, |source, _| match source {
-                ProfileFile::Fdata(data) => sum.add(data),
+            read_all(path, None, warnings, |source, _| match source {
+                ProfileFile::Fdata(data, _) => sum.add(data),
                 _ => Err(Error::profile(
                     "it has addresses, which only its program can turn into names; use perf2bolt or `rbolt profile convert`",
                 )),

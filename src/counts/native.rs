@@ -96,6 +96,7 @@ impl Native {
                 1 => Vec::new(),
                 _ => chunks::unpack(cursor, transfer)?,
             },
+            mispredictions: Vec::new(),
             is_carried_over: version >= 3 && cursor.u8()? != 0,
         };
         Some(Self {

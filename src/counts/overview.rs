@@ -7,7 +7,7 @@ use super::fit::Fit;
 use super::records::{Profile, sample_weight};
 use super::sampled::object_weight;
 use super::shape::ShapeIndex;
-use super::sources::{ProfileFile, read_all};
+use super::sources::{ProfileFile, Sources, read_all};
 use crate::base::error::Result;
 use crate::counts::select;
 use crate::lift::with_input;
@@ -32,7 +32,7 @@ impl Overview {
         let Some(binary) = binary else {
             let mut warnings = Vec::new();
             for path in profiles {
-                read_all(path, &mut warnings, |source, _| {
+                read_all(path, None, &mut warnings, |source, _| {
                     overview.add_source(source);
                     Ok(())
                 })?;
@@ -43,7 +43,7 @@ impl Overview {
             });
         };
         with_input(binary, |input| {
-            let loaded = super::load(profiles, copies, input)?;
+            let loaded = super::load(&Sources::of(profiles, copies), input)?;
             overview.add_totals(&loaded.profile);
             for (path, samples) in loaded.elsewhere.iter().cloned().chain(
                 loaded
@@ -126,7 +126,7 @@ impl Overview {
                     *self.modules.entry(object.path).or_default() += object_weight(&object.counts);
                 }
             }
-            ProfileFile::Fdata(data) => {
+            ProfileFile::Fdata(data, _) => {
                 let mut weights = vec![0u64; data.names.len()];
                 let branches = data
                     .branches

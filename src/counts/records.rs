@@ -34,6 +34,9 @@ pub struct Profile {
     /// `from` is the instruction's address, or the last byte of a call under way, whose `to` may be what its callee
     /// jumped on to.
     pub observed_branches: Vec<Transfer>,
+    /// How many of the jumps and calls the processor guessed wrong. Only llvm-bolt has a use for them, so rbolt's own
+    /// format leaves them out.
+    pub mispredictions: Vec<Transfer>,
     /// Whether any of it came from another build, so that code without counts may well run.
     pub is_carried_over: bool,
 }
@@ -62,11 +65,16 @@ impl Transfer {
 
 impl Profile {
     /// Adds a taken branch or a fall-through, of whichever kind the instruction at `from` shows it to be.
-    pub fn add_branch(&mut self, program: &Program, mut transfer: Transfer) {
+    pub fn add_branch(&mut self, program: &Program, mut transfer: Transfer, mispredictions: u64) {
         let instruction = program
             .instruction_at(transfer.from)
             .filter(|_| transfer.from != OUTSIDE);
         transfer.find_stub(program);
+        self.mispredictions
+            .extend((mispredictions != 0).then_some(Transfer {
+                count: mispredictions,
+                ..transfer
+            }));
         let is_entry = program.function_entered_at(transfer.to).is_some();
         let Some(instruction) = instruction else {
             // What comes from outside to the middle of a function is a return, and those say nothing new.
@@ -107,6 +115,7 @@ impl Profile {
         self.samples.append(&mut other.samples);
         self.unmatched_blocks.append(&mut other.unmatched_blocks);
         self.observed_branches.append(&mut other.observed_branches);
+        self.mispredictions.append(&mut other.mispredictions);
         self.is_carried_over |= other.is_carried_over;
     }
 
@@ -124,6 +133,7 @@ impl Profile {
             &mut self.jumps,
             &mut self.calls,
             &mut self.observed_branches,
+            &mut self.mispredictions,
         ] {
             merge(transfers, |kept, next| {
                 add(

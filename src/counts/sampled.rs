@@ -1,6 +1,6 @@
 //! What samplers saw: perf's recordings and BOLT's pre-aggregated form, of the program or of an optimized copy.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rayon::prelude::*;
 use rbolt_profile::cpu::counts::{Arrival, Branch, Counts};
@@ -9,6 +9,7 @@ use rbolt_profile::cpu::{perf, pre_aggregated};
 use super::load::Loaded;
 use super::observed::Walker;
 use super::records::{OUTSIDE, Profile, Transfer};
+use super::sources::Sources;
 use crate::arch;
 use crate::base::bytes::hex;
 use crate::base::error::{Error, Result};
@@ -93,9 +94,11 @@ impl Sampled<'_> {
                 .extend(walker.observed_branches(&counts.snapshots, address_of));
             return;
         }
-        (counts.branches.iter().map(transfer))
-            .filter(is_real)
-            .for_each(|transfer| profile.add_branch(program, transfer));
+        for branch in &counts.branches {
+            if let Some(transfer) = Some(transfer(branch)).filter(is_real) {
+                profile.add_branch(program, transfer, branch.mispredictions);
+            }
+        }
 
         let mut runs: Vec<_> = counts
             .runs
@@ -246,11 +249,10 @@ pub fn import_pre_aggregated(
     }
 }
 
-/// `copies` are optimized files that may have been sampled, besides those at the recorded paths.
 pub fn import_recording(
     recording: &perf::Recording,
     input: &Input,
-    copies: &[PathBuf],
+    sources: &Sources,
     loaded: &mut Loaded,
 ) -> Result<()> {
     let (program, binary) = (input.program, input.program.binary);
@@ -274,10 +276,16 @@ pub fn import_recording(
             .path
             .file_name()
             .map(|name| input.path.with_file_name(name));
-        let mut candidates = copies.iter().chain([&object.path]).chain(&beside_input);
+        let mut candidates = sources
+            .copies
+            .iter()
+            .chain([&object.path])
+            .chain(&beside_input);
         let is_copy =
             candidates.any(|path| with_optimized_copy(path, object, binary, &mut import).is_some());
-        if !is_copy && is_object(object, binary, input.path) {
+        let is_input = is_object(object, binary, input.path)
+            || (sources.leniency.ignores_build_id && is_namesake(object, input.path));
+        if !is_copy && is_input {
             import(binary, Vec::new());
         } else if !is_copy {
             loaded
@@ -308,11 +316,13 @@ pub fn object_weight(counts: &Counts) -> u64 {
     }
 }
 
+fn is_namesake(object: &perf::Object, path: &Path) -> bool {
+    let has_name = |path: &Path| path.file_name() == object.path.file_name();
+    has_name(path) || path.canonicalize().is_ok_and(|path| has_name(&path))
+}
+
 fn is_object(object: &perf::Object, binary: &Binary, path: &Path) -> bool {
-    let has_name = || {
-        path.canonicalize()
-            .is_ok_and(|path| path.file_name() == object.path.file_name())
-    };
+    let has_name = || is_namesake(object, path);
     match binary.build_id_note() {
         Some(note) => object.has_build_id(note.content).unwrap_or_else(has_name),
         None => object.build_id.is_none() && has_name(),

@@ -5,18 +5,79 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use rbolt_common::files::Files;
 use rbolt_profile::cpu::fdata::Fdata;
+use rbolt_profile::cpu::yaml::OpenBlock;
 use rbolt_profile::cpu::{self, Content, perf, pre_aggregated};
 
+use super::convert::Format;
 use super::counters;
 use super::native::{Native, later_version};
 use super::plan::{self, Header};
 use crate::base::error::{Error, Result};
 use crate::ir::counter_file;
 
+/// The profiles that the user names, and how to read them.
+#[derive(Clone, Copy)]
+pub struct Sources<'s> {
+    /// Files and folders.
+    pub paths: &'s [PathBuf],
+    /// Optimized files on which a recording may have been made.
+    pub copies: &'s [PathBuf],
+    pub leniency: Leniency,
+}
+
+/// What llvm-bolt's callers may ask for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Leniency {
+    /// Whether a recording's file is known by its name alone.
+    pub ignores_build_id: bool,
+    /// How many samples to read of each recording.
+    pub most_samples: Option<u64>,
+    /// Whether most of the profile may be of other files, as when a program's and its libraries' are merged.
+    pub allows_other_files: bool,
+}
+
+impl<'s> Sources<'s> {
+    pub fn of(paths: &'s [PathBuf], copies: &'s [PathBuf]) -> Self {
+        Self {
+            paths,
+            copies,
+            leniency: Leniency::default(),
+        }
+    }
+
+    /// Notes them as the inputs of a command that writes a profile in `format`. That may replace only one of the same
+    /// format, all of which it then holds.
+    pub fn add_to(&self, files: &mut Files, format: Format) {
+        for path in self.paths {
+            // Reading from a pipe would use up its start.
+            let found = path.is_file().then(|| cpu::detect(path).ok()).flatten();
+            let is_alike = matches!(
+                (found, format),
+                (Some(cpu::Format::Empty), _)
+                    | (Some(cpu::Format::Fdata), Format::Fdata)
+                    | (Some(cpu::Format::Native), Format::Rbolt)
+            );
+            files.reads(
+                path,
+                if is_alike {
+                    format.role()
+                } else {
+                    "the profile"
+                },
+            );
+        }
+        for copy in self.copies {
+            files.reads(copy, "the program");
+        }
+    }
+}
+
 /// A profile as its file has it.
 pub enum ProfileFile {
-    Fdata(Fdata),
+    /// With the blocks whose edges it lacks, if it was YAML.
+    Fdata(Fdata, Vec<OpenBlock>),
     PreAggregated(Vec<pre_aggregated::Object>),
     Recording(perf::Recording),
     Native(Native),
@@ -26,6 +87,7 @@ pub enum ProfileFile {
 /// comes the name of their program.
 pub fn read_all(
     named: &Path,
+    most_samples: Option<u64>,
     warnings: &mut Vec<String>,
     mut take: impl FnMut(ProfileFile, Option<PathBuf>) -> Result<()>,
 ) -> Result<()> {
@@ -48,7 +110,7 @@ pub fn read_all(
             Some(_) => Err(Error::profile(
                 "it is the plan of an instrumented program, and holds no counts; give its folder",
             )),
-            None => read_file(&path, warnings)?.map_or(Ok(()), |source| {
+            None => read_file(&path, most_samples, warnings)?.map_or(Ok(()), |source| {
                 found += 1;
                 take(source, None)
             }),
@@ -108,11 +170,20 @@ fn counter_header(path: &Path) -> Option<Header> {
 }
 
 /// `None` if it is empty.
-fn read_file(path: &Path, warnings: &mut Vec<String>) -> Result<Option<ProfileFile>> {
-    let source = match cpu::read(path).map_err(|error| Error::profile(error.problem))? {
+fn read_file(
+    path: &Path,
+    most_samples: Option<u64>,
+    warnings: &mut Vec<String>,
+) -> Result<Option<ProfileFile>> {
+    let (content, cut) =
+        cpu::read_usable(path, most_samples).map_err(|error| Error::profile(error.problem))?;
+    warnings.extend(
+        cut.map(|cut| format!("{cut}; the file was cut short, and the lines before are used")),
+    );
+    let source = match content {
         Content::Empty => return Ok(None),
-        Content::Fdata(data) => ProfileFile::Fdata(data),
-        Content::Yaml(yaml) => ProfileFile::Fdata(yaml.to_fdata()),
+        Content::Fdata(data) => ProfileFile::Fdata(data, Vec::new()),
+        Content::Yaml(yaml) => ProfileFile::Fdata(yaml.to_fdata(), yaml.open_blocks()),
         Content::PreAggregated(objects) => ProfileFile::PreAggregated(objects),
         Content::Perf(recording) => {
             warnings.extend(
@@ -130,5 +201,5 @@ fn read_file(path: &Path, warnings: &mut Vec<String>) -> Result<Option<ProfileFi
             ));
         }
     };
-    Ok(Some(source).filter(|source| !matches!(source, ProfileFile::Fdata(data) if data.branches.is_empty() && data.samples.is_empty())))
+    Ok(Some(source).filter(|source| !matches!(source, ProfileFile::Fdata(data, _) if data.branches.is_empty() && data.samples.is_empty())))
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::base::error::Result;
-use crate::base::output::{create_output, finish_output};
+use crate::base::output::{check_files, create_output, finish_output};
 use crate::counts::select::{self, Selection};
 use crate::driver::options::Options;
 use crate::emit::{self, Planned};
@@ -51,6 +51,10 @@ impl Rewritten<'_> {
         self.file.as_ref().map(|(file, _)| file.temporary_path())
     }
 
+    pub fn file_mut(&mut self) -> Option<&mut OutputFile> {
+        self.file.as_mut().map(|(file, _)| file)
+    }
+
     pub fn finish(self) -> Result<Report> {
         if let Some((file, output)) = self.file {
             self.debug.finish(file.temporary_path())?;
@@ -68,6 +72,7 @@ pub(crate) fn rewrite<'a>(
     skipped: &[FunctionId],
 ) -> Result<Rewritten<'a>> {
     let mut watch = Stopwatch::start();
+    check_files(&super::files::of_rewriting(input, output, options))?;
     let file = output.map(create_output).transpose()?;
     let (mut report, debug, functions, function_count) = with_input(input, |input| {
         input.release_pages();
@@ -95,7 +100,9 @@ pub(crate) fn rewrite<'a>(
             None => lay_out(),
         };
         watch.lap("order and split");
-        let (linked, emitted) = emit::optimized(input.program, &mut selection, &layout, &choices)?;
+        let (mut linked, emitted) =
+            emit::optimized(input.program, &mut selection, &layout, &choices)?;
+        selection.warnings.append(&mut linked.warnings);
         watch.lap("emit");
         let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;
         watch.lap("debug information");
@@ -155,7 +162,7 @@ fn select_functions<'a>(
     let mut selection = if options.shuffle.is_some() {
         select::everything(input.program, &skipped)?
     } else {
-        let loaded = counts::load(&options.profiles, &options.sampled_binaries, input)?;
+        let loaded = counts::load(&options.sources(), input)?;
         watch.lap("read profiles");
         select::executed(input, loaded, &options.profiles, &skipped)?
     };

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::counts::{Leniency, Sources};
 use crate::order::{Scoring, SplitStrategy};
 
 /// The settings of [`optimize`](crate::optimize). Start from [`Options::default`], which is the best safe choice.
@@ -22,7 +23,18 @@ pub struct Options {
     pub hugify: bool,
     /// Whether to leave out the check that the output does what the input does.
     pub skip_verification: bool,
+    pub(crate) leniency: Leniency,
     pub(crate) scoring: Scoring,
     pub(crate) debug: crate::dwarf::DebugOptions,
     pub(crate) detail: crate::report::Detail,
+}
+
+impl Options {
+    pub(crate) fn sources(&self) -> Sources<'_> {
+        Sources {
+            paths: &self.profiles,
+            copies: &self.sampled_binaries,
+            leniency: self.leniency,
+        }
+    }
 }

@@ -13,7 +13,7 @@ use tempfile::{TempDir, TempPath};
 use crate::counts::plan::FOLDER_VARIABLE;
 use crate::driver::instrument::instrument;
 use crate::driver::options::Options;
-use rbolt_common::cleanup::Watch;
+use rbolt_common::cleanup::{self, Watch};
 
 /// The counts of a training run. They are removed when it is dropped.
 pub struct Training {
@@ -105,8 +105,10 @@ fn run_workload(command: &OsStr, program: &Path) -> anyhow::Result<()> {
         .env_remove(FOLDER_VARIABLE)
         .spawn()
         .context("can't start sh to run the workload")?;
-    let _watch = Watch::process_group(child.id());
+    let _watch = Watch::workload(child.id());
     let status = child.wait().context("can't wait for the workload")?;
+    // A server that it started would run on from a file that is about to be removed.
+    cleanup::stop(child.id() as i32, libc::SIGTERM);
     if !status.success() {
         bail!(
             "the workload failed ({status}), so nothing was optimized; if it succeeds with the original program, --shuffle 1 --check with the same command finds the functions to skip"

@@ -22,6 +22,7 @@ use super::unit::{
 };
 use crate::base::bytes::{Append, Cursor};
 
+/// It holds a string of blanks. dwz refuses an unknown attribute that holds a block, which could be an expression.
 const PADDING: DwAt = DW_AT_hi_user;
 
 /// An attribute as it is to be written: old bytes, then a number.
@@ -399,8 +400,8 @@ impl<'a> Updater<'_, 'a> {
         let mut fields: Vec<_> = self.slots.iter().map(|slot| slot.field).collect();
         match room.checked_sub(code_size + self.slots_size()) {
             Some(0) => {}
-            Some(1..=256) => fields.push(Field::new(PADDING, DW_FORM_block1)),
-            _ => return Err(Problem::new("an entry too short to name a range list")),
+            Some(_) => fields.push(Field::new(PADDING, DW_FORM_string)),
+            None => return Err(Problem::new("an entry too short to name a range list")),
         }
         Ok(Shape {
             fields,
@@ -458,8 +459,8 @@ impl<'a> Updater<'_, 'a> {
             }
         }
         if new.len() < old.len() {
-            new.push((old.len() - new.len() - 1) as u8);
-            new.resize(old.len(), 0);
+            new.resize(old.len() - 1, b' ');
+            new.push(0);
         }
         let from = offset + done as u64;
         self.edits

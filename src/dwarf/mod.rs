@@ -9,6 +9,7 @@ mod context;
 mod coverage;
 mod edits;
 mod entries;
+mod frames;
 mod indexes;
 mod lines;
 mod lists;
@@ -30,14 +31,24 @@ use self::split::SplitFiles;
 use self::update::{Paths, update_file};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::output::{create_output, finish_output};
-use crate::elf::{Binary, MappedFile};
+use crate::elf::{Binary, EMBEDDED_SECTION, MappedFile, embedded_debug_file};
 use crate::ir::address_map::AddressMap;
 use crate::lift::Input;
 use crate::write::{SeparateFile, Unloaded};
 use rbolt_common::output_file::OutputFile;
 
 /// Other sections that describe code by its address.
-const NOT_UPDATED: [&str; 4] = [".debug_frame", ".gnu_debugdata", ".stab", ".gsym"];
+const NOT_UPDATED: [&str; 9] = [
+    ".stab",
+    ".gsym",
+    ".BTF.ext",
+    ".gnu.build.attributes",
+    ".llvm.callgraph",
+    ".llvm_bb_addr_map",
+    ".llvm_jump_table_sizes",
+    ".pseudo_probe",
+    ".stack_sizes",
+];
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct DebugOptions {
@@ -50,6 +61,14 @@ pub struct DebugOptions {
     /// Where to write OUT's separate debug file [default: OUT.debug]
     #[arg(long, value_name = "FILE", requires = "debug_file")]
     pub(crate) debug_output: Option<PathBuf>,
+}
+
+impl DebugOptions {
+    /// Where the separate debug file of `output` goes.
+    pub fn output_for(&self, output: &Path) -> PathBuf {
+        let default = || with_suffix(output, ".debug");
+        self.debug_output.clone().unwrap_or_else(default)
+    }
 }
 
 /// What becomes of the sections that aren't loaded.
@@ -86,19 +105,37 @@ impl DebugChanges {
                 ));
             }
         }
-        let moves = Moves::new(input.program, map, binary.symbols());
-        match update_file(binary, &moves, paths, &mut self.warnings) {
-            Ok((changes, files)) => {
-                self.split_files.push(files);
-                changes
-            }
-            Err(Problem(cause)) => {
-                self.warnings.push(format!(
-                    "debug information describes only the old code, because of {cause}"
-                ));
-                Unloaded::default()
+        let mut changes = Unloaded::default();
+        if sections::position(binary, ".debug_info").is_some() {
+            let moves = Moves::new(input.program, map, binary.symbols());
+            match update_file(binary, &moves, paths, &mut self.warnings) {
+                Ok((updated, files)) => {
+                    changes = updated;
+                    self.split_files.push(files);
+                }
+                Err(problem) => self.warn("debug information", problem),
             }
         }
+        match frames::update(binary, map) {
+            Ok(new) => (changes.replaced).extend(new.map(|(index, bytes)| (index, Some(bytes)))),
+            Err(problem) => self.warn(frames::SECTION, problem),
+        }
+        if let Some(index) = sections::position(binary, EMBEDDED_SECTION) {
+            changes.embedded = embedded_debug_file(binary).map(|file| (index, file));
+            if changes.embedded.is_none() {
+                self.warn(
+                    EMBEDDED_SECTION,
+                    Problem::new("content that is no ELF file packed by xz"),
+                );
+            }
+        }
+        changes
+    }
+
+    fn warn(&mut self, what: &str, Problem(cause): Problem) {
+        (self.warnings).push(format!(
+            "{what} describes only the old code, because of {cause}"
+        ));
     }
 
     fn update_separate(
@@ -132,7 +169,8 @@ pub fn update(
         input: input.path,
         output: output.unwrap_or(input.path),
     };
-    let mut described = NOT_UPDATED.into_iter().chain([".debug_info"]);
+    let updated = [".debug_info", frames::SECTION, EMBEDDED_SECTION];
+    let mut described = NOT_UPDATED.into_iter().chain(updated);
     if !options.no_update && described.any(|name| sections::position(binary, name).is_some()) {
         changes.replaced = input.releasing_pages(|| changes.update(binary, input, map, &paths));
     }
@@ -153,15 +191,7 @@ pub fn update(
     let updated = changes.update_separate(source, input, map, &paths);
     let (source, edits) = updated.map_err(|error| error.in_file(source))?;
     if let Some(output) = output {
-        let default = || with_suffix(output, ".debug");
-        let path = options.debug_output.clone().unwrap_or_else(default);
-        if [output, input.path]
-            .iter()
-            .any(|other| is_same_place(&path, other))
-        {
-            let cause = "the debug file can't take the program's place";
-            return Err(Error::new(ErrorKind::Options, cause).in_file(&path));
-        }
+        let path = options.output_for(output);
         let file = create_output(&path)?;
         let destination = file.file().try_clone();
         changes.replaced.separate = Some(Box::new(SeparateFile {
@@ -173,18 +203,6 @@ pub fn update(
         changes.separate_file = Some((file, path));
     }
     Ok(changes)
-}
-
-/// Neither file need exist.
-fn is_same_place(one: &Path, other: &Path) -> bool {
-    let folder = |path| {
-        std::path::absolute(path)
-            .ok()?
-            .parent()?
-            .canonicalize()
-            .ok()
-    };
-    one.file_name() == other.file_name() && folder(one) == folder(other)
 }
 
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {

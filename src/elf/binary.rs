@@ -55,6 +55,17 @@ impl Segment {
     pub fn addresses(&self) -> Range<u64> {
         self.address..self.address + self.memory_size
     }
+
+    /// The part of it that has these addresses, all of which are in the file.
+    pub fn piece(&self, addresses: Range<u64>) -> Self {
+        Self {
+            offset: self.offset + (addresses.start - self.address),
+            address: addresses.start,
+            file_size: addresses.end - addresses.start,
+            memory_size: addresses.end - addresses.start,
+            ..*self
+        }
+    }
 }
 
 impl Section<'_> {
@@ -68,6 +79,11 @@ impl Section<'_> {
 
     pub fn is_code(&self) -> bool {
         self.is_loaded() && self.flags & elf::SHF_EXECINSTR.0 != 0 && !self.data.is_empty()
+    }
+
+    /// `.tbss`, which takes no addresses of the image.
+    pub fn is_thread_local_zeros(&self) -> bool {
+        self.kind == elf::SHT_NOBITS && self.flags & elf::SHF_TLS.0 != 0
     }
 
     pub fn addresses(&self) -> Range<u64> {
@@ -139,6 +155,18 @@ impl<'a> Binary<'a> {
                 .is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0)
     }
 
+    /// Whether the kernel may load it as another program's interpreter, as it does `ld.so` and musl's C library.
+    pub fn is_interpreter(&self) -> bool {
+        let is_import = |raw: &elf::Sym64<Endian>| {
+            raw.st_shndx.get(LE).0 == 0 && raw.st_bind() == elf::STB_GLOBAL
+        };
+        !self.is_executable()
+            && self.entry() != 0
+            && self.segment(elf::PT_INTERP).is_none()
+            && self.tag(elf::DT_NEEDED).is_none()
+            && !self.dynamic_symbols().entries.iter().any(is_import)
+    }
+
     pub fn entry(&self) -> u64 {
         self.header.e_entry.get(LE)
     }
@@ -157,6 +185,18 @@ impl<'a> Binary<'a> {
     /// The loadable segments, by address. There is at least one.
     pub fn loads(&self) -> &[Segment] {
         &self.loads
+    }
+
+    /// The address that stands for the file's first byte.
+    pub fn base(&self) -> u64 {
+        self.loads[0].address.wrapping_sub(self.loads[0].offset)
+    }
+
+    /// The greatest alignment of a loadable segment, and at least a page.
+    pub fn load_alignment(&self) -> u64 {
+        let alignments = self.loads.iter().map(|load| load.alignment);
+        let valid = alignments.filter(|it| it.is_power_of_two() && *it < ADDRESS_LIMIT);
+        valid.fold(self.abi.page_size, u64::max)
     }
 
     /// From the lowest loaded address to the end of the highest segment.

@@ -1,6 +1,7 @@
 //! Finds a stripped program's separate debug file, where gdb would look for it.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -8,32 +9,50 @@ use super::{Binary, MappedFile};
 use crate::base::bytes::{Cursor, hex};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
+pub const EMBEDDED_SECTION: &str = ".gnu_debugdata";
+/// Symbols compress to a tenth or so.
+const GREATEST_RATIO: u64 = 200;
 
-pub fn find_debug_file(binary: &Binary, path: &Path) -> Option<MappedFile> {
-    let build_id = binary.build_id_note().map(|note| note.content);
-    let link = debug_link(binary);
-    let mut candidates: Vec<PathBuf> = Vec::new();
-    if let Some([first, rest @ ..]) = build_id {
-        candidates.push(format!("{DEBUG_ROOT}/.build-id/{first:02x}/{}.debug", hex(rest)).into());
+/// Where the debug file of the program at `path` may be.
+pub fn debug_file_places(binary: &Binary, path: &Path) -> Vec<PathBuf> {
+    let mut places: Vec<PathBuf> = Vec::new();
+    if let Some([first, rest @ ..]) = binary.build_id_note().map(|note| note.content) {
+        places.push(format!("{DEBUG_ROOT}/.build-id/{first:02x}/{}.debug", hex(rest)).into());
     }
-    if let (Some((name, _)), Ok(path)) = (link, path.canonicalize()) {
-        let folder = path.parent()?;
-        let mirror = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").ok()?);
-        candidates.extend([
+    if let (Some((name, _)), Ok(path)) = (debug_link(binary), path.canonicalize())
+        && let Some(folder) = path.parent()
+    {
+        let mirror = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").unwrap_or(folder));
+        places.extend([
             folder.join(name),
             folder.join(".debug").join(name),
             mirror.join(name),
         ]);
     }
+    places
+}
+
+pub fn find_debug_file(binary: &Binary, path: &Path) -> Option<MappedFile> {
     let belongs = |file: &MappedFile| {
         binary
             .parse_companion(&file.bytes)
             .is_ok_and(|debug| !debug.symbols().is_empty() && binary.is_described_by(&debug))
     };
-    candidates
+    debug_file_places(binary, path)
         .iter()
         .filter_map(|path| MappedFile::open(path).ok())
         .find(belongs)
+}
+
+/// The ELF file of symbols that Fedora's packages keep inside a stripped program: gdb's MiniDebugInfo.
+pub fn embedded_debug_file(binary: &Binary) -> Option<Vec<u8>> {
+    let section = binary.section(EMBEDDED_SECTION);
+    let packed = section.filter(|it| !it.is_loaded())?.data;
+    let mut bytes = Vec::new();
+    let limit = (packed.len() as u64).saturating_mul(GREATEST_RATIO);
+    let mut reader = lzma_rust2::XzReader::new(packed, true).take(limit);
+    let size = reader.read_to_end(&mut bytes).ok()?;
+    ((size as u64) < limit && binary.parse_companion(&bytes).is_ok()).then_some(bytes)
 }
 
 impl Binary<'_> {

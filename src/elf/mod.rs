@@ -11,7 +11,7 @@ mod symbols;
 
 pub use abi::{Abi, FrameAbi, RelocationKind};
 pub use binary::{Binary, Section, Segment};
-pub use debug_file::find_debug_file;
+pub use debug_file::{EMBEDDED_SECTION, debug_file_places, embedded_debug_file, find_debug_file};
 pub use file::MappedFile;
 pub use notes::{PROBE_SECTION, encode_note};
 pub use refusals::check_rewritable;
@@ -24,6 +24,10 @@ pub type Endian = object::LittleEndian;
 
 /// The section that says what made a file, and holds its address map.
 pub const RBOLT_NOTE: &str = ".note.rbolt";
+/// Simple unwind tables, for profilers.
+pub const SFRAME_SECTION: &str = ".sframe";
+/// The program headers, where they don't follow the file header.
+pub const HEADER_SECTION: &str = ".rbolt.headers";
 /// The code that an instrumented program runs to keep its counts.
 pub const RUNTIME_SECTION: &str = ".text.rbolt";
 /// Its stand-in for the old `DT_INIT`.

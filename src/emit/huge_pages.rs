@@ -1,15 +1,11 @@
 //! `--hugify`: the program starts at code that moves the hot and warm sections onto huge pages.
 
-use std::mem::offset_of;
-
-use object::elf::FileHeader64;
-
 use super::link::{Linked, out_of_reach};
 use crate::arch::HugePages;
 use crate::base::error::Result;
-use crate::elf::{Binary, Endian, HUGE_PAGE_SECTION};
+use crate::elf::{Binary, HUGE_PAGE_SECTION};
 use crate::ir::address_map::Temperature;
-use crate::write::{NewSection, Patch, first_free_address};
+use crate::write::{NewSection, first_free_address};
 
 /// Where the start-up code goes. The free addresses before it take no room in the file.
 pub fn start_up_address(binary: &Binary, pages: &dyn HugePages) -> u64 {
@@ -38,13 +34,6 @@ pub fn add_start_up(binary: &Binary, pages: &dyn HugePages, linked: &mut Linked)
     linked
         .sections
         .insert(0, NewSection::code(HUGE_PAGE_SECTION, start, code));
-    linked.patches.insert(
-        0,
-        Patch {
-            address: binary.image().start + offset_of!(FileHeader64<Endian>, e_entry) as u64,
-            size: 8,
-            bytes: start.to_le_bytes(),
-        },
-    );
+    linked.entry = Some(start);
     Ok(())
 }

@@ -4,10 +4,10 @@ use rayon::prelude::*;
 
 use super::assemble::Object;
 use super::place::{Placement, Setting};
-use super::redirect;
 use super::unwind_tables::unwind_sections;
+use super::{redirect, sframe};
 use crate::base::error::{Error, Result};
-use crate::elf::RBOLT_NOTE;
+use crate::elf::{RBOLT_NOTE, SFRAME_SECTION};
 use crate::ir::Field;
 use crate::ir::address_map::{
     AddressMap, MappedFragment, MappedFunction, MappedTable, Span, Temperature,
@@ -19,9 +19,12 @@ pub struct Linked {
     /// By address.
     pub sections: Vec<NewSection>,
     pub patches: Vec<Patch>,
+    /// Where the program starts, if that changes.
+    pub entry: Option<u64>,
     pub map: AddressMap,
     /// For each of the map's functions, whether its address as a value is now the copy's.
     pub pointer_moves: Vec<bool>,
+    pub warnings: Vec<String>,
 }
 
 impl Linked {
@@ -58,14 +61,30 @@ pub fn link<'a>(
         return Err(out_of_reach());
     };
     sections.extend(unwind);
-    let end = sections.last().map_or(0, |last| last.addresses().end);
-    sections.push(NewSection::note(RBOLT_NOTE, end.next_multiple_of(4), note));
+    let end = |sections: &[NewSection]| sections.last().map_or(0, |last| last.addresses().end);
+    let mut warnings = Vec::new();
+    if let Some(old) = program
+        .binary
+        .section(SFRAME_SECTION)
+        .filter(|it| !it.data.is_empty())
+    {
+        match sframe::with_copies(old, &map, end(&sections).next_multiple_of(8)) {
+            Some(new) => sections.push(new),
+            None => warnings.push(format!(
+                "{SFRAME_SECTION} describes only the old code, as it is not one table of version 1, 2 or 3"
+            )),
+        }
+    }
+    let address = end(&sections).next_multiple_of(4);
+    sections.push(NewSection::note(RBOLT_NOTE, address, note));
     sections.retain(|section| !section.addresses().is_empty());
     Ok(Linked {
         sections,
         patches,
+        entry: None,
         map,
         pointer_moves: placement.pointer_moves,
+        warnings,
     })
 }
 

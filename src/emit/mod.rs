@@ -11,6 +11,7 @@ mod place;
 mod planned;
 mod redirect;
 mod relax;
+mod sframe;
 mod unwind_tables;
 
 pub use assemble::{Object, assemble};

@@ -24,8 +24,10 @@ impl Planned {
         let Linked {
             sections,
             patches,
+            entry,
             map,
             pointer_moves,
+            ..
         } = linked;
         let entry_of = |address| {
             program
@@ -40,6 +42,7 @@ impl Planned {
         let changes = Changes {
             sections,
             patches,
+            entry,
             unloaded,
             map: &map,
             pointer_moves: &pointer_moves,

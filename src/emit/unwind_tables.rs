@@ -1,7 +1,7 @@
 //! The exception tables and unwind entries of the placed fragments.
 
 use super::place::Placement;
-use crate::unwind::{NewCallSite, NewFde, NewLsda, write_frames};
+use crate::unwind::{NewCallSite, NewFde, NewLsda, index_size, write_frames};
 use crate::write::NewSection;
 
 /// The sections, from `start` on. `None` if a pointer can't reach its target.
@@ -52,13 +52,15 @@ pub fn unwind_sections(placement: &Placement, start: u64) -> Option<Vec<NewSecti
         return Some(Vec::new());
     }
     fdes.extend(placement.setting.runtime_frame);
-    let frames_address = (start + tables.len() as u64).next_multiple_of(8);
-    let frames = write_frames(&placement.program.frames, fdes.into_iter(), frames_address)?;
-    let header_address = (frames_address + frames.size()).next_multiple_of(4);
+    // libdw uses the search table only if its section comes first.
+    let (old, tables_end) = (&placement.program.frames, start + tables.len() as u64);
+    let header_address = tables_end.next_multiple_of(4);
+    let frames_address = (header_address + index_size(old, fdes.len())).next_multiple_of(8);
+    let frames = write_frames(old, fdes.into_iter(), frames_address)?;
     let (frames, header) = frames.finish(header_address)?;
     Some(vec![
         NewSection::constant(".gcc_except_table.rbolt", start, 1, tables),
-        NewSection::constant(".eh_frame", frames_address, 8, frames),
         NewSection::constant(".eh_frame_hdr", header_address, 4, header),
+        NewSection::constant(".eh_frame", frames_address, 8, frames),
     ])
 }

@@ -20,11 +20,11 @@ use crate::base::error::{Error, Result};
 use crate::base::rules::Rule;
 use crate::counts::plan::{FunctionPlan, Plan};
 use crate::counts::select::{lift_unless_skipped, no_functions};
-use crate::elf::{Binary, COUNTER_SECTION, RUNTIME_SECTION};
+use crate::elf::{COUNTER_SECTION, RUNTIME_SECTION};
 use crate::emit::{self, Linked, Object, Planned, Setting};
 use crate::lift::{Input, Program, Reason};
 use crate::unwind::NewFde;
-use crate::write::{NewSection, first_free_address};
+use crate::write::{NewSection, address_after_additions, first_free_address};
 
 /// Far more pairs of site and target than a run of Clang has.
 const TABLE_BITS: std::ops::RangeInclusive<u32> = 12..=19;
@@ -69,7 +69,7 @@ pub fn add_probes(
     drop(draft);
     let data =
         RuntimeData::new(&plan, probing.sharing, input.path, place).named(naming, input, place);
-    let state = state_address(binary, data_start + data.size());
+    let state = address_after_additions(binary, data_start + data.size());
     let (runtime, zeroed) = data.runtime(data_start, &probing, &plan, state)?;
     let frame_program = code.frame_program(&runtime, program.frames.new_rows());
     let mut linked = link(
@@ -163,16 +163,6 @@ fn link<'a>(
         }),
     };
     emit::link(probing.program, objects, &setting)
-}
-
-/// Where the zero-filled data goes. A build id may yet be added, and the loader's tables moved, at `data_end`.
-fn state_address(binary: &Binary, data_end: u64) -> u64 {
-    let page_size = binary.abi.page_size;
-    let movable: u64 = (binary.sections.iter())
-        .filter(|section| section.is_loaded() && section.kind != object::elf::SHT_PROGBITS)
-        .map(|section| section.data.len() as u64 + page_size)
-        .sum();
-    (data_end + movable + page_size).next_multiple_of(page_size)
 }
 
 type Functions<'a> = (Vec<Object<'a>>, Vec<FunctionPlan>, Vec<Reason>);

@@ -105,6 +105,43 @@ impl MappedFragment {
     }
 }
 
+/// A table by address. Each value holds up to the next address; `None` stands for code that the table says nothing of.
+pub struct Steps<T>(Vec<(u64, Option<T>)>);
+
+impl<T: Copy + PartialEq> Steps<T> {
+    pub fn new(mut steps: Vec<(u64, Option<T>)>) -> Self {
+        // Where one entry ends and another starts, the start counts.
+        steps.sort_by_key(|(address, value)| (*address, value.is_some()));
+        Self(steps)
+    }
+
+    /// What it says of the old code, for each part of a copy, ascending. It suits facts that added code doesn't change.
+    pub fn carried_to(&self, fragment: &MappedFragment) -> Vec<(Range<u64>, T)> {
+        let mut carried: Vec<(Range<u64>, T)> = Vec::new();
+        for (start, span) in fragment.placed_spans() {
+            let mut offset = 0;
+            while offset < span.size() {
+                let (origin, copied) = (span.origin_at(offset), u64::from(span.copied));
+                let next = self.0.partition_point(|&(address, _)| address <= origin);
+                let end = match self.0.get(next) {
+                    _ if offset >= copied => span.size(),
+                    next => next.map_or(copied, |it| copied.min(it.0 - span.origin)),
+                };
+                let last = carried.last_mut().filter(|it| it.0.end == start + offset);
+                match (self.0[..next].last().and_then(|it| it.1), last) {
+                    (Some(value), Some(last)) if last.1 == value => last.0.end = start + end,
+                    (Some(value), _) => carried.push((start + offset..start + end, value)),
+                    // Padding stands for what follows the old code, which may be nothing.
+                    (None, Some(last)) if offset >= copied => last.0.end = start + end,
+                    (None, _) => {}
+                }
+                offset = end;
+            }
+        }
+        carried
+    }
+}
+
 impl MappedFunction {
     pub fn new_entry(&self) -> u64 {
         self.fragments[0].address

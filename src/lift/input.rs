@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Names, Program};
 use crate::arch;
 use crate::base::error::Result;
-use crate::elf::{MappedFile, check_rewritable, find_debug_file};
+use crate::elf::{MappedFile, check_rewritable, embedded_debug_file, find_debug_file};
 
 pub struct Input<'a> {
     pub path: &'a Path,
@@ -26,9 +26,12 @@ pub fn with_input<T>(path: &Path, work: impl FnOnce(&Input) -> Result<T>) -> Res
             .is_empty()
             .then(|| find_debug_file(&binary, path))
             .flatten();
-        let debug_symbols = debug_file
-            .as_ref()
-            .and_then(|file| binary.parse_companion(&file.bytes).ok())
+        let embedded = (binary.symbols().is_empty() && debug_file.is_none())
+            .then(|| embedded_debug_file(&binary))
+            .flatten();
+        let debug_symbols = (debug_file.as_ref().map(|file| &file.bytes[..]))
+            .or(embedded.as_deref())
+            .and_then(|bytes| binary.parse_companion(bytes).ok())
             .map(|debug| debug.symbols());
         check_rewritable(&binary)?;
         let program = Program::analyze(&binary)?;
@@ -50,7 +53,8 @@ impl Input<'_> {
         let (running, ended) = mpsc::channel::<()>();
         let file = self.file;
         std::thread::scope(|scope| {
-            scope.spawn(move || {
+            // Without the thread it only takes more memory.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
                 while ended.recv_timeout(INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
                     file.release_pages();
                 }

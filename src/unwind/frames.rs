@@ -1,4 +1,4 @@
-//! An index of the input's `.eh_frame`.
+//! An index of the input's `.eh_frame`, or of its `.debug_frame`.
 
 use super::opcodes::{CODE_FACTOR, DATA_FACTOR};
 use super::pointer::Encoding;
@@ -6,7 +6,11 @@ use crate::base::bytes::Cursor;
 use crate::base::error::{Error, Result};
 use crate::elf::{Binary, FrameAbi};
 
+pub(super) const DEBUG_CIE_ID: u32 = u32::MAX;
+
 pub struct Frames<'a> {
+    /// In `.debug_frame`, CIEs have another mark, and are named by their offset and not their distance.
+    is_debug: bool,
     pub(super) abi: &'static FrameAbi,
     pub(super) address: u64,
     pub(super) bytes: &'a [u8],
@@ -47,6 +51,13 @@ pub struct Fde<'a> {
     pub(super) instructions: Cursor<'a>,
 }
 
+impl Fde<'_> {
+    /// Linkers leave empty or null entries for discarded code, which could shadow real ones.
+    pub fn is_live(&self) -> bool {
+        self.size != 0 && self.start != 0
+    }
+}
+
 impl<'a> Frames<'a> {
     pub fn parse(binary: &Binary<'a>) -> Result<Self> {
         let Some(section) = binary
@@ -59,10 +70,26 @@ impl<'a> Frames<'a> {
     }
 
     pub fn parse_section(bytes: &'a [u8], address: u64, abi: &'static FrameAbi) -> Result<Self> {
+        Self::parse_entries(bytes, address, abi, false)
+    }
+
+    /// `None` unless more entries can follow it.
+    pub fn parse_debug_section(bytes: &'a [u8], abi: &'static FrameAbi) -> Option<Self> {
+        let frames = Self::parse_entries(bytes, 0, abi, true).ok()?;
+        (frames.bytes.len() == bytes.len()).then_some(frames)
+    }
+
+    fn parse_entries(
+        bytes: &'a [u8],
+        address: u64,
+        abi: &'static FrameAbi,
+        is_debug: bool,
+    ) -> Result<Self> {
         if bytes.len() > i32::MAX as usize {
             return Err(Error::unsupported("its .eh_frame is larger than 2 GiB"));
         }
         let mut frames = Self {
+            is_debug,
             address,
             bytes,
             abi,
@@ -112,6 +139,8 @@ impl<'a> Frames<'a> {
         }
         let mut entry = cursor.split(length.into())?;
         match entry.u32()? {
+            DEBUG_CIE_ID if self.is_debug => self.parse_cie(entry, offset),
+            cie_offset if self.is_debug => self.parse_fde(entry, offset, cie_offset),
             0 => self.parse_cie(entry, offset),
             distance => self.parse_fde(entry, offset, (offset + 4).checked_sub(distance)?),
         }
@@ -132,8 +161,13 @@ impl<'a> Frames<'a> {
     }
 
     fn parse_cie(&mut self, mut entry: Cursor<'a>, offset: u32) -> Option<()> {
-        let version = entry.u8().filter(|version| matches!(version, 1 | 3))?;
-        let augmentation = entry.c_string()?;
+        let (version, augmentation) = (entry.u8()?, entry.c_string()?);
+        match version {
+            1 | 3 => {}
+            // The sizes of an address and of a segment selector.
+            4 if self.is_debug && entry.array()? == [8, 0] => {}
+            _ => return None,
+        }
         let factors = (entry.uleb()?, entry.sleb()?);
         let return_column = if version == 1 {
             entry.u8()?.into()
@@ -189,6 +223,12 @@ impl<'a> Frames<'a> {
         } = self.cies[cie];
         let start = self.pointer(&mut entry, address_encoding)?;
         let size = address_encoding.read_number(&mut entry)?;
+        // In debug sections, lld gives discarded code the highest address.
+        let (start, size) = if self.is_debug && start.checked_add(size).is_none() {
+            (0, 0)
+        } else {
+            (start, size)
+        };
         start.checked_add(size)?;
         let mut lsda = None;
         if has_augmentation {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use gimli::{DW_EH_PE_datarel, DW_EH_PE_sdata4, DW_EH_PE_udata4};
 use rayon::slice::ParallelSliceMut;
 
-use super::frames::{Frames, Personality};
+use super::frames::{DEBUG_CIE_ID, Frames, Personality};
 use super::opcodes::{CODE_FACTOR, DATA_FACTOR, DEF_CFA, OFFSET};
 use super::pointer::Encoding;
 use crate::base::bytes::Append;
@@ -59,11 +59,48 @@ pub fn write_frames<'p>(
     Some(written)
 }
 
-impl WrittenFrames {
-    pub fn size(&self) -> u64 {
-        self.bytes.len() as u64
-    }
+/// The size of the search table, with `added` new entries.
+pub fn index_size(old: &Frames, added: usize) -> u64 {
+    12 + 8 * (old.fdes.iter().filter(|fde| fde.is_live()).count() + added) as u64
+}
 
+/// Entries to append to `old`, which is a `.debug_frame`.
+pub fn debug_entries<'p>(old: &Frames, new: impl Iterator<Item = NewFde<'p>>) -> Vec<u8> {
+    let mut written = WrittenFrames {
+        bytes: Vec::new(),
+        address: 0,
+        index: Vec::new(),
+    };
+    let out = &mut written.bytes;
+    out.put_u32(0);
+    out.put_u32(DEBUG_CIE_ID);
+    out.extend([1, 0, CODE_FACTOR]);
+    out.put_sleb(DATA_FACTOR.into());
+    out.push(old.abi.return_column);
+    put_entry_row(out, old.abi);
+    out.pad_to(8);
+    written.close_entry(0);
+    for fde in new {
+        let (start, out) = (written.bytes.len(), &mut written.bytes);
+        out.put_u32(0);
+        out.put_u32(old.bytes.len() as u32);
+        out.put_u64(fde.start);
+        out.put_u64(fde.size.into());
+        out.extend(fde.program);
+        out.pad_to(8);
+        written.close_entry(start);
+    }
+    written.bytes
+}
+
+fn put_entry_row(out: &mut Vec<u8>, abi: &FrameAbi) {
+    out.extend([DEF_CFA, abi.stack_pointer, abi.pushed_by_call]);
+    if abi.pushed_by_call != 0 {
+        out.extend([OFFSET | abi.return_column, 1]);
+    }
+}
+
+impl WrittenFrames {
     /// The section itself, and `.eh_frame_hdr` for loading at `header_address`.
     pub fn finish(mut self, header_address: u64) -> Option<(Vec<u8>, Vec<u8>)> {
         self.index.par_sort_unstable();
@@ -108,8 +145,7 @@ impl WrittenFrames {
             let offset = moved(fde.offset);
             let distance = offset + 4 - moved(old.cie_offset(fde));
             self.bytes[offset + 4..offset + 8].copy_from_slice(&(distance as u32).to_le_bytes());
-            // Linkers leave empty or null entries for discarded code, which could shadow real ones.
-            if fde.size != 0 && fde.start != 0 {
+            if fde.is_live() {
                 self.index.push((fde.start, self.address + offset as u64));
             }
         }
@@ -142,11 +178,7 @@ impl WrittenFrames {
         out.extend(has_lsda.then_some(Encoding::RELATIVE_32.0));
         out.push(Encoding::RELATIVE_32.0);
         out[size_offset] = (out.len() - size_offset - 1) as u8;
-        // The row at a function's entry.
-        out.extend([DEF_CFA, abi.stack_pointer, abi.pushed_by_call]);
-        if abi.pushed_by_call != 0 {
-            out.extend([OFFSET | abi.return_column, 1]);
-        }
+        put_entry_row(out, abi);
         self.close_entry(start);
         Some(start)
     }

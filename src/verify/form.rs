@@ -1,17 +1,20 @@
 //! Checks that the output is a well-formed ELF file, which loads as the input does and is no less hardened.
 
-use std::ops::Range;
-
-use goblin::elf::ProgramHeader;
 use goblin::elf::program_header::{
-    PF_W, PF_X, PT_GNU_EH_FRAME, PT_GNU_PROPERTY, PT_INTERP, PT_LOAD, PT_NOTE, PT_PHDR,
+    PT_GNU_EH_FRAME, PT_GNU_PROPERTY, PT_INTERP, PT_LOAD, PT_NOTE, PT_PHDR,
 };
 use goblin::elf::section_header::{SHN_LORESERVE, SHT_DYNSYM, SHT_NOBITS, SHT_SYMTAB};
+use goblin::elf::{ProgramHeader, SectionHeader};
 
 use super::Checked;
-use super::image::Image;
+use super::image::{Image, Note};
+use super::loaded::{self, Loaded, is_note_or_interpreter};
+use crate::elf::HEADER_SECTION;
 
-fn require(holds: bool, otherwise: &str) -> Checked {
+/// Profilers' unwind table, which the program's behaviour doesn't depend on.
+const PT_GNU_SFRAME: u32 = 0x6474_e554;
+
+pub fn require(holds: bool, otherwise: &str) -> Checked {
     if holds {
         Ok(())
     } else {
@@ -19,8 +22,7 @@ fn require(holds: bool, otherwise: &str) -> Checked {
     }
 }
 
-/// Gives the addresses of the old unwind tables that are no longer loaded.
-pub fn check(old: &Image, new: &Image) -> Checked<Vec<Range<u64>>> {
+pub fn check(old: &Image, new: &Image) -> Checked<Loaded> {
     let essentials = |image: &Image| {
         (
             image.header.e_ident,
@@ -34,137 +36,79 @@ pub fn check(old: &Image, new: &Image) -> Checked<Vec<Range<u64>>> {
         essentials(old) == essentials(new),
         "the file's type changed",
     )?;
-    let holes = check_loads(old, new)?;
+    let loaded = loaded::check(old, new)?;
     check_other_segments(old, new)?;
+    check_notes(old, new)?;
+    check_header_table(old, new)?;
     check_sections(new)?;
-    Ok(holes)
+    Ok(loaded)
 }
 
-/// Whether `hole` starts with one of the old unwind tables, and holds no other section.
-fn holds_only_unwind_tables(old: &Image, hole: &Range<u64>) -> bool {
-    let tables = [".eh_frame", ".eh_frame_hdr"].map(|name| old.section(name));
-    let mut inside = old.sections.iter().filter(|section| {
-        section.is_alloc()
-            && section.sh_type != SHT_NOBITS
-            && section.sh_addr < hole.end
-            && hole.start < section.sh_addr + section.sh_size
-    });
-    tables
-        .iter()
-        .flatten()
-        .any(|table| table.sh_addr == hole.start)
-        && inside.all(|section| tables.contains(&Some(section)) || section.sh_size == 0)
-}
-
-fn check_loads(old: &Image, new: &Image) -> Checked<Vec<Range<u64>>> {
-    let page_size = old.abi.page_size;
-    let end = |load: &ProgramHeader| load.p_vaddr + load.p_memsz;
-    for load in &new.loads {
-        let is_mappable = load.p_vaddr.wrapping_sub(load.p_offset) % page_size == 0
-            && load.p_filesz <= load.p_memsz;
-        require(is_mappable, "a segment's address and offset don't agree")?;
-    }
+fn check_notes(old: &Image, new: &Image) -> Checked {
+    let is_in = |note: &Note, notes: &[Note]| notes.iter().any(|it| it.is_like(note));
+    let (before, after, all) = (old.notes(), new.notes(), old.section_notes());
     require(
-        !old.loads.is_empty() && new.loads.len() >= old.loads.len(),
-        "a loadable segment is missing",
+        before.iter().all(|note| is_in(note, &after))
+            && (after.iter())
+                .all(|note| note.is_build_id() || is_in(note, &before) || is_in(note, &all)),
+        "a note changed",
     )?;
-    let (mut holes, mut next) = (Vec::new(), 0);
-    for (index, before) in old.loads.iter().enumerate() {
-        let rest = new
-            .loads
-            .get(next + 1..)
-            .ok_or("a loadable segment is missing")?;
-        let more = rest.iter().take_while(|load| load.p_vaddr < end(before));
-        let pieces = &new.loads[next..][..1 + more.count()];
-        next += pieces.len();
-        let (first, last) = (&pieces[0], &pieces[pieces.len() - 1]);
-        // The first may start a page earlier or end later, to make room for headers.
-        let starts_right = first.p_vaddr == before.p_vaddr
-            || (index == 0 && first.p_vaddr + page_size == before.p_vaddr);
-        let next_page = old.loads.get(1).map_or(0, |load| load.p_vaddr / page_size);
-        let ends_right =
-            end(last) <= end(before) || (index == 0 && end(last).div_ceil(page_size) <= next_page);
-        let zeros = |load: &ProgramHeader| load.p_memsz.wrapping_sub(load.p_filesz);
-        let is_alike = |piece: &ProgramHeader| {
-            (piece.p_flags, zeros(piece)) == (before.p_flags, zeros(before))
+    // The build id is all that may differ in a section that holds one.
+    let contents = |image: &Image| -> Vec<_> {
+        let id = image.build_id().unwrap_or_default();
+        let content = |section: &SectionHeader| {
+            let mut bytes = image.content(section).to_vec();
+            if let Some(start) = id
+                .first()
+                .and_then(|it| image.content(section).element_offset(it))
+            {
+                bytes[start..][..id.len()].fill(0);
+            }
+            (image.name_of(section).to_vec(), bytes)
         };
-        let are_apart =
-            pieces.is_sorted_by(|a, b| end(a).div_ceil(page_size) <= b.p_vaddr / page_size);
-        let starts = pieces[1..].iter().map(|piece| piece.p_vaddr);
-        let gaps = pieces.iter().map(end).zip(starts.chain([end(before)]));
-        let gaps: Vec<_> = gaps
-            .filter(|(start, end)| start < end)
-            .map(|(start, end)| start..end)
-            .collect();
-        require(
-            starts_right
-                && ends_right
-                && are_apart
-                && pieces.iter().all(is_alike)
-                && gaps
-                    .iter()
-                    .all(|gap| zeros(before) == 0 && holds_only_unwind_tables(old, gap)),
-            "an old segment's extent or permissions changed",
-        )?;
-        holes.extend(gaps);
-    }
-    let counters = super::routines::counters(new);
-    for pair in new.loads[next - 1..].windows(2) {
-        require(
-            pair[1].p_vaddr / page_size >= end(&pair[0]).div_ceil(page_size),
-            "a new segment shares a page with another",
-        )?;
-        let holds_counters = counters
-            .as_ref()
-            .is_some_and(|counters| counters.start == pair[1].p_vaddr)
-            && pair[1].p_flags & PF_X == 0;
-        require(
-            pair[1].p_flags & PF_W == 0 || holds_counters,
-            "a new segment is writable",
-        )?;
-    }
-    Ok(holes)
-}
-
-fn check_other_segments(old: &Image, new: &Image) -> Checked {
-    let describe = |image: &Image| -> Vec<_> {
-        let segments = image.segments.iter().filter(|segment| {
-            !matches!(
-                segment.p_type,
-                PT_LOAD | PT_PHDR | PT_NOTE | PT_GNU_EH_FRAME
-            )
-        });
-        // These two may move, so they are known by their content.
-        let place = |segment: &ProgramHeader| match segment.p_type {
-            PT_INTERP | PT_GNU_PROPERTY => image
-                .bytes
-                .get(segment.file_range())
-                .unwrap_or_default()
-                .to_vec(),
-            _ => segment.p_vaddr.to_le_bytes().to_vec(),
-        };
-        segments
-            .map(|segment| {
-                (
-                    segment.p_type,
-                    segment.p_flags,
-                    segment.p_filesz,
-                    segment.p_memsz,
-                    place(segment),
-                )
-            })
+        let sections = image.sections.iter();
+        sections
+            .filter(|it| is_note_or_interpreter(image, it))
+            .map(content)
             .collect()
     };
+    let after = contents(new);
     require(
-        describe(old) == describe(new),
-        "the interpreter, the stack's permissions, RELRO, TLS or another segment changed",
+        contents(old).iter().all(|it| after.contains(it)),
+        "a note changed",
     )?;
-    let [old_notes, new_notes] =
-        [old.notes(), new.notes()].map(|notes| notes.into_iter().filter(|it| !it.is_build_id()));
-    require(old_notes.eq(new_notes), "a note changed")?;
     require(
         old.build_id().is_none() || (new.build_id().is_some() && new.build_id() != old.build_id()),
         "it has no build id of its own",
+    )
+}
+
+fn check_other_segments(old: &Image, new: &Image) -> Checked {
+    let others = |image: &Image| -> Vec<_> {
+        let is_other = |it: &&ProgramHeader| {
+            !matches!(
+                it.p_type,
+                PT_LOAD | PT_PHDR | PT_NOTE | PT_GNU_EH_FRAME | PT_GNU_SFRAME
+            )
+        };
+        image.segments.iter().filter(is_other).cloned().collect()
+    };
+    let is_same = |(before, after): (&ProgramHeader, &ProgramHeader)| {
+        let has_same_content =
+            || old.bytes.get(before.file_range()) == new.bytes.get(after.file_range());
+        let place = |it: &ProgramHeader| (it.p_vaddr, it.p_filesz, it.p_memsz);
+        (before.p_type, before.p_flags) == (after.p_type, after.p_flags)
+            && match before.p_type {
+                PT_GNU_PROPERTY if !old.starts_at_note(before) => true,
+                // These two may move.
+                PT_INTERP | PT_GNU_PROPERTY => has_same_content(),
+                _ => place(before) == place(after),
+            }
+    };
+    let (before, after) = (others(old), others(new));
+    require(
+        before.len() == after.len() && before.iter().zip(&after).all(is_same),
+        "the interpreter, the stack's permissions, RELRO, TLS or another segment changed",
     )?;
 
     let misplaced = |image: &Image| -> Vec<_> {
@@ -185,22 +129,25 @@ fn check_other_segments(old: &Image, new: &Image) -> Checked {
     require(
         misplaced(new).iter().all(|it| already.contains(it)),
         "a segment is not loaded where its header says",
-    )?;
-    let table = (
-        new.header.e_phoff,
-        u64::from(new.header.e_phnum) * u64::from(new.header.e_phentsize),
-    );
+    )
+}
+
+fn check_header_table(old: &Image, new: &Image) -> Checked {
+    let table = new.header_table();
     require(
         new.segment(PT_PHDR).is_some() == old.segment(PT_PHDR).is_some(),
         "PT_PHDR came or went",
     )?;
     require(
-        new.segment(PT_PHDR)
-            .is_none_or(|headers| (headers.p_offset, headers.p_filesz) == table),
+        new.segment(PT_PHDR).is_none_or(|headers| {
+            (headers.p_offset, headers.p_vaddr, headers.p_filesz)
+                == (new.header.e_phoff, table.start, table.end - table.start)
+        }),
         "PT_PHDR doesn't describe the program headers",
     )?;
     require(
-        new.loads[0].p_offset == 0 && table.0.saturating_add(table.1) <= new.loads[0].p_filesz,
+        new.range(table.clone()).is_some()
+            && new.offset_of(table.start) == Some(new.header.e_phoff),
         "the program headers are not loaded",
     )
 }
@@ -215,7 +162,11 @@ fn check_sections(new: &Image) -> Checked {
         .iter()
         .filter(|section| section.sh_type != SHT_NOBITS && section.sh_size != 0)
     {
-        extents.push((section.sh_offset, section.sh_size));
+        if (section.sh_offset, section.sh_size) != extents[0]
+            || new.name_of(section) != HEADER_SECTION.as_bytes()
+        {
+            extents.push((section.sh_offset, section.sh_size));
+        }
         require(
             (section.sh_link as usize) < new.sections.len(),
             "a section links to one that doesn't exist",

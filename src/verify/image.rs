@@ -5,7 +5,7 @@ use std::ops::Range;
 use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::program_header::{PF_W, PF_X, PT_GNU_RELRO, PT_LOAD, PT_NOTE};
 use goblin::elf::section_header::{
-    SHT_FINI_ARRAY, SHT_INIT_ARRAY, SHT_NOBITS, SHT_PREINIT_ARRAY, SHT_PROGBITS,
+    SHT_FINI_ARRAY, SHT_INIT_ARRAY, SHT_NOBITS, SHT_NOTE, SHT_PREINIT_ARRAY, SHT_PROGBITS,
 };
 use goblin::elf::{Elf, Header, ProgramHeader, SectionHeader, header};
 
@@ -32,7 +32,6 @@ struct CodeSection {
     is_plt: bool,
 }
 
-#[derive(PartialEq)]
 pub struct Note<'a> {
     kind: u32,
     owner: &'a [u8],
@@ -40,6 +39,12 @@ pub struct Note<'a> {
 }
 
 impl Note<'_> {
+    /// The same, but that a build id may be another.
+    pub fn is_like(&self, other: &Note) -> bool {
+        (self.kind, self.owner) == (other.kind, other.owner)
+            && (self.is_build_id() || self.content == other.content)
+    }
+
     pub fn is_build_id(&self) -> bool {
         self.kind == goblin::elf::note::NT_GNU_BUILD_ID && self.owner == b"GNU\0"
     }
@@ -300,43 +305,66 @@ impl<'a> Image<'a> {
         value(start_tag)..value(start_tag).saturating_add(value(size_tag))
     }
 
+    /// The address that stands for the file's first byte.
+    pub fn base(&self) -> u64 {
+        (self.loads.first()).map_or(0, |first| first.p_vaddr.wrapping_sub(first.p_offset))
+    }
+
+    /// Where old kernels, and programs that start from their file header, look for the program headers.
+    pub fn header_table(&self) -> Range<u64> {
+        let start = self.base().wrapping_add(self.header.e_phoff);
+        let size = u64::from(self.header.e_phnum) * u64::from(self.header.e_phentsize);
+        start..start.saturating_add(size)
+    }
+
+    fn note_sections(&self) -> impl Iterator<Item = &SectionHeader> {
+        (self.sections.iter())
+            .filter(|it| it.is_alloc() && it.sh_type == SHT_NOTE && it.sh_size != 0)
+    }
+
+    /// patchelf leaves segments behind when it moves their notes.
+    pub fn starts_at_note(&self, segment: &ProgramHeader) -> bool {
+        self.note_sections().any(|it| it.sh_addr == segment.p_vaddr)
+    }
+
+    /// Those that loaders see.
     pub fn notes(&self) -> Vec<Note<'a>> {
-        let mut notes = Vec::new();
-        for segment in self
-            .segments
-            .iter()
-            .filter(|segment| segment.p_type == PT_NOTE)
-        {
-            let bytes = self.bytes.get(segment.file_range()).unwrap_or_default();
-            let alignment = if segment.p_align == 8 { 8 } else { 4 };
-            let word = |offset: usize| {
-                bytes
-                    .get(offset..)?
-                    .first_chunk()
-                    .map(|&word| u32::from_le_bytes(word))
-            };
-            let mut start = 0;
-            notes.extend(std::iter::from_fn(|| {
-                let owner = start + 12..start + 12 + word(start)? as usize;
-                let content = owner.end.next_multiple_of(alignment)
-                    ..owner.end.next_multiple_of(alignment) + word(start + 4)? as usize;
-                let kind = word(start + 8)?;
-                start = content.end.next_multiple_of(alignment);
-                Some(Note {
-                    kind,
-                    owner: bytes.get(owner)?,
-                    content: bytes.get(content)?,
-                })
-            }));
-        }
-        notes
+        let segments = self.segments.iter();
+        let segments = segments.filter(|it| it.p_type == PT_NOTE && self.starts_at_note(it));
+        let bytes = |it: &ProgramHeader| self.bytes.get(it.file_range()).unwrap_or_default();
+        segments
+            .flat_map(|it| notes_in(bytes(it), it.p_align))
+            .collect()
+    }
+
+    pub fn section_notes(&self) -> Vec<Note<'a>> {
+        let sections = self.note_sections();
+        sections
+            .flat_map(|it| notes_in(self.content(it), it.sh_addralign))
+            .collect()
     }
 
     pub fn build_id(&self) -> Option<&'a [u8]> {
-        self.notes()
-            .into_iter()
-            .find(Note::is_build_id)
-            .map(|note| note.content)
-            .filter(|id| !id.is_empty())
+        let mut notes = self.section_notes().into_iter();
+        let note = notes.find(|note| note.is_build_id() && !note.content.is_empty());
+        note.map(|note| note.content)
     }
+}
+
+fn notes_in(bytes: &[u8], alignment: u64) -> impl Iterator<Item = Note<'_>> {
+    let alignment = if alignment == 8 { 8 } else { 4 };
+    let word = |offset: usize| Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?));
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        let owner = start + 12..start + 12 + word(start)? as usize;
+        let content = owner.end.next_multiple_of(alignment)
+            ..owner.end.next_multiple_of(alignment) + word(start + 4)? as usize;
+        let kind = word(start + 8)?;
+        start = content.end.next_multiple_of(alignment);
+        Some(Note {
+            kind,
+            owner: bytes.get(owner)?,
+            content: bytes.get(content)?,
+        })
+    })
 }

@@ -8,9 +8,11 @@ mod counterparts;
 mod exceptions;
 mod form;
 mod frames;
+mod hashes;
 mod image;
 mod inspected;
 mod isa;
+mod loaded;
 mod old_bytes;
 mod overwrites;
 mod pointers;
@@ -104,7 +106,7 @@ fn compare(
     map: &AddressMap,
     release_pages: &(dyn Fn() + Sync),
 ) -> Checked<Verified> {
-    let holes = form::check(old, new)?;
+    let loaded = form::check(old, new)?;
     let mut counterparts = Counterparts::new(old, new, map)?;
     let (frames, patched) = rayon::join(
         || -> Checked<_> {
@@ -116,7 +118,7 @@ fn compare(
             frames.0.check_kept_in(&frames.1)?;
             Ok(frames)
         },
-        || old_bytes::check(old, new, holes.clone(), &counterparts, release_pages),
+        || old_bytes::check(old, new, &loaded.kept, &counterparts, release_pages),
     );
     let ((old_frames, new_frames), mut findings) = (frames?, patched?);
     routines::check_entry(old, new, &new_frames)?;
@@ -126,7 +128,7 @@ fn compare(
         counterparts.add_ways_past_checks(new, runtime);
     }
     let census = Census::take(old, old_frames.extents()?, release_pages);
-    inspected::check_holes(old, &census, &holes)?;
+    inspected::check_holes(old, &census, &loaded.holes)?;
     inspected::check_code(old, new, &census, &counterparts)?;
     findings.absorb(old.isa.check_copies(&walk::Files {
         old,

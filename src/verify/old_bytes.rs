@@ -6,35 +6,19 @@
 
 use std::ops::Range;
 
-use goblin::elf::dynamic::{
-    DT_GNU_HASH, DT_HASH, DT_JMPREL, DT_RELA, DT_STRTAB, DT_SYMTAB, DT_VERDEF, DT_VERNEED,
-    DT_VERSYM,
-};
-use goblin::elf::program_header::{PT_DYNAMIC, PT_INTERP, PT_NOTE};
+use goblin::elf::dynamic::{DT_GNU_HASH, DT_HASH, DT_INIT, DT_SYMTAB};
 use goblin::elf::section_header::{SHN_LORESERVE, SHN_UNDEF};
 use rayon::prelude::*;
 
 use super::Checked;
 use super::counterparts::{ChangedValue, Counterparts, Findings};
+use super::hashes;
 use super::image::Image;
+use super::loaded::table_of;
 
-const DT_RELR: u64 = 36;
-const TABLE_TAGS: [u64; 10] = [
-    DT_HASH,
-    DT_GNU_HASH,
-    DT_SYMTAB,
-    DT_STRTAB,
-    DT_VERSYM,
-    DT_VERDEF,
-    DT_VERNEED,
-    DT_RELA,
-    DT_JMPREL,
-    DT_RELR,
-];
 const TASK_SIZE: u64 = 1 << 20;
 const TASKS_PER_RELEASE: usize = 32;
 const SYMBOL_SIZE: usize = 24;
-const PROGRAM_HEADER_SIZE: u64 = 56;
 /// No patch is longer.
 const WORD_SIZE: usize = 8;
 
@@ -71,12 +55,12 @@ struct Judge<'a> {
     findings: Findings,
 }
 
-/// Passes over the addresses in `exempt`. Calls `release_pages` now and then, so that two large files are never in
+/// Compares the addresses in `kept`, and the loader's tables wherever they are. Calls `release_pages` now and then, so that two large files are never in
 /// memory whole.
 pub fn check(
     old: &Image,
     new: &Image,
-    mut exempt: Vec<Range<u64>>,
+    kept: &[Range<u64>],
     counterparts: &Counterparts,
     release_pages: &(dyn Fn() + Sync),
 ) -> Checked<Findings> {
@@ -99,64 +83,34 @@ pub fn check(
         })
     };
 
-    // The headers, the notes and the loader's tables may move, so they are compared by what they say.
-    let headers_end = old.loads[0].p_vaddr
-        + if new.loads[0].p_vaddr == old.loads[0].p_vaddr {
-            new.header.e_phoff + PROGRAM_HEADER_SIZE * u64::from(new.header.e_phnum)
-        } else {
-            u64::from(old.header.e_ehsize)
-        };
-    exempt.push(0..headers_end);
-    let is_described = |kind| matches!(kind, PT_INTERP | PT_NOTE | PT_DYNAMIC);
-    exempt.extend(
-        old.segments
-            .iter()
-            .chain(&new.segments)
-            .filter(|segment| is_described(segment.p_type))
-            .map(|segment| segment.p_vaddr..segment.p_vaddr + segment.p_filesz),
-    );
     let mut regions = Vec::new();
     let (old_tags, new_tags) = (old.dynamic(), new.dynamic());
     if old_tags.len() != new_tags.len() {
         return Err("the dynamic section's length changed".to_owned());
     }
     for (&(tag, before), &(new_tag, after)) in old_tags.iter().zip(&new_tags) {
-        let table = old.sections.iter().find(|section| {
-            TABLE_TAGS.contains(&tag)
-                && section.is_alloc()
-                && section.sh_addr == before
-                && section.sh_size != 0
-        });
+        let table = table_of(old, tag, before);
         // `routines` checks where the initializer leads.
-        if tag != new_tag
-            || (before != after && table.is_none() && tag != goblin::elf::dynamic::DT_INIT)
-        {
+        if tag != new_tag || (before != after && table.is_none() && tag != DT_INIT) {
             return Err(format!("dynamic tag {tag:#x} changed"));
         }
-        if let Some(table) = table {
-            let table = region(before..before + table.sh_size, after)?;
-            exempt.push(before..before + table.old.len() as u64);
-            if tag == DT_SYMTAB {
-                judge.symbols(&table)?
-            } else {
-                regions.push(Region {
-                    is_code: false,
-                    ..table
-                })
+        let Some(addresses) = table else { continue };
+        let table = region(addresses, after)?;
+        match tag {
+            DT_SYMTAB => judge.symbols(&table)?,
+            DT_HASH | DT_GNU_HASH
+                if hashes::is_equivalent(tag, table.old, new.from(after), new) => {}
+            DT_HASH | DT_GNU_HASH => {
+                return Err("a hash table of dynamic symbols changed".to_owned());
             }
+            _ => regions.push(Region {
+                is_code: false,
+                ..table
+            }),
         }
     }
-
-    exempt.sort_by_key(|range| range.start);
-    for load in &old.loads {
-        let (mut start, end) = (load.p_vaddr, load.p_vaddr + load.p_filesz);
-        for range in exempt.iter().chain([&(end..end)]) {
-            let stop = range.start.min(end);
-            if start < stop {
-                regions.push(region(start..stop, start)?);
-            }
-            start = start.max(range.end);
-        }
+    for addresses in kept {
+        regions.push(region(addresses.clone(), addresses.start)?);
     }
 
     let tasks: Vec<_> = regions

@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use rayon::prelude::*;
 
 use super::Patch;
+use super::addresses::{loaded_end, zeros_in_file};
 use super::headroom::Headroom;
 use crate::elf::Binary;
 
@@ -34,13 +35,13 @@ impl Contents {
                 .is_some()
         });
         patches.sort_by_key(|patch| patch.address);
-        let end = binary
-            .loads()
-            .iter()
-            .filter(|load| load.file_size != 0)
+        let end = loaded_end(binary);
+        // The headers may have made the last segment longer.
+        let segments = headroom.segments(binary).into_iter();
+        let loads = segments.filter(|it| it.kind == object::elf::PT_LOAD && it.file_size != 0);
+        let longer = loads
             .map(|load| load.offset + load.file_size)
-            .max()
-            .unwrap_or(0);
+            .fold(end, u64::max);
         let kept = headroom.holes.kept(end);
         Self {
             copies: kept
@@ -48,7 +49,7 @@ impl Contents {
                 .collect(),
             patches,
             overlays: Vec::new(),
-            size: headroom.offset(end),
+            size: headroom.offset(longer) + zeros_in_file(binary),
         }
     }
 
@@ -95,6 +96,20 @@ impl Contents {
                 }
             }
         }
+    }
+
+    /// For a small file.
+    pub fn to_vec(&self, input: &[u8]) -> Vec<u8> {
+        let mut output = vec![0; self.size as usize];
+        for (range, offset) in &self.copies {
+            let copy = &mut output[*offset as usize..][..(range.end - range.start) as usize];
+            copy.copy_from_slice(&input[range.start as usize..range.end as usize]);
+            self.patch(range.start, copy);
+        }
+        for (offset, bytes) in &self.overlays {
+            output[*offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
+        output
     }
 
     pub fn write(&self, input: &File, output: &File) -> io::Result<()> {

@@ -2,14 +2,18 @@
 
 use object::{elf, pod};
 
-use super::NewSection;
+use super::addresses::{GREATEST_ALIGNMENT, segment_alignment, zeros_in_file};
 use super::contents::Contents;
-use super::headroom::{FILE_HEADER_SIZE, Headroom, PROGRAM_HEADER_SIZE, TABLE_TAGS};
+use super::exports::HASH_SECTIONS;
+use super::headroom::{FILE_HEADER_SIZE, Headroom, PROGRAM_HEADER_SIZE, Place, TABLE_TAGS};
 use super::identity::BUILD_ID_SECTION;
-use super::sections::{SectionHeaders, SectionTable, access};
+use super::placement::access;
+use super::sections::{SectionHeaders, SectionTable};
+use super::{Changes, NewSection};
 use crate::base::bytes::Append;
-use crate::elf::{Binary, LE, Section, Segment};
+use crate::elf::{Binary, HEADER_SECTION, LE, SFRAME_SECTION, Section, Segment};
 
+const PT_GNU_SFRAME: elf::ProgramType = elf::ProgramType(0x6474_e554);
 const UNWIND_INDEX: &str = ".eh_frame_hdr";
 
 /// How many program headers `sections` need that the input lacks.
@@ -39,61 +43,84 @@ fn segment_of(kind: elf::ProgramType, first: &Section, last: &Section, alignment
     }
 }
 
-pub fn program_headers(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> Vec<Segment> {
-    let mut segments = headroom.holes.segments(binary);
-    let slide_at = |address: u64| {
-        headroom
-            .slid
-            .iter()
-            .find(|&&(index, _)| binary.sections[index].addresses().contains(&address))
-            .map_or(0, |&(_, distance)| distance)
-    };
-    for segment in segments
-        .iter_mut()
-        .filter(|segment| segment.memory_size != 0 || segment.kind == elf::PT_LOAD)
-    {
+/// The input's segments, where they now are.
+fn old_segments(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> Vec<Segment> {
+    let mut segments = headroom.segments(binary);
+    for segment in &mut segments {
         segment.offset = headroom.offset(segment.offset);
         if matches!(
             segment.kind,
             elf::PT_INTERP | elf::PT_NOTE | elf::PT_GNU_PROPERTY
         ) {
-            let (first, last) = (
-                slide_at(segment.address),
-                slide_at(segment.addresses().end - 1),
-            );
-            segment.offset += first;
-            segment.address += first;
-            segment.memory_size = (segment.memory_size + last).saturating_sub(first);
-            segment.file_size = segment.memory_size;
-        } else if segment.kind == elf::PT_LOAD && headroom.shift != 0 {
-            // Offsets moved by a page, so they agree with addresses only to that size.
-            segment.alignment = binary.abi.page_size;
+            follow_sections(binary, table, segment);
         }
     }
-    if let Some(first) = segments
-        .iter_mut()
-        .find(|segment| segment.kind == elf::PT_LOAD)
-    {
+    let mut loads = segments.iter_mut().filter(|it| it.kind == elf::PT_LOAD);
+    if let Some(first) = loads.next() {
         first.offset -= headroom.shift;
         first.address -= headroom.shift;
-        first.file_size += headroom.shift + headroom.extension;
-        first.memory_size += headroom.shift + headroom.extension;
+        first.file_size += headroom.shift;
+        first.memory_size += headroom.shift;
+        loads.last().unwrap_or(first).file_size += zeros_in_file(binary);
     }
+    segments
+}
 
-    let added: Vec<_> = table
-        .entries
-        .iter()
-        .filter(|entry| entry.is_added)
-        .map(|entry| entry.header)
-        .collect();
-    let loads = added.chunk_by(|a, b| access(a) == access(b)).map(|group| {
-        segment_of(
-            elf::PT_LOAD,
-            &group[0],
-            &group[group.len() - 1],
-            binary.abi.page_size,
-        )
-    });
+/// Moves a segment along with its sections. patchelf leaves some behind, which then start at none and stay as they are.
+fn follow_sections(binary: &Binary, table: &SectionTable, segment: &mut Segment) -> Option<()> {
+    let moved = |is_wanted: &dyn Fn(&Section) -> bool| {
+        let mut sections = binary.sections.iter();
+        let index =
+            sections.position(|it| it.is_loaded() && !it.data.is_empty() && is_wanted(it))?;
+        let (old, new) = (&binary.sections[index], &table.old(index)?.header);
+        (old.kind == elf::SHT_NOTE || old.is(".interp"))
+            .then_some((new.offset, new.address.wrapping_sub(old.address)))
+    };
+    let old = segment.addresses();
+    let (offset, first) = moved(&|it| it.address == old.start && !old.is_empty())?;
+    let last = moved(&|it| it.addresses().contains(&(old.end - 1))).map_or(first, |it| it.1);
+    segment.offset = offset;
+    segment.address = old.start.wrapping_add(first);
+    segment.memory_size = old.end.wrapping_add(last).saturating_sub(segment.address);
+    segment.file_size = segment.memory_size;
+    Some(())
+}
+
+fn new_loads(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> Vec<Segment> {
+    let added = table.entries.iter().filter(|entry| entry.is_added);
+    let added = Vec::from_iter(added.map(|entry| entry.header));
+    let load_of = |group: &[Section]| {
+        let alignment = match group[0].kind {
+            elf::SHT_NOBITS => binary.abi.page_size,
+            _ => segment_alignment(binary),
+        };
+        segment_of(elf::PT_LOAD, &group[0], &group[group.len() - 1], alignment)
+    };
+    let mut loads = Vec::from_iter(added.chunk_by(|a, b| access(a) == access(b)).map(load_of));
+    if let (Place::OwnSegment, Some((_, headers))) = (headroom.place, table.made(HEADER_SECTION)) {
+        let room = Section {
+            address: headers.address - headers.size,
+            offset: headers.offset - headers.size,
+            ..*headers
+        };
+        // With an alignment beyond its offset, no tool can move it down the file.
+        let alignment = Some(headers.offset.next_power_of_two())
+            .filter(|&it| it <= GREATEST_ALIGNMENT && binary.base() % it == 0);
+        let alignment = alignment.unwrap_or(binary.abi.page_size);
+        loads.push(segment_of(elf::PT_LOAD, &room, headers, alignment));
+        loads.sort_by_key(|load| load.address);
+    }
+    loads
+}
+
+/// With their offset in the file.
+pub fn program_headers(
+    binary: &Binary,
+    headroom: &Headroom,
+    table: &SectionTable,
+) -> (Vec<Segment>, u64) {
+    let mut segments = old_segments(binary, headroom, table);
+    let loads = new_loads(binary, headroom, table);
     let after_loads = segments
         .iter()
         .rposition(|segment| segment.kind == elf::PT_LOAD)
@@ -109,6 +136,10 @@ pub fn program_headers(binary: &Binary, headroom: &Headroom, table: &SectionTabl
             None => segments.push(new),
         }
     }
+    let old = segments.iter_mut().find(|it| it.kind == PT_GNU_SFRAME);
+    if let (Some(old), Some((_, new))) = (old, table.made(SFRAME_SECTION)) {
+        *old = segment_of(PT_GNU_SFRAME, new, new, new.alignment);
+    }
     segments.extend(
         table
             .made(BUILD_ID_SECTION)
@@ -116,28 +147,21 @@ pub fn program_headers(binary: &Binary, headroom: &Headroom, table: &SectionTabl
     );
 
     let size = segments.len() as u64 * PROGRAM_HEADER_SIZE;
-    let offset = table_offset(binary, headroom);
+    debug_assert_eq!(size, headroom.table_size);
+    let offset = (table.made(HEADER_SECTION)).map_or(FILE_HEADER_SIZE, |(_, it)| it.offset);
     for segment in segments
         .iter_mut()
         .filter(|segment| segment.kind == elf::PT_PHDR)
     {
         *segment = Segment {
             offset,
-            address: binary.loads()[0].address - headroom.shift + offset,
+            address: binary.base().wrapping_add(offset) - headroom.shift,
             file_size: size,
             memory_size: size,
             ..*segment
         };
     }
-    segments
-}
-
-fn table_offset(binary: &Binary, headroom: &Headroom) -> u64 {
-    if headroom.shift == 0 {
-        binary.header.e_phoff.get(LE)
-    } else {
-        FILE_HEADER_SIZE
-    }
+    (segments, offset)
 }
 
 pub fn update_dynamic_tags(
@@ -157,26 +181,29 @@ pub fn update_dynamic_tags(
         .iter()
         .zip((headroom.offset(start) + 8..).step_by(16))
     {
-        let evicted = headroom
-            .evicted
-            .iter()
-            .find(|&&index| TABLE_TAGS.contains(tag) && binary.sections[index].address == *value);
-        if let Some(entry) = evicted.and_then(|&index| table.old(index)) {
-            contents.put(offset, entry.header.address.to_le_bytes().to_vec());
+        let is_named = |index: &&usize| binary.sections[**index].address == *value;
+        let evicted = (headroom.evicted.iter().find(is_named))
+            .filter(|_| TABLE_TAGS.contains(tag))
+            .and_then(|&index| Some(&table.old(index)?.header));
+        let extended = (HASH_SECTIONS.iter().find(|(own, _)| own == tag))
+            .and_then(|(_, name)| Some(table.made(name)?.1));
+        if let Some(section) = extended.or(evicted) {
+            contents.put(offset, section.address.to_le_bytes().to_vec());
         }
     }
 }
 
 pub fn write(
     binary: &Binary,
-    headroom: &Headroom,
+    changes: &Changes,
     segments: &[Segment],
+    table_offset: u64,
     sections: SectionHeaders,
     contents: &mut Contents,
 ) {
     let mut header = binary.header;
-    contents.patch(0, pod::bytes_of_mut(&mut header));
-    header.e_phoff.set(LE, table_offset(binary, headroom));
+    (header.e_entry).set(LE, changes.entry.unwrap_or(binary.entry()));
+    header.e_phoff.set(LE, table_offset);
     header.e_phnum.set(LE, segments.len() as u16);
     header.e_shoff.set(LE, sections.offset);
     header.e_shnum.set(LE, sections.count);
@@ -200,5 +227,5 @@ pub fn write(
             bytes.put_u64(field);
         }
     }
-    contents.put(table_offset(binary, headroom), bytes);
+    contents.put(table_offset, bytes);
 }

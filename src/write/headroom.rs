@@ -1,130 +1,264 @@
 //! Makes room for more program headers.
 //!
-//! No linker leaves any, and a table moved to the file's end doesn't survive GNU strip. So the table grows in place:
-//! the interpreter's name and the notes slide up behind it, which keeps the build id in the first page, and the
-//! loader's tables that they then overlap move to the new read-only segment. Where that can't be done, a file at a
-//! fixed address gets a new first page.
+//! No linker leaves any. The table must be loaded, and lie as far from the file header in memory as in the file: old
+//! kernels, and programs that start from `__ehdr_start`, find it so. That must survive `strip`, and GNU strip closes
+//! gaps between segments and puts the table at the start of its segment. The first of these that works is taken:
+//!
+//! 1. The table grows behind the file header. The interpreter's name and the notes slide up behind it, which keeps the
+//!    build id in the first page, and the loader's tables that they then overlap move to the new read-only segment.
+//! 2. A file at a fixed address starts lower.
+//! 3. Where code follows the headers, as with `--rosegment`, the table takes the place of such tables or of padding in
+//!    a later segment, which is parted there if need be.
+//! 4. It gets a segment of its own.
+//!
+//! eu-strip clears all between sections, and GNU strip needs the room before a segment's first section to be free. So
+//! in the last two cases the room is double, and a section covers the table in its second half.
 
 use std::ops::Range;
 
 use object::elf;
 
 use super::holes::Holes;
-use crate::base::error::{Error, Result};
-use crate::elf::{Binary, LE, Section, Segment};
+use crate::elf::{Binary, Section, Segment};
 
 pub const PROGRAM_HEADER_SIZE: u64 = 56;
 pub const FILE_HEADER_SIZE: u64 = 64;
 /// The usual value of `vm.mmap_min_addr`.
 const LOWEST_ADDRESS: u64 = 0x1_0000;
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Place {
+    #[default]
+    AfterFileHeader,
+    /// The double room starts at this address.
+    Inside(u64),
+    OwnSegment,
+}
+
 #[derive(Default)]
 pub struct Headroom {
-    /// The size of the new first page, if there is one.
+    pub place: Place,
+    pub table_size: u64,
+    /// How much lower the first segment starts.
     pub shift: u64,
     /// Sections by index, with how far each slides.
     pub slid: Vec<(usize, u64)>,
+    /// Those that move to the new read-only segment, in their old order.
     pub evicted: Vec<usize>,
-    /// How much longer the first segment gets.
-    pub extension: u64,
+    /// Dead ones whose place is taken.
+    pub overwritten: Vec<usize>,
+    /// The address of the segment that holds the table, and the least that it must reach to.
+    host: Option<Range<u64>>,
     pub holes: Holes,
 }
 
+/// What is known of the input's sections.
+pub struct Needs<'n, 'a> {
+    pub binary: &'n Binary<'a>,
+    /// How many program headers the new sections take.
+    pub added: usize,
+    pub is_referenced: &'n dyn Fn(Range<u64>) -> bool,
+    pub is_dead: &'n dyn Fn(&Section) -> bool,
+}
+
 impl Headroom {
+    pub fn make(needs: &Needs) -> Self {
+        let make = |holes: Holes| {
+            let headroom = (needs.slide(&holes))
+                .or_else(|| needs.lower(&holes))
+                .or_else(|| needs.inside(&holes))?;
+            Some(Self { holes, ..headroom })
+        };
+        // A hole may need one more header, for which there may be no room.
+        make(Holes::find(needs.binary, needs.is_dead))
+            .or_else(|| make(Holes::default()))
+            .unwrap_or_else(|| Self {
+                place: Place::OwnSegment,
+                table_size: needs.table_size(&Holes::default(), 1),
+                ..Self::default()
+            })
+    }
+
     /// Where an offset of the input's segments is in the output.
     pub fn offset(&self, old: u64) -> u64 {
         self.holes.closed(old) + self.shift
     }
 
-    pub fn make(
-        binary: &Binary,
-        holes: Holes,
-        added: usize,
-        is_referenced: &dyn Fn(Range<u64>) -> bool,
-    ) -> Result<Self> {
-        let table_size = (holes.segments(binary).len() + added) as u64 * PROGRAM_HEADER_SIZE;
-        let first = binary.loads()[0];
-        let can_lower = !binary.is_position_independent()
-            && first.offset == 0
-            && first.address >= LOWEST_ADDRESS + binary.abi.page_size
-            && FILE_HEADER_SIZE + table_size <= binary.abi.page_size;
-        let headroom = Self::slide(binary, table_size, is_referenced).or_else(|cause| match can_lower {
-            true => Ok(Self { shift: binary.abi.page_size, ..Self::default() }),
-            false => Err(Error::unsupported(format!("there is no room for more program headers, as {cause}; give the file as the linker wrote it"))),
-        })?;
-        Ok(Self { holes, ..headroom })
+    /// The input's segments, parted and lengthened, and still with the input's offsets.
+    pub fn segments(&self, binary: &Binary) -> Vec<Segment> {
+        let mut segments = self.holes.segments(binary);
+        let Some((host, index)) = self.host.as_ref().and_then(|host| {
+            let is_host = |it: &Segment| it.kind == elf::PT_LOAD && it.address == host.start;
+            Some((host, segments.iter().position(is_host)?))
+        }) else {
+            return segments;
+        };
+        let load = &mut segments[index];
+        load.file_size = load.file_size.max(host.end - host.start);
+        load.memory_size = load.memory_size.max(load.file_size);
+        if let Place::Inside(start) = self.place
+            && start != load.address
+        {
+            let pieces = [load.address..start, start..load.addresses().end];
+            let pieces = pieces.map(|addresses| load.piece(addresses));
+            segments.splice(index..=index, pieces);
+        }
+        segments
+    }
+}
+
+impl Needs<'_, '_> {
+    fn table_size(&self, holes: &Holes, more: usize) -> u64 {
+        (holes.segments(self.binary).len() + self.added + more) as u64 * PROGRAM_HEADER_SIZE
     }
 
-    fn slide(
-        binary: &Binary,
-        table_size: u64,
-        is_referenced: &dyn Fn(Range<u64>) -> bool,
-    ) -> Result<Self, String> {
-        let first = binary.loads()[0];
-        let table = binary.header.e_phoff.get(LE);
-        let mut end = table + table_size;
-        let mut following: Vec<_> = binary
-            .sections
-            .iter()
-            .enumerate()
-            .filter(|(_, section)| {
-                let has_place =
-                    !section.data.is_empty() || (section.is_loaded() && section.size == 0);
-                has_place && section.offset + section.size > table
-            })
-            .collect();
-        following.sort_by_key(|(_, section)| section.offset);
+    /// The loaded sections that have a place in `load`, after their indexes, ascending.
+    fn sections_in(&self, load: &Segment) -> Vec<(usize, &Section<'_>)> {
+        let has_place = |section: &Section| {
+            section.is_loaded()
+                && (section.size == 0 || !section.is_thread_local_zeros())
+                && load.addresses().contains(&section.address)
+        };
+        let mut sections = Vec::from_iter(self.binary.sections.iter().enumerate());
+        sections.retain(|(_, section)| has_place(section));
+        sections.sort_by_key(|(_, section)| section.address);
+        sections
+    }
+
+    /// Frees the place of a section, if that can be done.
+    fn vacate(&self, index: usize, headroom: &mut Headroom) -> Option<()> {
+        let (binary, section) = (self.binary, &self.binary.sections[index]);
+        if (self.is_dead)(section) {
+            headroom.overwritten.push(index);
+            return Some(());
+        }
         // Some linkers count the PLT's relocations among the others, which must then stay beside them.
         let relocations = binary.tag(elf::DT_RELA).map_or(0..0, |start| {
             start..start.saturating_add(binary.tag(elf::DT_RELASZ).unwrap_or(0))
         });
-        let (mut headroom, mut has_evicted_relocations) = (Self::default(), false);
-        for (index, section) in following {
-            let is_in_relocations = section.is_loaded() && relocations.contains(&section.address);
-            if section.offset >= end && !(has_evicted_relocations && is_in_relocations) {
-                break;
-            }
-            if section.size == 0 {
-                // GNU strip complains of even an empty section that lies within another.
-                headroom
-                    .slid
-                    .push((index, end.saturating_sub(section.offset)));
-                continue;
-            }
-            if !section.is_loaded() || is_referenced(section.addresses()) {
-                return Err(format!(
-                    "the program refers to section {}, which follows them",
-                    section.shown_name()
-                ));
-            }
-            if section.kind == elf::SHT_NOTE || section.is(".interp") {
-                let offset = end.next_multiple_of(section.alignment.max(1));
-                headroom.slid.push((index, offset - section.offset));
-                end = offset + section.size;
-            } else if is_found_by_tag(binary, section) {
-                headroom.evicted.push(index);
-                has_evicted_relocations |= is_in_relocations;
-            } else {
-                return Err(format!(
-                    "section {} follows them and can't move",
-                    section.shown_name()
-                ));
-            }
-        }
-        if first.offset != 0 {
-            return Err("they are not in the first segment".to_owned());
-        }
-        headroom.extension = end.saturating_sub(first.file_size);
-        let has_room = |next: &Segment| {
-            end <= next.offset
-                && (first.address + end).next_multiple_of(binary.abi.page_size) <= next.address
+        let is_in_relocations =
+            |it: &Section| it.is_loaded() && it.size != 0 && relocations.contains(&it.address);
+        let moving = match is_in_relocations(section) {
+            true => Vec::from_iter(
+                (0..binary.sections.len()).filter(|&it| is_in_relocations(&binary.sections[it])),
+            ),
+            false if section.is(".interp") || is_found_by_tag(binary, section) => vec![index],
+            false => return None,
         };
-        let can_extend =
-            first.file_size == first.memory_size && binary.loads().get(1).is_some_and(has_room);
-        if headroom.extension != 0 && !can_extend {
-            return Err("the first segment is too short to hold them".to_owned());
+        for index in moving {
+            if (self.is_referenced)(binary.sections[index].addresses()) {
+                return None;
+            }
+            if !headroom.evicted.contains(&index) {
+                headroom.evicted.push(index);
+            }
         }
-        Ok(headroom)
+        (headroom.evicted).sort_by_key(|&index| binary.sections[index].address);
+        Some(())
+    }
+
+    /// Whether `load` holds, or can grow over padding to hold, the addresses below `end`.
+    fn reaches(&self, load: &Segment, end: u64, holes: &Holes) -> bool {
+        let (binary, size) = (self.binary, end - load.address);
+        let is_clear = |other: &Segment| {
+            let page = other.address - other.address % binary.abi.page_size;
+            (other.address <= load.address || end <= page)
+                && (other.offset + other.file_size <= load.offset + load.file_size
+                    || load.offset + size <= other.offset)
+        };
+        size <= load.file_size
+            || (load.file_size == load.memory_size
+                && !holes.contains(load.addresses().end)
+                && end <= binary.image().end.next_multiple_of(binary.abi.page_size)
+                && binary.loads().iter().all(is_clear))
+    }
+
+    fn slide(&self, holes: &Holes) -> Option<Headroom> {
+        let segments = holes.segments(self.binary);
+        let first = segments.iter().find(|it| it.kind == elf::PT_LOAD);
+        let first = first.filter(|first| first.offset == 0)?;
+        let mut headroom = Headroom {
+            table_size: self.table_size(holes, 0),
+            ..Headroom::default()
+        };
+        let mut end = first.address + FILE_HEADER_SIZE + headroom.table_size;
+        for (index, section) in self.sections_in(first) {
+            if section.address >= end {
+                break;
+            } else if section.size == 0 {
+                // GNU strip complains of even an empty section that lies within another.
+                headroom.slid.push((index, end - section.address));
+            } else if section.kind == elf::SHT_NOTE || section.is(".interp") {
+                if (self.is_referenced)(section.addresses()) {
+                    return None;
+                }
+                let address = end.next_multiple_of(section.alignment.max(1));
+                headroom.slid.push((index, address - section.address));
+                end = address + section.size;
+            } else {
+                self.vacate(index, &mut headroom)?;
+            }
+        }
+        headroom.host = Some(first.address..end);
+        self.reaches(first, end, holes).then_some(headroom)
+    }
+
+    fn lower(&self, holes: &Holes) -> Option<Headroom> {
+        let (binary, table_size) = (self.binary, self.table_size(holes, 0));
+        // Offsets move by as much, and must still agree with their addresses.
+        let (first, shift) = (binary.loads()[0], binary.load_alignment());
+        let is_possible = !binary.is_position_independent()
+            && first.offset == 0
+            && first.address >= LOWEST_ADDRESS + shift
+            && FILE_HEADER_SIZE + table_size <= shift;
+        is_possible.then(|| Headroom {
+            table_size,
+            shift,
+            ..Headroom::default()
+        })
+    }
+
+    fn inside(&self, holes: &Holes) -> Option<Headroom> {
+        let (binary, mut rooms) = (self.binary, Vec::new());
+        let sizes = [0, 1].map(|more| self.table_size(holes, more));
+        for load in holes.segments(binary) {
+            let is_fit = load.kind == elf::PT_LOAD
+                && load.flags & elf::PF_W.0 == 0
+                && load.file_size == load.memory_size
+                && load.address.wrapping_sub(holes.closed(load.offset)) == binary.base();
+            let sections = if is_fit {
+                self.sections_in(&load)
+            } else {
+                continue;
+            };
+            let room_at = |start: u64| {
+                let table_size = sizes[usize::from(start != load.address)];
+                let end = start + 2 * table_size;
+                let mut headroom = Headroom {
+                    place: Place::Inside(start),
+                    table_size,
+                    host: Some(load.address..end),
+                    ..Headroom::default()
+                };
+                let first = sections.partition_point(|(_, it)| it.addresses().end <= start);
+                let within = sections[first..].iter();
+                for &(index, _) in within.take_while(|(_, it)| it.address < end) {
+                    self.vacate(index, &mut headroom)?;
+                }
+                let is_code = load.flags & elf::PF_X.0 != 0;
+                self.reaches(&load, end, holes)
+                    .then_some((is_code, headroom))
+            };
+            let ends = sections.iter().map(|(_, it)| it.addresses().end);
+            let starts = ends.chain((load.offset != 0).then_some(load.address));
+            rooms.extend(starts.filter_map(|start| room_at(start.next_multiple_of(8))));
+        }
+        // Some tools expect one segment of old code.
+        let best = rooms.into_iter().min_by_key(|(is_code, room)| {
+            let moved = room.evicted.iter().map(|&it| binary.sections[it].size);
+            (*is_code, room.table_size, moved.sum::<u64>())
+        });
+        best.map(|(_, room)| room)
     }
 }
 
@@ -143,8 +277,7 @@ pub const TABLE_TAGS: [elf::DynamicTag; 10] = [
 ];
 
 fn is_found_by_tag(binary: &Binary, section: &Section) -> bool {
-    binary
-        .dynamic
-        .iter()
-        .any(|(tag, address)| TABLE_TAGS.contains(tag) && *address == section.address)
+    let mut tags = binary.dynamic.iter();
+    section.size != 0
+        && tags.any(|(tag, address)| TABLE_TAGS.contains(tag) && *address == section.address)
 }

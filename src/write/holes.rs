@@ -28,8 +28,7 @@ impl Holes {
         if !loads.is_sorted_by(|a, b| a.offset + a.file_size <= b.offset) {
             return Self::default();
         }
-        let alignments = loads.iter().map(|load| load.alignment);
-        let granule = alignments.fold(binary.abi.page_size, u64::max);
+        let granule = binary.load_alignment();
         let sections = binary.loaded_sections();
         let hole_of = |run: &[Section]| {
             let start = run[0].address;
@@ -95,15 +94,8 @@ impl Holes {
             for Hole { addresses, .. } in self.0.iter().filter(|hole| {
                 whole.kind == elf::PT_LOAD && whole.addresses().contains(&hole.addresses.start)
             }) {
-                let piece = |addresses: Range<u64>| Segment {
-                    offset: whole.offset + (addresses.start - whole.address),
-                    address: addresses.start,
-                    file_size: addresses.end - addresses.start,
-                    memory_size: addresses.end - addresses.start,
-                    ..whole
-                };
-                segments.push(piece(rest.address..addresses.start));
-                rest = piece(addresses.end..whole.addresses().end);
+                segments.push(whole.piece(rest.address..addresses.start));
+                rest = whole.piece(addresses.end..whole.addresses().end);
             }
             if rest.memory_size != 0 || whole.memory_size == 0 {
                 segments.push(rest);

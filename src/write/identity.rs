@@ -17,6 +17,10 @@ pub fn renew_build_id(binary: &Binary, changes: &mut Changes) {
         .sections
         .iter()
         .for_each(|section| hash.update(&section.bytes));
+    // Without a build id that is a hash of the code, which programs with other data or lines may share.
+    if binary.build_id_note().is_none() {
+        hash.update(binary.data);
+    }
     let digest = hash.digest128().to_le_bytes();
     let word = |index: usize| xxh3_64_with_seed(&digest, index as u64).to_le_bytes();
     match binary.build_id_note() {

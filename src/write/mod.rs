@@ -1,10 +1,13 @@
 //! Writes the new file: the old segments, patched; the new ones after them; then what isn't loaded.
 
+mod addresses;
 mod contents;
+mod exports;
 mod headers;
 mod headroom;
 mod holes;
 mod identity;
+mod placement;
 mod sections;
 mod separate;
 mod symbols;
@@ -17,14 +20,15 @@ use std::os::unix::fs::FileExt;
 
 use object::elf;
 
+pub use self::addresses::{address_after_additions, first_free_address, next_segment_address};
 use self::contents::Contents;
-use self::headroom::Headroom;
-use self::holes::Holes;
+use self::exports::CopyNames;
+use self::headroom::{Headroom, Needs};
 use self::sections::SectionTable;
 use self::separate::{LINK_SECTION, Mirrored, Separate};
 pub use self::unloaded::{EditedSection, SeparateFile, Unloaded};
 use crate::base::error::Result;
-use crate::elf::{Binary, Section};
+use crate::elf::{Binary, SFRAME_SECTION, Section};
 use crate::ir::address_map::AddressMap;
 
 /// A change to a few loaded bytes of the input.
@@ -52,6 +56,8 @@ pub struct Changes<'c> {
     pub sections: Vec<NewSection>,
     /// By address.
     pub patches: Vec<Patch>,
+    /// Where the program starts, if that changes.
+    pub entry: Option<u64>,
     pub unloaded: Unloaded,
     pub map: &'c AddressMap,
     /// For each of the map's functions, whether exported symbols follow it.
@@ -68,7 +74,7 @@ impl Changes<'_> {
     /// Whether a new section does all the work of an old one.
     fn supersedes(&self, old: &Section) -> bool {
         let mut names = self.sections.iter().map(|new| new.name);
-        names.any(|name| old.is(name) && name.starts_with(".eh_frame"))
+        names.any(|name| old.is(name) && (name.starts_with(".eh_frame") || name == SFRAME_SECTION))
     }
 }
 
@@ -107,6 +113,11 @@ impl NewSection {
         Self::new(name, elf::SHT_PROGBITS, 0, address, alignment, bytes)
     }
 
+    /// A read-only section that takes over from `old`.
+    pub fn successor(name: &'static str, old: &Section, address: u64, bytes: Vec<u8>) -> Self {
+        Self::new(name, old.kind, 0, address, 8, bytes)
+    }
+
     /// Loaded, because `llvm-strip` drops notes that aren't.
     pub fn note(name: &'static str, address: u64, bytes: Vec<u8>) -> Self {
         Self::new(name, elf::SHT_NOTE, 0, address, 4, bytes)
@@ -132,16 +143,6 @@ impl NewSection {
     }
 }
 
-/// Where the first new segment can start: above `.bss`, on a page of its own.
-pub fn first_free_address(binary: &Binary) -> u64 {
-    binary.image().end.next_multiple_of(binary.abi.page_size)
-}
-
-/// Where a segment starts that follows one ending at `end`: on a page of its own, but with no padding in the file.
-pub fn next_segment_address(binary: &Binary, end: u64) -> u64 {
-    end.next_multiple_of(64) + binary.abi.page_size
-}
-
 /// The output, laid out but not yet written.
 pub struct Output {
     contents: Contents,
@@ -159,31 +160,48 @@ impl Output {
         );
         identity::renew_build_id(binary, &mut changes);
         identity::cover_probes(binary, &mut changes);
-        let added = headers::added_count(binary, &changes.sections);
-        let make_room = |holes| Headroom::make(binary, holes, added, changes.is_referenced);
-        let is_dead = |old: &Section| !changes.keeps_unwind_tables && changes.supersedes(old);
-        // A hole may need one more header, for which there may be no room.
-        let headroom =
-            make_room(Holes::find(binary, is_dead)).or_else(|_| make_room(Holes::default()))?;
+        let is_dead = |old: &Section| {
+            !changes.keeps_unwind_tables && !old.is(SFRAME_SECTION) && changes.supersedes(old)
+        };
+        let mut headroom = Headroom::make(&Needs {
+            binary,
+            added: headers::added_count(binary, &changes.sections),
+            is_referenced: changes.is_referenced,
+            is_dead: &is_dead,
+        });
+        let names = CopyNames::plan(binary, &changes);
+        let must_move = names.as_ref().map(|names| names.symbol_table);
+        let must_move = must_move.filter(|index| !headroom.evicted.contains(index));
+        headroom.evicted.extend(must_move);
         let mut contents = Contents::new(binary, &headroom, std::mem::take(&mut changes.patches));
         let link = (changes.unloaded.separate.as_ref())
             .map(|file| (LINK_SECTION, separate::link(&file.name)));
         changes.unloaded.added.extend(link);
-        let mut table = SectionTable::new(binary, &headroom, &mut changes, &mut contents);
+        let mut table = SectionTable::new(binary, &headroom, names, &mut changes, &mut contents);
         let debug_file = changes.unloaded.separate.take();
-        symbols::rewrite(binary, &changes, &mut table, &mut contents);
+        symbols::rewrite(binary, None, &changes, &mut table, &mut contents);
         headers::update_dynamic_tags(binary, &headroom, &table, &mut contents);
-        let segments = headers::program_headers(binary, &headroom, &table);
+        let (segments, table_offset) = headers::program_headers(binary, &headroom, &table);
         let mirrored = Mirrored {
             binary,
-            headroom: &headroom,
             table: &table,
             segments: &segments,
         };
         let separate = debug_file.map(|file| Separate::plan(*file, &mirrored, &changes));
-        let section_headers = table.finish(binary, &mut contents);
-        let separate = separate.transpose()?.zip(section_headers.link_end);
-        headers::write(binary, &headroom, &segments, section_headers, &mut contents);
+        if let Some((index, file)) = &changes.unloaded.embedded {
+            let packed = separate::embedded(file, &mirrored, &changes)?;
+            (table.old_mut(*index).into_iter().zip([packed])).for_each(|(it, new)| it.replace(new));
+        }
+        let sections = table.finish(binary, &mut contents);
+        let separate = separate.transpose()?.zip(sections.link_end);
+        headers::write(
+            binary,
+            &changes,
+            &segments,
+            table_offset,
+            sections,
+            &mut contents,
+        );
         Ok(Self { contents, separate })
     }
 

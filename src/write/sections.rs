@@ -1,9 +1,11 @@
-//! The output's sections: which there are, where each lies, and their headers.
+//! The output's table of sections, and the places of those that aren't loaded.
 
 use object::elf;
 
 use super::contents::Contents;
+use super::exports::CopyNames;
 use super::headroom::Headroom;
+use super::placement;
 use super::separate::LINK_SECTION;
 use super::{Changes, Unloaded};
 use crate::base::bytes::Append;
@@ -11,7 +13,6 @@ use crate::elf::{Binary, LE, Section};
 
 /// Put before the name of a section that a new one replaces, but whose bytes stay loaded.
 const OLD_PREFIX: &[u8] = b".rbolt.old";
-const OLD_HEADERS: &[u8] = b".rbolt.old.headers";
 
 pub struct Entry<'a> {
     /// `data` is what is still to be copied, for a section that isn't loaded.
@@ -60,123 +61,12 @@ impl<'a> SectionTable<'a> {
     pub fn new(
         binary: &Binary<'a>,
         headroom: &Headroom,
+        names: Option<CopyNames>,
         changes: &mut Changes,
         contents: &mut Contents,
     ) -> Self {
-        let patched = |section: &Section, contents: &Contents| {
-            let mut bytes = section.data.to_vec();
-            contents.patch(section.offset, &mut bytes);
-            bytes
-        };
-        let mut entries = vec![Entry::new(Section::default(), Some(0))];
-        if headroom.shift != 0 {
-            // The program finds its old headers at `__ehdr_start`, and GNU strip keeps only what sections cover.
-            let first = binary.loads()[0];
-            let next = binary
-                .loaded_sections()
-                .first()
-                .map_or(u64::MAX, |it| it.address);
-            let header = Section {
-                name: OLD_HEADERS,
-                kind: elf::SHT_PROGBITS,
-                flags: elf::SHF_ALLOC.0,
-                address: first.address,
-                offset: headroom.offset(0),
-                size: next.saturating_sub(first.address).min(first.file_size),
-                alignment: 1,
-                ..Section::default()
-            };
-            entries.push(Entry::new(header, None));
-        }
-        for (index, section) in binary
-            .sections
-            .iter()
-            .enumerate()
-            .skip(1)
-            .filter(|(index, section)| section.is_loaded() && !headroom.evicted.contains(index))
-            .filter(|(_, section)| {
-                !(changes.supersedes(section) && headroom.holes.contains(section.address))
-            })
-        {
-            let mut entry = Entry::new(
-                Section {
-                    offset: headroom.offset(section.offset),
-                    ..*section
-                },
-                Some(index),
-            );
-            if let Some(&(_, distance)) = headroom.slid.iter().find(|&&(slid, _)| slid == index) {
-                entry.header.address += distance;
-                entry.header.offset += distance;
-                contents.put(entry.header.offset, patched(section, contents));
-            }
-            entry.is_superseded = changes.supersedes(section);
-            entries.push(entry);
-        }
-
-        let mut added: Vec<_> = std::mem::take(&mut changes.sections)
-            .into_iter()
-            .map(|new| {
-                let header = Section {
-                    name: new.name.as_bytes(),
-                    kind: new.kind,
-                    flags: new.flags,
-                    address: new.address,
-                    size: new.size,
-                    alignment: new.alignment,
-                    ..Section::default()
-                };
-                Entry {
-                    appended: new.bytes,
-                    ..Entry::new(header, None)
-                }
-            })
-            .collect();
-        let constants_end = added
-            .iter()
-            .rposition(|entry| entry.header.flags == elf::SHF_ALLOC.0)
-            .map_or(added.len(), |last| last + 1);
-        for (position, &index) in (constants_end..).zip(&headroom.evicted) {
-            let section = &binary.sections[index];
-            let address = added[position - 1]
-                .header
-                .addresses()
-                .end
-                .next_multiple_of(section.alignment.clamp(1, binary.abi.page_size));
-            added.insert(
-                position,
-                Entry {
-                    appended: patched(section, contents),
-                    ..Entry::new(
-                        Section {
-                            address,
-                            ..*section
-                        },
-                        Some(index),
-                    )
-                },
-            );
-        }
-        let hole_limit = hole_limit(binary, &changes.unloaded, contents.size);
-        let mut previous: Option<Section> = None;
-        for mut entry in added {
-            let header = &mut entry.header;
-            header.offset = match previous.filter(|previous| access(previous) == access(header)) {
-                Some(previous) => previous.offset + (header.address - previous.address),
-                None => offset_like_text(binary, header, &entries, contents.size, hole_limit)
-                    .unwrap_or(
-                        contents.size
-                            + header.address.wrapping_sub(contents.size) % binary.abi.page_size,
-                    ),
-            };
-            contents.put(header.offset, std::mem::take(&mut entry.appended));
-            previous = Some(*header);
-            entries.push(Entry {
-                is_added: true,
-                ..entry
-            });
-        }
-
+        let mut entries = placement::old_sections(binary, headroom, changes, contents);
+        placement::add_new_sections(binary, headroom, names, changes, &mut entries, contents);
         Self::with_unloaded(entries, binary, &mut changes.unloaded, contents)
     }
 
@@ -366,48 +256,4 @@ impl<'a> SectionTable<'a> {
         self.entries[names_index].appended = names;
         offsets
     }
-}
-
-/// perf takes all code to be as far from its place in the file as `.text` is, when it looks for lines or disassembles.
-/// That leaves a hole in the file, after `end`, for `.bss`.
-fn offset_like_text(
-    binary: &Binary,
-    new: &Section,
-    entries: &[Entry],
-    end: u64,
-    hole_limit: u64,
-) -> Option<u64> {
-    let text = entries
-        .iter()
-        .find(|entry| entry.header.is(".text"))?
-        .header;
-    let offset = (new.address.checked_sub(text.address)?).checked_add(text.offset)?;
-    let is_code = new.flags & elf::SHF_EXECINSTR.0 != 0;
-    let is_congruent = offset % binary.abi.page_size == new.address % binary.abi.page_size;
-    (is_code && is_congruent && offset.checked_sub(end)? <= hole_limit).then_some(offset)
-}
-
-/// A hole takes no room on disk until the file is copied. A large one is worth that only for the sake of lines,
-/// and perf annotates nothing without symbols.
-fn hole_limit(binary: &Binary, unloaded: &Unloaded, loaded_size: u64) -> u64 {
-    let is_lines = |section: &Section| section.name.ends_with(b"debug_line");
-    if unloaded.separate.is_some() || binary.sections.iter().any(is_lines) {
-        256 << 20
-    } else if binary.symbols().is_empty() {
-        0
-    } else {
-        loaded_size / 8 + (64 << 10)
-    }
-}
-
-/// The permissions of the segment that holds `section`.
-pub fn access(section: &Section) -> u32 {
-    let given = |flag: elf::SectionFlags, permission: elf::ProgramFlags| {
-        if section.flags & flag.0 != 0 {
-            permission.0
-        } else {
-            0
-        }
-    };
-    elf::PF_R.0 | given(elf::SHF_WRITE, elf::PF_W) | given(elf::SHF_EXECINSTR, elf::PF_X)
 }

@@ -3,21 +3,24 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
+use lzma_rust2::{XzOptions, XzWriter};
 use object::elf;
 
 use super::contents::Contents;
-use super::headroom::{FILE_HEADER_SIZE, Headroom, PROGRAM_HEADER_SIZE};
+use super::headroom::{FILE_HEADER_SIZE, PROGRAM_HEADER_SIZE};
 use super::sections::{Entry, SectionTable};
-use super::{Changes, SeparateFile, headers, symbols};
+use super::{Changes, SeparateFile, Unloaded, headers, symbols};
 use crate::base::bytes::Append;
-use crate::base::error::Result;
-use crate::elf::{Binary, LE, MappedFile, Section, Segment};
+use crate::base::error::{Error, Result};
+use crate::elf::{Binary, MappedFile, Section, Segment};
 
 pub const LINK_SECTION: &str = ".gnu_debuglink";
+/// Higher ones take several times as long, to save a tenth.
+const XZ_PRESET: u32 = 3;
 
 /// A link whose checksum, its last four bytes, is still to come.
 pub fn link(name: &OsStr) -> Vec<u8> {
@@ -30,7 +33,6 @@ pub fn link(name: &OsStr) -> Vec<u8> {
 /// The output's layout, which its debug file mirrors.
 pub struct Mirrored<'m, 'a> {
     pub binary: &'m Binary<'a>,
-    pub headroom: &'m Headroom,
     pub table: &'m SectionTable<'a>,
     pub segments: &'m [Segment],
 }
@@ -43,22 +45,42 @@ pub struct Separate {
     notes: Vec<[u64; 3]>,
 }
 
-impl Separate {
-    pub fn plan(mut file: SeparateFile, output: &Mirrored, changes: &Changes) -> Result<Self> {
-        let debug = output.binary.parse_companion(&file.source.bytes)?;
-        let headers_start = output.binary.header.e_phoff.get(LE).max(FILE_HEADER_SIZE);
+/// The new form of the compressed file of symbols that a stripped program may hold.
+pub fn embedded(file: &[u8], output: &Mirrored, changes: &Changes) -> Result<Vec<u8>> {
+    let debug = output.binary.parse_companion(file)?;
+    let (contents, _) = output.mirror(&debug, &mut Unloaded::default(), changes, true);
+    let pack = || {
+        let mut writer = XzWriter::new(Vec::new(), XzOptions::with_preset(XZ_PRESET))?;
+        writer.write_all(&contents.to_vec(file))?;
+        writer.finish()
+    };
+    pack().map_err(|error| {
+        Error::unsupported(format_args!("its symbols can't be compressed: {error}"))
+    })
+}
+
+impl Mirrored<'_, '_> {
+    /// Gives the file that `debug` becomes, and the notes that it must yet be given. One that `is_embedded` has no
+    /// notes, and lacks the exported names.
+    fn mirror(
+        &self,
+        debug: &Binary,
+        unloaded: &mut Unloaded,
+        changes: &Changes,
+        is_embedded: bool,
+    ) -> (Contents, Vec<[u64; 3]>) {
         let mut contents =
-            Contents::of_size(headers_start + output.segments.len() as u64 * PROGRAM_HEADER_SIZE);
+            Contents::of_size(FILE_HEADER_SIZE + self.segments.len() as u64 * PROGRAM_HEADER_SIZE);
         let mut notes = Vec::new();
         let mut entries = vec![Entry::new(Section::default(), Some(0))];
-        for entry in output
+        for entry in self
             .table
             .entries
             .iter()
             .filter(|entry| entry.header.is_loaded())
         {
             let mut header = entry.header;
-            if header.kind == elf::SHT_NOTE {
+            if header.kind == elf::SHT_NOTE && !is_embedded {
                 header.offset = contents.size + header.address.wrapping_sub(contents.size) % 8;
                 contents.size = header.offset + header.size;
                 notes.push([entry.header.offset, header.offset, header.size]);
@@ -67,7 +89,7 @@ impl Separate {
                     (elf::SHT_NOBITS, header.address % debug.abi.page_size);
             }
             let old_index = entry.old_index.and_then(|index| {
-                let old = &output.binary.sections[index];
+                let old = &self.binary.sections[index];
                 let mut sections = debug.sections.iter();
                 sections.position(|found| (found.name, found.address) == (old.name, old.address))
             });
@@ -76,22 +98,32 @@ impl Separate {
                 ..Entry::new(header, old_index)
             });
         }
-        let segments: Vec<_> = output
+        let segments: Vec<_> = self
             .segments
             .iter()
             .map(|segment| emptied(segment, &notes, debug.abi.page_size))
             .collect();
-        let mut table =
-            SectionTable::with_unloaded(entries, &debug, &mut file.changes, &mut contents);
-        symbols::rewrite(&debug, changes, &mut table, &mut contents);
-        let section_headers = table.finish(&debug, &mut contents);
+        let mut table = SectionTable::with_unloaded(entries, debug, unloaded, &mut contents);
+        let exported = is_embedded.then(|| self.binary.dynamic_symbols());
+        symbols::rewrite(debug, exported, changes, &mut table, &mut contents);
+        let sections = table.finish(debug, &mut contents);
+        let offset = FILE_HEADER_SIZE;
         headers::write(
-            output.binary,
-            output.headroom,
+            self.binary,
+            changes,
             &segments,
-            section_headers,
+            offset,
+            sections,
             &mut contents,
         );
+        (contents, notes)
+    }
+}
+
+impl Separate {
+    pub fn plan(mut file: SeparateFile, output: &Mirrored, changes: &Changes) -> Result<Self> {
+        let debug = output.binary.parse_companion(&file.source.bytes)?;
+        let (contents, notes) = output.mirror(&debug, &mut file.changes, changes, false);
         Ok(Self {
             source: file.source,
             destination: file.destination,

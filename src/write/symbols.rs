@@ -28,8 +28,10 @@ struct Rewriter<'r, 'a> {
     text_indexes: [u16; 3],
 }
 
+/// `exported` names the copies that the file's own table has no name for.
 pub fn rewrite<'a>(
     binary: &Binary<'a>,
+    exported: Option<SymbolTable>,
     changes: &Changes,
     table: &mut SectionTable<'a>,
     contents: &mut Contents,
@@ -61,7 +63,8 @@ pub fn rewrite<'a>(
     let Some(index) = index_of(elf::SHT_SYMTAB) else {
         return;
     };
-    let (symbols, local_count, names) = rewriter.static_symbols(binary.symbols());
+    let (symbols, local_count, names) =
+        rewriter.static_symbols(binary.symbols(), exported.unwrap_or_default());
     if let Some(entry) = table.old_mut(index) {
         entry.replace(pod::bytes_of_slice(&symbols).to_vec());
         entry.header.info = local_count as u32;
@@ -69,6 +72,18 @@ pub fn rewrite<'a>(
     if let Some(entry) = table.old_mut(binary.sections[index].link as usize) {
         entry.appended = names;
     }
+}
+
+fn local_function(raw: Raw) -> Raw {
+    Raw {
+        st_info: elf::SymbolInfo::new(elf::STB_LOCAL, elf::STT_FUNC),
+        st_other: elf::SymbolOther(0),
+        ..raw
+    }
+}
+
+fn suffix(fragment: &MappedFragment) -> &'static [u8] {
+    &fragment.temperature.section_name().as_bytes()[".text".len()..]
 }
 
 impl Rewriter<'_, '_> {
@@ -131,7 +146,11 @@ impl Rewriter<'_, '_> {
     }
 
     /// The table, how many of its symbols are local, and the names to append to the old ones.
-    fn static_symbols(&self, symbols: SymbolTable) -> (Vec<Raw>, usize, Vec<u8>) {
+    fn static_symbols(
+        &self,
+        symbols: SymbolTable,
+        exported: SymbolTable,
+    ) -> (Vec<Raw>, usize, Vec<u8>) {
         let functions = &self.changes.map.functions;
         let mut names = Vec::new();
         let mut renamed = |mut raw: Raw, parts: [&[u8]; 3]| {
@@ -181,11 +200,7 @@ impl Rewriter<'_, '_> {
                     new = self.covering(old, &fragments[0]);
                 }
                 if spokesmen[index].is_some_and(|(_, best)| best == position) {
-                    let local = Raw {
-                        st_info: elf::SymbolInfo::new(elf::STB_LOCAL, elf::STT_FUNC),
-                        st_other: elf::SymbolOther(0),
-                        ..old
-                    };
+                    let local = local_function(old);
                     let name = symbol
                         .name()
                         .split(|&byte| byte == b'@')
@@ -197,9 +212,10 @@ impl Rewriter<'_, '_> {
                         renamed(self.covering(local, &fragments[0]), [name, b"", b""])
                     });
                     for fragment in &fragments[1..] {
-                        let suffix =
-                            &fragment.temperature.section_name().as_bytes()[".text".len()..];
-                        others.push(renamed(self.covering(local, fragment), [name, suffix, b""]));
+                        others.push(renamed(
+                            self.covering(local, fragment),
+                            [name, suffix(fragment), b""],
+                        ));
                     }
                 }
             } else if let Some(Fate::OldFragment(suffix)) = fates[position] {
@@ -215,6 +231,19 @@ impl Rewriter<'_, '_> {
             }
             .push(new);
             locals.append(&mut others);
+        }
+        for (raw, symbol) in exported.entries.iter().zip(exported.iter()) {
+            let Some(index) = self.moved(&symbol).filter(|&it| spokesmen[it].is_none()) else {
+                continue;
+            };
+            spokesmen[index] = Some(Default::default());
+            for (number, fragment) in functions[index].fragments.iter().enumerate() {
+                let suffix = if number == 0 { b"" } else { suffix(fragment) };
+                locals.push(renamed(
+                    self.covering(local_function(*raw), fragment),
+                    [symbol.name(), suffix, b""],
+                ));
+            }
         }
         let local_count = locals.len();
         locals.append(&mut globals);

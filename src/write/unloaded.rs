@@ -12,6 +12,8 @@ pub struct Unloaded {
     pub replaced: Vec<(usize, Option<Vec<u8>>)>,
     pub edited: Vec<EditedSection>,
     pub added: Vec<(&'static str, Vec<u8>)>,
+    /// The section that holds a compressed file of symbols, and that file.
+    pub embedded: Option<(usize, Vec<u8>)>,
     pub separate: Option<Box<SeparateFile>>,
 }
 

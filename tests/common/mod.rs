@@ -44,6 +44,20 @@ pub fn require(tools: &[&str]) {
     }
 }
 
+/// The folder of a newer `as`, `ld`, `readelf` and `strip` than Debian's.
+#[track_caller]
+pub fn new_binutils() -> String {
+    let folder = concat!(
+        env!("CARGO_TARGET_TMPDIR"),
+        "/binutils/x86_64-conda-linux-gnu/bin"
+    );
+    assert!(
+        Path::new(folder).is_dir(),
+        "conda-forge's binutils are missing; ./tests/run installs them with micromamba"
+    );
+    folder.to_owned()
+}
+
 /// Other people's files, in `$RBOLT_SHARED/data` or else `../shared/data`. A test that reads them is marked `#[ignore]`,
 /// and `./tests/run` includes it if they are there.
 pub fn shared_data(name: &str) -> PathBuf {

@@ -102,6 +102,8 @@ builds! {
     gcc_zlib: "gcc -O2 -g -gz SOURCES",
     gcc_old_zlib: "gcc -O2 -gdwarf-4 SOURCES; objcopy --compress-debug-sections=zlib-gnu app",
     gcc_dwz: "gcc -O1 -g SOURCES; dwz app",
+    gcc_debug_frame: "gcc -O2 -g -fno-asynchronous-unwind-tables SOURCES",
+    clang_debug_frame: "clang -O2 -g -gz -fno-asynchronous-unwind-tables -fno-unwind-tables -ffunction-sections -fuse-ld=lld -Wl,--gc-sections SOURCES",
     gcc_split_5: "gcc -O2 -g -gsplit-dwarf SOURCES",
     gcc_split_4: "gcc -O2 -gdwarf-4 -gsplit-dwarf SOURCES",
     gcc_package_4: "gcc -O2 -gdwarf-4 -gsplit-dwarf SOURCES; dwp -e app; rm *.dwo",
@@ -130,7 +132,7 @@ fn a_separate_debug_file_is_rewritten_or_unlinked() {
         "not the debug file of app",
     );
     let onto_program = "rbolt app -o new --shuffle 1 --debug-file app.debug --debug-output ./new";
-    folder.assert_refuses(onto_program, "can't take the program's place");
+    folder.assert_refuses(onto_program, "would replace the program");
 
     assert_eq!(shuffle(&folder, "--shuffle 1 --debug-file app.debug"), "");
     let origins = origins(&folder);
@@ -162,9 +164,15 @@ fn what_is_not_updated_is_named_and_left_alone() {
     ));
     assert!(shuffle(&folder, "--shuffle 1").contains("a missing file, app-second.dwo"));
     folder.shell(&format!(
-        "gcc -O2 -g -fno-asynchronous-unwind-tables {SOURCES} -o app"
+        "clang -O2 -g -fstack-size-section -fbasic-block-address-map {SOURCES} -o app"
     ));
-    assert!(shuffle(&folder, "--shuffle 1").contains(".debug_frame isn't updated"));
+    let warnings = shuffle(&folder, "--shuffle 1");
+    for name in [".stack_sizes", ".llvm_bb_addr_map"] {
+        assert!(
+            warnings.contains(&format!("{name} isn't updated")),
+            "{warnings}"
+        );
+    }
     assert_eq!(shuffle(&folder, "--shuffle 1 --no-debug-update"), "");
     let dump = |file| folder.shell(&format!("readelf -x .debug_info -x .debug_line {file}"));
     assert_eq!(dump("out"), dump("app"));
@@ -237,6 +245,29 @@ fn a_breakpoint_on_a_mangled_name_is_not_hit_in_warm_code() {
             folder.shell("nm out").contains(" _Z8classifyii.warm\n")
         };
         (1..20).find(has_warm_part).expect("some seed splits it");
+        compare_sessions(&folder, "sample.c");
+    }
+}
+
+/// Distributions run both on all that they package.
+#[test]
+fn dwz_and_debugedit_take_the_output() {
+    require(&["debugedit"]);
+    for compiler in [
+        "gcc -O2 -g3",
+        "gcc -O0 -gdwarf-4 -ftrivial-auto-var-init=zero",
+        "g++ -O2 -g",
+        "clang -O2 -gdwarf-4",
+    ] {
+        let folder = built(&format!("{compiler} SOURCES"));
+        assert_eq!(shuffle(&folder, "--shuffle 2"), "");
+        let origins = origins(&folder);
+        let complaints = folder.shell(
+            "for file in app out; do debugedit -b $PWD -d /usr/src/x -l list $file; grep -q sample.c list; done 2>&1
+             size=$(stat -c %s out); dwz out 2>&1; test $(stat -c %s out) -lt $size; dwz app",
+        );
+        assert_eq!(complaints, "", "{compiler}");
+        compare_lines(&folder, "llvm-addr2line", &origins);
         compare_sessions(&folder, "sample.c");
     }
 }

@@ -53,24 +53,60 @@ PyBlake2_blake2s_compress/.*,update_block.*,sre_ucs1_match/.*'"
     assert!(!build.has_moved("out", "sre_ucs1_match"));
 }
 
+/// Makes `driver`, which has all its work in `libwork.so` but for a few steps.
+const WITH_LIBRARY: &str = r#"
+    gcc -O2 -g -fPIC -shared -Dmain=library_main app.c -Wl,-q,-soname,libwork.so -o libwork.so
+    echo 'int library_main(int, char **);
+        __attribute__((noipa)) int own(int count) { return count > 5 ? count / 7 : count; }
+        int main(int count, char **words) { return library_main(own(count), words); }' > driver.c
+    gcc -O2 driver.c -L. -lwork -Wl,-q,-rpath,$PWD -o driver"#;
+
+/// Its opt-dist works on copies in temporary files, and ships another hard link of the library than it names.
 #[test]
 fn rustc() {
-    let build = Build::new();
-    build.shell(
-        "mkdir profiles; cp app original
-        llvm-bolt -instrument original --instrumentation-file=$PWD/profiles/prof.fdata \
-            --instrumentation-file-append-pid -o app
-        ./app 1000; mv original app
-        merge-fdata profiles/prof.fdata* > merged.profdata; rm profiles/prof.fdata*; rmdir profiles",
-    );
     for strategy in ["cdsplit", "profile2"] {
+        let build = Build::new();
         build.shell(&format!(
-            "llvm-bolt app -data merged.profdata -o out -reorder-blocks=ext-tsp -reorder-functions=cdsort \
+            "{WITH_LIBRARY}
+            mkdir dist tmp; export TMPDIR=$PWD/tmp; ln libwork.so dist/libwork.so; cp libwork.so original
+            backup=$(mktemp); cp libwork.so $backup; counting=$(mktemp); profiles=$(mktemp -d)
+            llvm-bolt -instrument libwork.so --instrumentation-file=$profiles/prof.fdata \
+                --instrumentation-file-append-pid -o $counting
+            cp --preserve=mode $counting libwork.so; ./driver 600; ./driver 400; cp --preserve=mode $backup libwork.so
+            merge-fdata $profiles/prof.fdata* > merged.profdata; rm -r $profiles
+            chmod 755 libwork.so; input=$(mktemp); cp --preserve=mode libwork.so $input
+            llvm-bolt $input -data merged.profdata -o libwork.so -reorder-blocks=ext-tsp -reorder-functions=cdsort \
                 -split-functions -split-strategy={strategy} -split-all-cold -jump-tables=move -icf=all \
-                -update-debug-sections -dyno-stats"
+                -update-debug-sections -dyno-stats
+            llvm-strip --strip-debug dist/libwork.so -o ships.so; rbolt verify original ships.so
+            cmp <(./app 5000) <(LD_PRELOAD=$PWD/ships.so ./driver 5000)"
         ));
-        build.assert_optimized("out");
+        assert_eq!(build.steps("merged.profdata"), 1000);
+        assert!(build.has_moved("ships.so", "step"));
     }
+}
+
+/// Its build gives a program and its libraries one name for their counts, and then one merged profile.
+#[test]
+fn clang_with_libraries() {
+    let build = Build::new();
+    build.shell(&format!(
+        "{WITH_LIBRARY}
+        for file in driver libwork.so; do
+            llvm-bolt $file -o $file.counting -instrument --instrumentation-file-append-pid \
+                --instrumentation-file=$PWD/prof.fdata
+        done
+        LD_PRELOAD=$PWD/libwork.so.counting ./driver.counting 100000
+        LD_PRELOAD=$PWD/libwork.so.counting ./driver.counting 1000 family
+        merge-fdata -o merged prof.fdata.*.fdata
+        for file in driver libwork.so; do
+            mv $file $file-prebolt; llvm-bolt $file-prebolt -o $file -data merged {CLANG_APPLY} ''
+            strip -g $file; rbolt verify $file-prebolt $file
+        done
+        cmp <(./app 5000) <(./driver 5000)"
+    ));
+    assert_eq!(build.steps("merged"), 103_000);
+    assert!(build.has_moved("libwork.so", "step") && build.has_moved("driver", "own"));
 }
 
 #[test]
@@ -175,4 +211,51 @@ fn profiles_pass_to_and_from_the_real_tools() {
     build.assert_optimized("out");
     let again = build.try_shell(&format!("{REAL}/llvm-bolt out -o again"));
     assert!(crate::common::stderr(&again).contains("processed by BOLT"));
+}
+
+#[test]
+fn a_recording_of_the_same_code_with_another_build_id() {
+    let build = recorded();
+    build.shell(
+        "mkdir other; gcc -O2 -g -pthread -Wl,-q,--build-id=0x1234567890abcdef app.c -o other/app",
+    );
+    build.assert_refuses(
+        "perf2bolt other/app -p perf.data -o theirs",
+        "has no samples of",
+    );
+    build.shell(
+        "perf2bolt other/app -p perf.data -o theirs -ignore-build-id; perf2bolt app -p perf.data -o ours; cmp ours theirs
+        rbolt other/app -o out --data perf.data -ignore-build-id -icf=",
+    );
+    build.assert_optimized("out");
+}
+
+#[test]
+fn only_the_first_samples_of_a_recording() {
+    let build = recorded();
+    let samples = |flags: &str| -> u64 {
+        let script = format!(
+            "perf2bolt app -p perf.data -o few {flags}; awk '$1 == 1 {{ n += $4 }} END {{ print n }}' few"
+        );
+        build.shell(&script).trim().parse().unwrap()
+    };
+    assert!((50..=100).contains(&samples("--max-samples=100")));
+    assert!(samples("") > 100);
+}
+
+#[test]
+fn a_profile_whose_last_line_was_cut() {
+    let build = Build::profiled();
+    build.shell("sed '$d' app.fdata > whole; merge-fdata whole > expected");
+    let last = build.shell("tail -n 1 app.fdata");
+    for length in 1..last.rfind(' ').unwrap() {
+        let printed = build.shell(&format!(
+            "{{ cat whole; printf %s '{}'; }} > cut; merge-fdata cut 2>&1 > merged; cmp merged expected",
+            &last[..length]
+        ));
+        assert!(printed.contains("cut short"), "{printed}");
+    }
+    build.shell("llvm-bolt app -data cut -o out; echo >> cut");
+    build.assert_optimized("out");
+    build.assert_refuses("llvm-bolt app -data cut -o out", "the line ends where");
 }

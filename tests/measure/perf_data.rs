@@ -155,3 +155,57 @@ fn a_trace_of_a_real_run_gives_the_counts_of_perf2bolt() {
     let merged = |file| folder.shell(&format!("{BOLT} merge-fdata {file} | sort"));
     assert_eq!(merged("ours"), merged("fdata"));
 }
+
+/// Such a profile leaves out the blocks that only return, though edges lead to them.
+#[test]
+fn yaml_that_was_translated_from_bolts_output_has_the_counts_of_its_fdata() {
+    let folder = Folder::new();
+    folder.compile("bench-binaries/perf-trace.c", "perf-trace", "");
+    folder.compile("tests/measure/work.c", "work", "-static -Wl,-q");
+    folder.shell(&format!(
+        "{BOLT}; llvm-bolt work -o bolted -enable-bat -funcs=in_main,step -reorder-blocks=reverse
+        ./perf-trace -o perf.data ./bolted 500; perf2bolt bolted -p perf.data -o fdata -w yaml"
+    ));
+    assert!(
+        !yaml::read(&folder.path("yaml"))
+            .unwrap()
+            .open_blocks()
+            .is_empty()
+    );
+    let counts = |profile: &str| -> Vec<_> {
+        folder.shell(&format!(
+            "{} work --data {profile} --dry-run --report=report.json",
+            crate::RBOLT
+        ));
+        let report = std::fs::read(folder.path("report.json")).unwrap();
+        let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
+        let functions = report["functions"].as_array().unwrap().iter();
+        let traced = functions.filter(|it| it["name"] == "in_main" || it["name"] == "step");
+        let blocks = traced.flat_map(|it| it["code"]["blocks"].as_array().unwrap());
+        let mut counts =
+            Vec::from_iter(blocks.map(|it| (it["old"]["address"].as_u64(), it["count"].as_u64())));
+        counts.sort_unstable();
+        counts
+    };
+    assert!(counts("fdata").len() > 4);
+    assert_eq!(counts("yaml"), counts("fdata"));
+}
+
+#[test]
+fn mispredictions_reach_the_fdata() {
+    let folder = Folder::new();
+    let work = folder.compile("tests/measure/work.c", "work", "-no-pie");
+    let call = folder.shell("objdump -d work --disassemble=in_main | awk '/call.*<step>/ { print $1, $(NF - 1); exit }' | tr -d :");
+    std::fs::write(folder.path("counts"), format!("B {} 50 7\n", call.trim())).unwrap();
+    folder.shell(&format!(
+        "{} profile convert counts counts --binary work -o out.fdata",
+        crate::RBOLT
+    ));
+    let data = fdata::read(&folder.path("out.fdata")).unwrap();
+    let sums: Vec<_> = data
+        .branches
+        .iter()
+        .map(|it| (it.count, it.mispredictions))
+        .collect();
+    assert_eq!(sums, [(100, 14)], "{}", work.path.display());
+}

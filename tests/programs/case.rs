@@ -114,6 +114,12 @@ impl Case {
                 _ => format!("$CC $LINK $SOURCE {libraries} -o app"),
             });
         }
+        if row.get("form") == "patchelf" {
+            let path = "'$ORIGIN/a/path/that/is/longer/than/any/before'";
+            steps.push(format!(
+                "patchelf --set-rpath {path} app $(ls | grep '[.]so$')"
+            ));
+        }
         folder.write(&self.name, &self.text);
         folder.shell(&format!(
             "mkdir full; cd full; SOURCE=../{} EACH='{}' LINKER={} LINK='{}'\nCC=\"{compiler} -w {} {flags} $EACH\"\n{}",
@@ -179,6 +185,12 @@ impl Case {
         );
         for file in &files {
             folder.shell(&rewrite(file));
+            if row.get("after") != "as-is" {
+                let after = row.get("after");
+                folder.shell(&format!(
+                    "cp new/{file} ships; {after} ships; rbolt verify old/{file} ships"
+                ));
+            }
             let full = folder.read(&format!("full/{file}"));
             let full = inspect::parse(&full);
             unseen.retain(|name| inspect::symbol(&full, name).is_none());

@@ -32,6 +32,7 @@ const TOOLS: &[&str] = &[
     "ld.lld",
     "mold",
     "musl-gcc",
+    "patchelf",
     "strip",
     "llvm-strip",
     "eu-strip",

@@ -10,7 +10,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use crate::case::Case;
 
 /// Each axis and its values. A case's header may narrow them, and gives the values of `each`.
-pub const AXES: [(&str, &[&str]); 8] = [
+pub const AXES: [(&str, &[&str]); 9] = [
     ("compiler", &["gcc", "clang"]),
     ("linker", &["bfd", "gold", "lld", "mold"]),
     ("link", &["pie", "no-pie", "static", "static-pie", "shared"]),
@@ -25,6 +25,10 @@ pub const AXES: [(&str, &[&str]); 8] = [
     ),
     ("layout", &["shuffled", "trained"]),
     ("each", &[""]),
+    (
+        "form",
+        &["usual", "rosegment", "patchelf", "2mib", "rebased"],
+    ),
 ];
 
 /// How many random rows compete for each place.
@@ -42,7 +46,7 @@ impl Row {
         &self.values[AXES.iter().position(|&(name, _)| name == axis).unwrap()]
     }
 
-    /// Whether Debian 12's tools can build it.
+    /// Whether the tools can build it.
     fn is_possible(&self) -> bool {
         let (compiler, linker, link) = (self.get("compiler"), self.get("linker"), self.get("link"));
         let is_static = link.starts_with("static");
@@ -54,7 +58,20 @@ impl Row {
             _ => true,
         };
         let keeps_relocations = !(linker == "gold" && is_static) && linker != "mold";
+        let has_form = match self.get("form") {
+            "rosegment" => linker == "bfd",
+            // GNU strip and eu-strip break what patchelf has written.
+            "patchelf" => {
+                !is_static
+                    && matches!(self.get("after"), "as-is" | "llvm-strip")
+                    && self.get("evidence") != "stripped"
+            }
+            // glibc's start-up code takes its own base for 0.
+            "rebased" => link != "static-pie",
+            _ => true,
+        };
         has_code
+            && has_form
             && (linker, link) != ("gold", "static-pie")
             && (self.get("evidence") != "relocs" || keeps_relocations)
     }
@@ -84,7 +101,15 @@ impl Row {
         } else {
             ""
         };
-        format!("{code} -fuse-ld={} {evidence}", self.get("linker"))
+        let linker = self.get("linker");
+        let form = match (self.get("form"), linker) {
+            ("rosegment", _) => &format!("-B{} -Wl,--rosegment", crate::common::new_binutils()),
+            ("2mib", _) => "-Wl,-z,max-page-size=0x200000",
+            ("rebased", "bfd" | "gold") => "-Wl,-Ttext-segment=0x12340000",
+            ("rebased", _) => "-Wl,--image-base=0x12340000",
+            _ => "",
+        };
+        format!("{code} -fuse-ld={linker} {evidence} {form}")
     }
 
     pub fn link_flags(&self) -> &'static str {
@@ -100,7 +125,7 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(self.values.join(",").trim_end_matches(','))
+        out.write_str(&self.values.join(",").replace(",,", ","))
     }
 }
 

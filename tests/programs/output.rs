@@ -108,7 +108,7 @@ fn rewrites_in_place() {
         "chmod 4750 app; rbolt app -o copy --shuffle 1 >log; ln app link; rbolt app -o app --shuffle 1 >log
          cmp app copy; cmp <(./app) <(./link); stat -c %a app link",
     );
-    assert_eq!(modes, "750\n4750\n");
+    assert_eq!(modes, "4750\n4750\n");
 }
 
 fn has_a_build_id_of_its_own() {
@@ -122,6 +122,22 @@ fn has_a_build_id_of_its_own() {
             .to_vec()
     };
     assert!(id("app") != id("one") && id("one") != id("two"));
+
+    // Without an id of their own, these differ only in data, and only in line numbers.
+    for (name, source) in [
+        ("a", r#"char tag[] = "a";"#),
+        ("b", r#"char tag[] = "b";"#),
+        ("c", "\nchar tag[] = \"b\";"),
+    ] {
+        folder.write(
+            "tag.c",
+            format!("{source} int main(void) {{ return !tag[0]; }}"),
+        );
+        folder.shell(&format!(
+            "gcc -g -O2 -Wl,--build-id=none tag.c; rbolt a.out -o {name} --shuffle 1"
+        ));
+    }
+    assert!(id("a") != id("b") && id("b") != id("c"));
 }
 
 /// elflint knows only a few owners of notes, and names any other.

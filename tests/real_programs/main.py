@@ -10,12 +10,15 @@ from pathlib import Path
 
 from commands import gcc, itself, libraries
 from cpython import python_debian, python_linked
+from foreign import foreign
+from kernel import kernel
 from perl import Perl
 from php import Php
 from postgresql import Postgresql
 from session import PROJECT, Failure, Session, install, run
 from suite import LAYOUTS
 from sweep import sweep
+from toolchains import SOURCES
 
 PACKAGES = ["g++", "openssl", "python3.11", "sqlite3", "xz-utils"]
 PYTHON_PACKAGES = ["libpython3.11-dev", "libpython3.11-testsuite", "libexpat1-dev", "zlib1g-dev"]
@@ -23,6 +26,8 @@ PYTHON_PACKAGES = ["libpython3.11-dev", "libpython3.11-testsuite", "libexpat1-de
 PARTS: dict[str, Callable[[Session], None]] = {
     "libraries": libraries,
     "sweep": sweep,
+    "foreign": foreign,
+    "kernel": kernel,
     "python-debian": python_debian,
     "python-linked": python_linked,
     "postgresql": lambda session: Postgresql(session).check(session.options.postgresql_tests),
@@ -45,8 +50,9 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--quick", action="store_true", help="the small selection that ./tests/run runs")
     parser.add_argument("--seed", type=int, default=1, help="picks the layouts and the sweep's files")
-    parser.add_argument("--files", type=int, help="how many files the sweep takes")
+    parser.add_argument("--files", type=int, help="how many files a sweep takes, or takes of each source")
     parser.add_argument("--megabytes", type=float, help="the size of the largest file that it takes")
+    parser.add_argument("--sources", nargs="+", choices=SOURCES, help="where the foreign files come from")
     parser.add_argument("--python-tests", metavar="'NAME...'", help="the tests of CPython's suite to run")
     for suite in ["postgresql", "perl", "php"]:
         parser.add_argument(f"--{suite}-tests", metavar="'PATTERN...'", help="the tests to run, as shell patterns")

@@ -27,16 +27,20 @@ LEFT_ALONE_LIMIT = 0.01
 LEFT_ALONE_COUNTED_PER_FILE = 20
 
 
+def is_linked_file(path: Path) -> bool:
+    """Whether it is an executable or a shared library for x86-64."""
+    if path.is_symlink() or not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        header = file.read(20)
+    return header.startswith(b"\x7fELF\2") and header[16:] in (b"\2\0>\0", b"\3\0>\0")
+
+
 def linked_files(size_limit: int) -> Iterator[Path]:
     for top in SWEEP_FOLDERS:
         for path in sorted(Path(top).rglob("*")):
-            if path.is_symlink() or not path.is_file() or path.is_relative_to("/usr/lib/debug"):
-                continue
-            if path.stat().st_size <= size_limit and os.access(path, os.R_OK):
-                with path.open("rb") as file:
-                    header = file.read(20)
-                if header.startswith(b"\x7fELF\2") and header[16:] in (b"\2\0>\0", b"\3\0>\0"):
-                    yield path
+            if is_linked_file(path) and path.stat().st_size <= size_limit and not path.is_relative_to("/usr/lib/debug"):
+                yield path
 
 
 def sweep(session: Session) -> None:

@@ -6,13 +6,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use rbolt_profile::rocm;
 
 use crate::profile::convert::{self, Format, TABLES};
 use crate::profile::report::Report;
 use crate::profile::{extension, trace, write_file};
+use rbolt_common::files::Files;
 use rbolt_common::messages;
 use rbolt_common::page::terminal_width;
 
@@ -82,18 +83,17 @@ fn ending_in(extensions: &'static [&str]) -> impl TypedValueParser<Value = PathB
 }
 
 /// Every output holds less than its inputs, so it may not replace one.
-fn read_profiles(paths: &[PathBuf], output: Option<&Path>) -> Result<rocm::Profile> {
-    let profile = rocm::read(paths)?;
-    if let Some(output) = output.and_then(|output| output.canonicalize().ok())
-        && let Some(input) = profile
-            .files
-            .iter()
-            .find(|file| file.canonicalize().is_ok_and(|file| file == output))
-    {
-        bail!(
-            "the output would replace the input {}; choose another name",
-            input.display()
-        );
+fn read_profiles(
+    paths: &[PathBuf],
+    code: &[PathBuf],
+    output: Option<&Path>,
+) -> Result<rocm::Profile> {
+    let (profile, mut files) = (rocm::read(paths)?, Files::default());
+    for path in profile.files.iter().chain(code) {
+        files.reads(path, "the input");
+    }
+    if let Some(output) = output {
+        files.writes(output, "the output").check()?;
     }
     Ok(profile)
 }
@@ -110,7 +110,8 @@ impl Command {
 
 impl ReportArguments {
     fn run(self) -> Result<ExitCode> {
-        let profile = read_profiles(&self.profiles, self.output.as_deref())?;
+        let code = self.code.as_deref().unwrap_or_default();
+        let profile = read_profiles(&self.profiles, code, self.output.as_deref())?;
         let report = Report::of(&profile, self.code.as_deref())?;
         let text = || report.page().to_text(terminal_width(), self.top);
         match &self.output {
@@ -145,7 +146,7 @@ impl ConvertArguments {
             table.is_none() || matches!(format, Format::Csv(_)),
             "--table is only for .csv output"
         );
-        let profile = read_profiles(&self.profiles, Some(&self.output))?;
+        let profile = read_profiles(&self.profiles, &[], Some(&self.output))?;
         for note in convert::convert(&profile, format, &self.output)? {
             messages::note(&note);
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
+use rbolt_common::files::Files;
 use rbolt_passes::structurize::{DEFAULT_MAX_DEPTH, Hints};
 
 use super::input::{self, Choice, Failures, describe};
@@ -75,6 +76,14 @@ impl Arguments {
             format != Some(Format::Spirv) || !is_on_screen,
             "SPIR-V is binary; name a file for it with -o"
         );
+        if let Some(output) = &self.output {
+            let role = match format {
+                Some(Format::Spirv) if words.is_some() => "the shader",
+                _ => "the listing",
+            };
+            let mut files = Files::default();
+            (files.reads(&self.input, "the shader").writes(output, role)).check()?;
+        }
         let mut job = Job {
             arguments: &self,
             format,

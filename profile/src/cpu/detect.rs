@@ -4,7 +4,7 @@
 use std::io::{BufRead, Cursor, Read};
 use std::path::Path;
 
-use super::lines::{self, BYTE_ORDER_MARK};
+use super::lines::{self, BYTE_ORDER_MARK, Ending};
 use super::{Error, Problem, fdata, perf, pre_aggregated, yaml};
 
 const HEAD_SIZE: u64 = 1 << 16;
@@ -42,19 +42,38 @@ pub fn detect(path: &Path) -> Result<Format, Error> {
 
 /// Reads a file or a pipe in whichever format it has.
 pub fn read(path: &Path) -> Result<Content, Error> {
+    let (content, cut) = read_usable(path, None)?;
+    cut.map_or(Ok(content), Err)
+}
+
+/// Like [`read`], but a last line that was cut short is left out, and its error given beside the rest. Of a recording,
+/// only the first `most_samples` count.
+pub fn read_usable(
+    path: &Path,
+    most_samples: Option<u64>,
+) -> Result<(Content, Option<Error>), Error> {
     lines::parse_file(path, |mut input| {
         let head = head(&mut input)?;
         let format = detect_bytes(&head)?;
-        let input = Cursor::new(head).chain(input);
-        Ok(match format {
+        let (input, mut ending) = (Cursor::new(head).chain(input), Ending::default());
+        let content = match format {
             Format::Empty => Content::Empty,
-            Format::Fdata => Content::Fdata(fdata::parse(input)?),
-            Format::PreAggregated => Content::PreAggregated(pre_aggregated::parse(input)?),
+            Format::Fdata => {
+                let data;
+                (data, ending) = fdata::parse_whole_lines(input)?;
+                Content::Fdata(data)
+            }
+            Format::PreAggregated => {
+                let objects;
+                (objects, ending) = pre_aggregated::parse_whole_lines(input)?;
+                Content::PreAggregated(objects)
+            }
             Format::Yaml => Content::Yaml(yaml::parse(input)?),
-            Format::Perf => Content::Perf(perf::parse_opened(path, input)?),
+            Format::Perf => Content::Perf(perf::parse_opened(path, input, most_samples)?),
             Format::Native => Content::Native(all(input)?),
             Format::Counters => Content::Counters(all(input)?),
-        })
+        };
+        Ok((content, ending.cut.map(|cut| cut.in_file(path))))
     })
 }
 

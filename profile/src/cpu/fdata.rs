@@ -14,7 +14,7 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 
 use super::counts::merge;
-use super::lines::{self, Fields};
+use super::lines::{self, Ending, Fields};
 use super::{Error, Problem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,8 +92,13 @@ pub fn read(path: &Path) -> Result<Fdata, Error> {
 
 /// Reads plain text, such as a byte slice.
 pub fn parse(input: impl BufRead) -> Result<Fdata, Problem> {
+    let (data, ending) = parse_whole_lines(input)?;
+    ending.require_whole(data)
+}
+
+pub(super) fn parse_whole_lines(input: impl BufRead) -> Result<(Fdata, Ending), Problem> {
     let mut parser = Parser::default();
-    lines::for_each_line(input, |line, fields| parser.record(line, fields))?;
+    let mut ending = lines::for_each_line(input, |line, fields| parser.record(line, fields))?;
     // The header is checked last, as sorting a file moves it.
     let (stray, message) = match parser.has_sample_header {
         true => (parser.first_branch, "a branch in a `no_lbr` profile"),
@@ -104,10 +109,14 @@ pub fn parse(input: impl BufRead) -> Result<Fdata, Problem> {
     };
     if let Some(line) = stray {
         let message = message.to_owned();
-        return Err(Problem::Line { line, message });
+        if parser.has_sample_header || ending.open_line != Some(line) {
+            return Err(Problem::Line { line, message });
+        }
+        ending.cut = Some(Problem::Line { line, message });
+        parser.data.samples.clear();
     }
     parser.data.normalize();
-    Ok(parser.data)
+    Ok((parser.data, ending))
 }
 
 #[derive(Default)]

@@ -10,6 +10,7 @@ pub const UTF_16: &str = "the text is UTF-16; save it as UTF-8";
 /// Far beyond any mangled name. It keeps a file without line breaks from filling the memory.
 const LONGEST_LINE: u64 = 1 << 24;
 const LONGEST_QUOTATION: usize = 40;
+const ENDS_EARLY: &str = "the line ends where";
 
 /// Runs `parse` on the content of `path`, which is plain, gzip or zstd.
 pub fn parse_file<T>(
@@ -21,12 +22,27 @@ pub fn parse_file<T>(
         .map_err(|problem| problem.in_file(path))
 }
 
+/// How a text ends.
+#[derive(Default)]
+pub struct Ending {
+    /// The number of the last line, if that has no line break and is not the only one.
+    pub open_line: Option<u64>,
+    /// What that line lacks, as when its writer was killed or the disk was full.
+    pub cut: Option<Problem>,
+}
+
+impl Ending {
+    pub fn require_whole<T>(self, parsed: T) -> Result<T, Problem> {
+        self.cut.map_or(Ok(parsed), Err)
+    }
+}
+
 /// Calls `visit` with the number and the fields of each line that is not blank.
 pub fn for_each_line(
     mut input: impl BufRead,
     mut visit: impl FnMut(u64, Fields) -> Result<(), String>,
-) -> Result<(), Problem> {
-    let mut buffer = Vec::new();
+) -> Result<Ending, Problem> {
+    let (mut buffer, mut ending) = (Vec::new(), Ending::default());
     for line in 1.. {
         buffer.clear();
         let length = (input.by_ref().take(LONGEST_LINE)).read_until(b'\n', &mut buffer)?;
@@ -41,9 +57,15 @@ pub fn for_each_line(
             }
             text => visit(line, Fields(text)),
         };
-        outcome.map_err(|message| Problem::Line { line, message })?;
+        ending.open_line = (line > 1 && !buffer.ends_with(b"\n")).then_some(line);
+        match outcome {
+            Err(message) if ending.open_line.is_some() && message.starts_with(ENDS_EARLY) => {
+                ending.cut = Some(Problem::Line { line, message })
+            }
+            _ => outcome.map_err(|message| Problem::Line { line, message })?,
+        }
     }
-    Ok(())
+    Ok(ending)
 }
 
 /// The start of `text`, in quotes and safe to print.
@@ -101,7 +123,7 @@ impl<'a> Fields<'a> {
     /// The next field, with its backslashes. `what` names it in the error.
     pub fn field(&mut self, what: &str) -> Result<&'a [u8], String> {
         if self.is_empty() {
-            return Err(format!("the line ends where {what} should be"));
+            return Err(format!("{ENDS_EARLY} {what} should be"));
         }
         let is_special = |byte: &u8| is_blank(byte) | (*byte == b'\\');
         let mut length = 0;

@@ -9,5 +9,5 @@ pub mod perf;
 pub mod pre_aggregated;
 pub mod yaml;
 
-pub use detect::{Content, Format, detect, detect_bytes, read};
+pub use detect::{Content, Format, detect, detect_bytes, read, read_usable};
 pub use error::{Error, Problem};

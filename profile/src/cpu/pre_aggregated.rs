@@ -17,7 +17,7 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 
 use super::counts::{self, Arrival, Counts, Place, Run, Sample};
-use super::lines::{self, Fields};
+use super::lines::{self, Ending, Fields};
 use super::{Error, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,8 +34,13 @@ pub fn read(path: &Path) -> Result<Vec<Object>, Error> {
 
 /// The objects that have counts, in the order of their build ids.
 pub fn parse(input: impl BufRead) -> Result<Vec<Object>, Problem> {
+    let (objects, ending) = parse_whole_lines(input)?;
+    ending.require_whole(objects)
+}
+
+pub(super) fn parse_whole_lines(input: impl BufRead) -> Result<(Vec<Object>, Ending), Problem> {
     let mut parser = Parser::default();
-    lines::for_each_line(input, |_, fields| parser.record(fields))?;
+    let ending = lines::for_each_line(input, |_, fields| parser.record(fields))?;
     let mut objects = Vec::new();
     for (build_id, number) in parser.numbers {
         let mut counts = std::mem::take(&mut parser.counts[number as usize]);
@@ -43,7 +48,7 @@ pub fn parse(input: impl BufRead) -> Result<Vec<Object>, Problem> {
         objects.extend((!counts.is_empty()).then_some(Object { build_id, counts }));
     }
     objects.sort_by(|a, b| a.build_id.cmp(&b.build_id));
-    Ok(objects)
+    Ok((objects, ending))
 }
 
 #[derive(Clone, Copy)]

@@ -90,6 +90,19 @@ pub struct Successor {
     pub mispredictions: u64,
 }
 
+/// A block with edges to blocks that the profile doesn't list, whose places are therefore unknown. A profile that was
+/// translated from an optimized binary omits those that make no call and have no successor.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OpenBlock {
+    /// Its function's name, as in fdata.
+    pub symbol: String,
+    pub offset: u64,
+    /// The offsets of its listed successors.
+    pub known: Vec<u64>,
+    /// The other edges, in the order of their targets' addresses if there are several.
+    pub omitted: Vec<Successor>,
+}
+
 pub fn read(path: &Path) -> Result<Yaml, Error> {
     lines::parse_file(path, parse)
 }
@@ -158,6 +171,30 @@ impl Function {
 }
 
 impl Yaml {
+    /// What [`Yaml::to_fdata`] has to leave out, as only the program's code can tell where it leads.
+    pub fn open_blocks(&self) -> Vec<OpenBlock> {
+        let is_in_address_order = self.header.is_depth_first == Some(false);
+        let mut open = Vec::new();
+        for function in &self.functions {
+            let offsets = function.offsets(is_in_address_order);
+            for block in &function.blocks {
+                let place = |edge: &Successor| offsets.get(&edge.block).copied();
+                let mut omitted = block.successors.clone();
+                omitted.retain(|edge| place(edge).is_none());
+                omitted.sort_by_key(|edge| edge.block);
+                if omitted.len() == 1 || (omitted.len() > 1 && is_in_address_order) {
+                    open.push(OpenBlock {
+                        symbol: function.symbol().to_owned(),
+                        offset: offsets[&block.id],
+                        known: block.successors.iter().filter_map(place).collect(),
+                        omitted,
+                    });
+                }
+            }
+        }
+        open
+    }
+
     /// The same counts by symbol and offset. A jump's source, and a sample, is the start of its
     /// block. What the recorded calls don't explain of a function's count comes from outside.
     pub fn to_fdata(&self) -> Fdata {

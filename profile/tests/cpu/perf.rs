@@ -373,3 +373,43 @@ fn damaged_recordings_never_panic() {
         crate::mutate(&recording, 3000, |bytes| perf::parse(bytes).is_ok());
     }
 }
+
+/// The branches of one sample whose stack has an index, under an event with this filter. Each entry has its flags.
+fn indexed_stack(filter: u64, latest_first: &[[u64; 3]]) -> Recording {
+    let mut event = attributes().to_words().to_vec();
+    event[9] = filter | 1 << 17;
+    let mut words = vec![0x1000, 7, 2, 1, latest_first.len() as u64, u64::MAX];
+    words.extend(latest_first.concat());
+    let records = [map(1, 7, 0x1000, "/app"), record(9, 2, &bytes(&words))];
+    perf::parse(&pipe_form(&[event], &records)).unwrap()
+}
+
+/// `perf inject --itrace` makes them so from Intel PT.
+#[test]
+fn stacks_that_name_no_kind_of_branch_have_them_all() {
+    let stack = [[0x1030, 0x1040, 0], [0x1010, 0x1020, 0]];
+    let (any, calls) = (1 << 3, 1 << 4);
+    assert_eq!(indexed_stack(0, &stack), indexed_stack(any, &stack));
+    assert_eq!(indexed_stack(0, &stack).objects[0].counts.branches.len(), 2);
+    assert!(
+        indexed_stack(calls, &stack).objects[0]
+            .counts
+            .branches
+            .is_empty()
+    );
+}
+
+#[test]
+fn branches_of_a_wrong_path_never_happened() {
+    let [wrong, right] = [1 << 24, 3 << 24];
+    let stack = [
+        [0x1030, 0x1040, right],
+        [0x1028, 0x1080, wrong],
+        [0x1010, 0x1020, right],
+    ];
+    assert_eq!(
+        indexed_stack(0, &stack),
+        indexed_stack(0, &[stack[0], stack[2]])
+    );
+    assert_eq!(indexed_stack(0, &stack).objects[0].counts.runs.len(), 1);
+}

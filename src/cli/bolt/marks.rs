@@ -1,13 +1,12 @@
 //! The sections by which scripts, and llvm-bolt itself, know a file that was already rewritten.
 
-use std::fs::{OpenOptions, Permissions};
 use std::mem::offset_of;
-use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::Path;
+use std::os::unix::fs::FileExt;
 
 use anyhow::Context;
 use object::LittleEndian;
 use object::elf::{self, FileHeader64, SectionHeader64};
+use rbolt_common::output_file::OutputFile;
 
 use crate::arch;
 use crate::base::bytes::Append;
@@ -19,10 +18,9 @@ type Entry = SectionHeader64<LittleEndian>;
 /// The type that llvm-bolt gives its note.
 const NT_GNU_GOLD_VERSION: u32 = 4;
 
-/// Appends the sections, which aren't loaded, and a new section table to the file that rbolt wrote at `path`. The
-/// ELF header changes last, so the file is sound throughout.
-pub fn add(path: &Path, has_note: bool) -> anyhow::Result<()> {
-    let mapped = MappedFile::open(path)?;
+/// Appends the sections, which aren't loaded, and a new section table.
+pub fn add(output: &OutputFile, has_note: bool) -> anyhow::Result<()> {
+    let mapped = MappedFile::open(output.temporary_path())?;
     let binary = arch::parse(&mapped.bytes)?;
     let (mut header, end) = (binary.header, mapped.bytes.len() as u64);
     let start = end.next_multiple_of(8);
@@ -59,14 +57,7 @@ pub fn add(path: &Path, has_note: bool) -> anyhow::Result<()> {
     (header.e_shnum).set(LittleEndian, (table.len() / size_of::<Entry>()) as u16);
     tail.extend(table);
 
-    // The file has its input's mode, which may be read-only.
-    let mode = mapped.file.metadata()?.permissions();
-    (mapped.file).set_permissions(Permissions::from_mode(mode.mode() | 0o200))?;
-    drop(binary);
-    drop(mapped);
-    let file = OpenOptions::new().write(true).open(path)?;
-    file.set_permissions(mode)?;
-    file.write_all_at(&tail, start)
-        .inspect_err(|_| drop(file.set_len(end)))?;
+    let file = output.file();
+    file.write_all_at(&tail, start)?;
     Ok(file.write_all_at(object::pod::bytes_of::<Header>(&header), 0)?)
 }

@@ -11,6 +11,8 @@ use rbolt_profile::cpu::fdata::{self, Fdata};
 
 use crate::base::output::{create_output, finish_output};
 use crate::cli::{print, warn};
+use crate::counts::{Format, Sources};
+use rbolt_common::files::Files;
 use rbolt_common::text::printable;
 
 pub const HELP: &str = "\
@@ -61,6 +63,12 @@ pub fn run(words: Vec<OsString>) -> anyhow::Result<()> {
     let output = arguments
         .output
         .filter(|path| path != "-" && path != "/dev/stdout");
+    if let Some(output) = &output {
+        let mut files = Files::default();
+        let sources = Sources::of(&arguments.inputs, &[]);
+        sources.add_to(&mut files, Format::Fdata);
+        files.writes(output, Format::Fdata.role()).check()?;
+    }
     let file = output.as_deref().map(create_output).transpose()?;
     let mut warnings = Vec::new();
     let data = crate::counts::merge(&arguments.inputs, &mut warnings)?;

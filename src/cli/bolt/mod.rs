@@ -11,18 +11,21 @@ mod words;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use clap::error::ErrorKind;
+use rbolt_common::files::is_same_name;
+use rbolt_common::output_file::OutputFile;
 
 use self::settings::Settings;
 use super::{print, summarize, warn};
 use crate::arch::{self, NAME_LIMIT, Naming};
 use crate::base::output::{create_output, finish_output};
-use crate::counts::{Format, convert};
+use crate::counts::{Format, Sources, convert};
+use crate::driver::files;
 use crate::driver::instrument::instrument_named;
 use crate::driver::options::Options;
 use crate::elf::MappedFile;
@@ -112,29 +115,36 @@ impl Tool {
             .build_global()?;
         // Scripts that want only the file of -w send the other one here.
         let output = Some(output.as_path()).filter(|&path| path != "/dev/null");
-        for path in copy
-            .as_deref()
-            .into_iter()
-            .chain(output.filter(|_| only_converts))
-        {
-            let warnings = convert(&profiles, &[], &input, path, Format::Fdata)?;
+        let sources = Sources {
+            paths: &profiles,
+            copies: &[],
+            leniency: settings.leniency(),
+        };
+        let mut files = files::of_program(&input);
+        sources.add_to(&mut files, Format::Fdata);
+        let converted =
+            Vec::from_iter((copy.as_deref().into_iter()).chain(output.filter(|_| only_converts)));
+        for path in &converted {
+            files.writes(path, Format::Fdata.role());
+        }
+        if let Some(output) = output.filter(|_| !only_converts) {
+            files.writes(output, "the program");
+        }
+        files.check()?;
+        for path in converted {
+            let warnings = convert(&sources, &input, path, Format::Fdata)?;
             warnings.iter().for_each(|warning| warn(warning));
         }
         if only_converts {
-            return Ok(());
-        }
-        if settings.is_on("instrument") {
+            Ok(())
+        } else if settings.is_on("instrument") {
             let output = output.context("-instrument needs a file to write")?;
-            instrument(settings, &input, output)?;
+            instrument(settings, &input, output)
         } else if profiles.is_empty() {
-            return copy_unchanged(&input, output);
+            copy_unchanged(&input, output)
         } else {
-            optimize(settings, &input, output)?;
+            optimize(settings, &input, output)
         }
-        output.map_or(Ok(()), |output| {
-            marks::add(output, !settings.is_off("bolt-info"))
-                .with_context(|| format!("{}: can't write it", output.display()))
-        })
     }
 }
 
@@ -145,11 +155,17 @@ fn optimize(settings: &Settings, input: &Path, output: Option<&Path>) -> anyhow:
         skip_functions: settings.skipped_functions()?,
         hugify: settings.is_on("hugify"),
         scoring: settings.scoring()?,
+        leniency: settings.leniency(),
         ..Options::default()
     };
     options.debug.no_update = settings.is_off("update-debug-sections");
     options.detail.is_summary_only = !settings.is_on("dyno-stats");
-    let report = crate::driver::optimize::run(input, output, &options)?;
+    let mut rewritten = crate::driver::optimize::rewrite(input, output, &options, &[])?;
+    if let (Some(file), Some(output)) = (rewritten.file_mut(), output) {
+        mark(settings, file, output)?;
+        reach_hard_links(file, input, output);
+    }
+    let report = rewritten.finish()?;
     report.warnings().iter().for_each(|warning| warn(warning));
     if settings.is_on("dyno-stats") {
         print(|out| dyno_stats::write(&report, out))?;
@@ -173,10 +189,27 @@ fn instrument(settings: &Settings, input: &Path, output: &Path) -> anyhow::Resul
         false => Naming::Exact,
     };
     let skipped = settings.skipped_functions()?;
-    let done = instrument_named(input, output, &place, naming, &skipped, true)?;
+    let (mut file, done) = instrument_named(input, output, &place, naming, &skipped, true)?;
+    mark(settings, &file, output)?;
+    reach_hard_links(&mut file, input, output);
+    finish_output(file, output)?;
     let (count, total) = (done.functions, done.functions + done.left_alone.len());
     summarize(|out| writeln!(out, "instrumented {count} of {total} functions"))?;
     Ok(())
+}
+
+fn mark(settings: &Settings, file: &OutputFile, output: &Path) -> anyhow::Result<()> {
+    marks::add(file, !settings.is_off("bolt-info"))
+        .with_context(|| format!("{}: can't write it", output.display()))
+}
+
+/// llvm-bolt writes into the existing file, and rustc's build ships another link of it. An input that is such a link
+/// is the caller's backup, though.
+fn reach_hard_links(file: &mut OutputFile, input: &Path, output: &Path) {
+    let identity = |path: &Path| path.metadata().map(|it| (it.dev(), it.ino())).ok();
+    if identity(input) != identity(output) || is_same_name(input, output) {
+        file.reach_hard_links();
+    }
 }
 
 /// llvm-bolt succeeds without a profile, and cargo-pgo counts on that for a target that never ran.
@@ -187,7 +220,8 @@ fn copy_unchanged(input: &Path, output: Option<&Path>) -> anyhow::Result<()> {
     let Some(output) = output else {
         return Ok(());
     };
-    let file = create_output(output)?;
+    let mut file = create_output(output)?;
+    reach_hard_links(&mut file, input, output);
     let write = || {
         io::copy(&mut &source.file, &mut file.file())?;
         let mode = source.file.metadata()?.permissions().mode() & 0o777;

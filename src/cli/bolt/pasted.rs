@@ -43,9 +43,14 @@ pub fn translate(words: Vec<OsString>, own: &Command) -> anyhow::Result<Vec<OsSt
     if let Some(count) = settings.threads() {
         add("threads", count.to_string().into());
     }
+    let leniency = settings.leniency();
+    if let Some(count) = leniency.most_samples {
+        add("max-samples", count.to_string().into());
+    }
     options.extend(settings.scoring_options().map(OsString::from));
     let switches = [
         ("--hugify", settings.is_on("hugify")),
+        ("--ignore-build-id", leniency.ignores_build_id),
         ("--time", settings.shows_times()),
         (
             "--no-debug-update",

@@ -11,6 +11,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_pars
 use super::table::{self, Effect, Flag, Takes};
 use super::words;
 use crate::cli::optimize::pattern;
+use crate::counts::Leniency;
 use crate::order::{Scoring, SplitStrategy};
 
 pub struct Settings(ArgMatches);
@@ -35,6 +36,8 @@ fn argument(flag: Flag) -> Arg {
             .value_parser(BoolishValueParser::new().map(|is_on| OsString::from(is_on.to_string()))),
         Takes::Value if matches!(flag.name, "v" | "thread-count") => argument
             .value_parser(value_parser!(u16).map(|number| OsString::from(number.to_string()))),
+        Takes::Value if flag.name == "max-samples" => argument
+            .value_parser(value_parser!(u64).map(|number| OsString::from(number.to_string()))),
         Takes::Value => argument.value_parser(choices(&[])),
         Takes::Choice(list) => argument.value_parser(choices(list)),
         Takes::OptionalChoice(list) => optional(argument).value_parser(choices(list)),
@@ -62,9 +65,17 @@ pub fn help() -> String {
 }
 
 pub fn normalize(words: Vec<OsString>) -> Vec<OsString> {
-    words::normalize(words, |name| {
+    let mut words = words::normalize(words, |name| {
         table::find(name).is_some_and(|flag| flag.needs_value())
-    })
+    });
+    // To LLVM an empty value is none, which a script's unset variable gives: `-icf=$MODE`.
+    for word in words.iter_mut().take_while(|word| *word != "--") {
+        let name = (word.to_str()).and_then(|word| word.strip_prefix("--")?.strip_suffix('='));
+        if let Some(flag) = name.and_then(table::find).filter(|it| !it.needs_value()) {
+            *word = format!("--{}", flag.name).into();
+        }
+    }
+    words
 }
 
 /// A comma in brackets, as in `f{1,2}`, belongs to its expression.
@@ -127,6 +138,14 @@ impl Settings {
         let paths = ["data", "b", "p", "perfdata"].map(|name| self.all(name));
         let paths = paths.into_iter().flatten().filter(|path| !path.is_empty());
         paths.map(PathBuf::from).collect()
+    }
+
+    pub fn leniency(&self) -> Leniency {
+        Leniency {
+            ignores_build_id: self.is_on("ignore-build-id"),
+            most_samples: self.text("max-samples").and_then(|text| text.parse().ok()),
+            allows_other_files: true,
+        }
     }
 
     pub fn split_strategy(&self) -> Option<SplitStrategy> {

@@ -48,6 +48,8 @@ const FLAGS: &[(&str, Takes, Effect)] = &[
     ("p", Value, Applied("the same as -data")),
     ("perfdata", Value, Applied("the same as -data")),
     ("w", Value, Applied("also write the profile to this file, as fdata")),
+    ("ignore-build-id", Switch, Applied("take a recording's file of the program's name, whatever its build id")),
+    ("max-samples", Value, Applied("read no more than this many samples of a recording")),
     ("aggregate-only", Switch, Applied("write the profile, as fdata, in place of a program")),
     ("instrument", Switch, Applied("write a program that profiles itself")),
     ("instrumentation-file", Value, Applied("where it keeps its counts [default: /tmp/prof.fdata]")),
@@ -101,7 +103,7 @@ const IGNORED_SWITCHES: &str = "
     eliminate-unreachable equalize-bb-counts fail-on-invalid-padding filter-mem-profile fix-block-counts
     fix-func-counts force-data-relocations force-patch frame-opt-rm-stores group-stubs hot-data hot-functions-at-end
     hot-text icp-eliminate-loads icp-inline icp-jt-targets icp-jump-tables-targets icp-old-code-sequence icp-use-mp
-    ignore-build-id ignore-interrupt-lbr impute-trace-fall-through indirect-call-promotion-use-mispredicts
+    ignore-interrupt-lbr impute-trace-fall-through indirect-call-promotion-use-mispredicts
     infer-fall-throughs inline-all inline-ap inline-memcpy inline-small-functions instrument-hot-only iterative-guess
     jt-footprint-optimize-for-icache jt-footprint-reduction keep-aranges keep-nops keep-tmp long-jump-labels
     match-profile-with-function-hash match-with-call-graph min-branch-clusters no-huge-pages no-inline no-lse-atomics

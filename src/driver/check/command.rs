@@ -57,7 +57,7 @@ pub fn run(
     // Only the first run would get what a pipe holds.
     let mut child = shell.stdin(Stdio::null()).spawn()?;
     let group = child.id();
-    let _watch = Watch::process_group(group);
+    let _watch = Watch::workload(group);
     let (sender, receiver) = mpsc::channel();
     let waiter = std::thread::Builder::new().spawn(move || sender.send(child.wait()));
     let ending = waiter.and_then(|_| match receiver.recv_timeout(limit) {

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use tempfile::{TempDir, TempPath};
 
 use rbolt_common::cleanup::Watch;
+use rbolt_common::output_file::follow_links;
 
 pub struct Stage {
     link: PathBuf,
@@ -27,7 +28,8 @@ impl Stage {
             return Err(io::ErrorKind::InvalidFilename.into());
         };
         let output = folder.canonicalize()?.join(name);
-        let copy = output.with_added_extension(format!("rbolt-{}", std::process::id()));
+        let copy =
+            follow_links(&output).with_added_extension(format!("rbolt-{}", std::process::id()));
         File::create_new(&copy)?;
         let copy_watch = Watch::path(&copy);
         let copy = TempPath::try_from_path(copy)?;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use memmap2::Mmap;
+use rbolt_common::cleanup::Watch;
 use tempfile::NamedTempFile;
 
 const LONGEST_QUOTATION: usize = 200;
@@ -89,7 +90,9 @@ impl<'a> Program<'a> {
             command.stdout(stdout.try_clone()?);
             command.stderr(stderr.try_clone()?);
             let start = Instant::now();
-            let status = command.status()?;
+            let mut child = command.spawn()?;
+            let _watch = Watch::workload(child.id());
+            let status = child.wait()?;
             let time = start.elapsed();
             // SAFETY: the files have no name, and the program that wrote them has ended.
             let (stdout, stderr) = unsafe { (Mmap::map(&stdout)?, Mmap::map(&stderr)?) };

@@ -7,9 +7,8 @@ mod sampler;
 mod signals;
 
 use std::ffi::OsString;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 
@@ -19,6 +18,7 @@ use object::{LittleEndian, ReadCache, elf};
 use rbolt_profile::cpu::perf::{self, Recording, Trigger, Writer};
 
 use forecast::Forecaster;
+use rbolt_common::cleanup::Watch;
 use rbolt_common::output_file::OutputFile;
 use sampler::Sampler;
 
@@ -43,25 +43,26 @@ pub fn record(
     output: &Path,
 ) -> Result<Outcome> {
     let cannot_write = || format!("cannot write {}", output.display());
-    let file = OutputFile::create(output).with_context(cannot_write)?;
+    let mut file = OutputFile::create(output).with_context(cannot_write)?;
     let limit = sampler::highest_frequency().unwrap_or(u64::MAX);
     let actual_frequency = frequency.unwrap_or(DEFAULT_FREQUENCY).min(limit);
     let mut sampler = Sampler::open(actual_frequency, with_state)?;
     if with_state && sampler.trigger == Trigger::Timer {
         // They hold the program's data.
-        let private = Permissions::from_mode(0o600);
-        (file.file().set_permissions(private)).with_context(cannot_write)?;
+        file.make_private().with_context(cannot_write)?;
     }
     let mut writer = Writer::new(file.file(), sampler.attributes).with_context(cannot_write)?;
 
     signals::catch();
     let mut child = (Command::new(program).args(arguments).spawn())
         .with_context(|| format!("cannot run {}", program.display()))?;
+    let watch = Watch::workload(child.id());
     let mut forecaster = Forecaster::new();
     let status = follow(&mut child, &mut sampler, &mut forecaster, &mut writer).inspect_err(|_| {
         // The first error is the one to report.
         let _ = child.kill().and_then(|()| child.wait());
     });
+    drop(watch);
     let status = status.with_context(cannot_write)?;
 
     writer.finish(&[]).with_context(cannot_write)?;

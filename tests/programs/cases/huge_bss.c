@@ -1,6 +1,7 @@
 // New code goes above .bss, which takes no room in the file, and which may put it out of reach.
 //@ link: pie no-pie static
 //@ code: O2 O0
+//@ form: usual rosegment
 //@ flags: -mcmodel=medium
 //@ linker: bfd lld
 //@ flags: [static] -DIS_STATIC

@@ -1,10 +1,14 @@
 // With .tbss and no .tdata, mold gives the RELRO segment an offset of 0.
 //@ linker: mold
 //@ link: pie no-pie shared
+//@ each: -DALIGNMENT=4 | -DALIGNMENT=64
 //@ moved: count
 #include <stdio.h>
+#ifndef ALIGNMENT
+#define ALIGNMENT 4
+#endif
 
-__thread int calls;
+__thread _Alignas(ALIGNMENT) int calls;
 
 __attribute__((noinline, used)) int count(void) { return ++calls; }
 

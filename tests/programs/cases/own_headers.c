@@ -26,5 +26,10 @@ static int count_build_ids(struct dl_phdr_info *info, size_t size, void *unused)
 }
 
 int main(void) {
+  // The table is also found from the file header, without the loader's help.
+  const ElfW(Phdr) *table = (const void *)((const char *)&__ehdr_start + __ehdr_start.e_phoff);
+  int stacks = 0;
+  for (int index = 0; index < __ehdr_start.e_phnum; index++) stacks += table[index].p_type == PT_GNU_STACK;
+  printf("%d ", stacks);
   printf("%.3s %.3s %d\n", __ehdr_start.e_ident + 1, __executable_start + 1, dl_iterate_phdr(count_build_ids, 0));
 }

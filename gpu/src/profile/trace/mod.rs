@@ -13,6 +13,8 @@ use rbolt_profile::rocm::Profile;
 use tempfile::TempDir;
 
 use super::convert::write_database;
+use rbolt_common::cleanup::Watch;
+use rbolt_common::files::Files;
 use rbolt_common::output_file::OutputFile;
 use rbolt_tracer::{LIBRARY, journal};
 
@@ -29,10 +31,14 @@ pub struct Traced {
 
 /// Fails only if the command could not be started.
 pub fn trace(command: &[OsString], output: &Path, device_signals: bool) -> Result<Traced> {
+    (Files::default().runs(command, b"SQLite format 3"))
+        .writes(output, "the trace")
+        .check()?;
     // Before the run, so that a long one is not wasted on an output that can't be written.
     let file =
         OutputFile::create(output).with_context(|| format!("can't write {}", output.display()))?;
     let folder = working_folder(output)?;
+    let _watch = Watch::path(folder.path());
     let library = folder.path().join("librbolt_tracer.so");
     std::fs::write(&library, LIBRARY)
         .with_context(|| format!("can't write {}", library.display()))?;
@@ -141,6 +147,7 @@ fn run(mut command: Command) -> std::io::Result<ExitStatus> {
         }
     }
     let mut child = command.spawn()?;
+    let _watch = Watch::workload(child.id());
     CHILD.store(child.id() as i32, Ordering::Relaxed);
     let signals = [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP];
     // SAFETY: the structures are plain data, and the handler has the type that SA_SIGINFO needs.

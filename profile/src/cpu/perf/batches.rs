@@ -57,6 +57,7 @@ pub struct Batches<R> {
     /// Chunks to fill again, which saves the kernel clearing new pages.
     pub spare: Vec<Chunk>,
     record_count: u64,
+    samples_wanted: u64,
     round: u64,
     lost_samples: u64,
     damaged_records: u64,
@@ -64,7 +65,7 @@ pub struct Batches<R> {
 }
 
 impl<R: Read> Batches<R> {
-    pub fn new(records: Records<R>, events: Events) -> Self {
+    pub fn new(records: Records<R>, events: Events, most_samples: Option<u64>) -> Self {
         Self {
             records: Some(records),
             fault: None,
@@ -75,6 +76,7 @@ impl<R: Read> Batches<R> {
             waiting: VecDeque::new(),
             spare: Vec::new(),
             record_count: 0,
+            samples_wanted: most_samples.unwrap_or(u64::MAX),
             round: 0,
             lost_samples: 0,
             damaged_records: 0,
@@ -124,7 +126,7 @@ impl<R: Read> Batches<R> {
         self.record_count += 1;
         let mut body = record.body;
         match record.kind {
-            records::SAMPLE => self.add_sample(body),
+            records::SAMPLE if self.samples_wanted > 0 => self.add_sample(body),
             records::MMAP | records::MMAP2 | records::COMM | records::FORK => {
                 let (process, change) = self.objects.change(record)?;
                 let time = self.events.time_of(body).unwrap_or(self.record_count);
@@ -144,6 +146,7 @@ impl<R: Read> Batches<R> {
     }
 
     fn add_sample(&mut self, body: Bytes) {
+        self.samples_wanted -= 1;
         let chunk = &mut self.filling;
         if chunk.bytes.len() + body.0.len() + size_of_val(&chunk.ends[..]) > CHUNK_SIZE {
             let empty = self.spare.pop().unwrap_or_default();

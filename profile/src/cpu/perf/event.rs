@@ -40,6 +40,8 @@ const READ_GROUP: u64 = 1 << 3;
 const BRANCH_USER: u64 = 1 << 0;
 const BRANCH_ANY: u64 = 1 << 3;
 const BRANCH_CALL_STACK: u64 = 1 << 11;
+/// All that choose a kind of branch: bits 3 to 6, and 10 to 13.
+const BRANCH_KINDS: u64 = 0x3c78;
 const BRANCH_HARDWARE_INDEX: u64 = 1 << 17;
 
 const DISABLED: u64 = 1 << 0;
@@ -217,7 +219,8 @@ impl Attributes {
     /// Whether its stacks leave branches out, so that nothing is known of the code between two.
     pub(super) fn filters_branches(&self) -> bool {
         let kinds = self.branch_filter & (BRANCH_ANY | BRANCH_CALL_STACK);
-        self.has(BRANCH_STACK) && kinds != BRANCH_ANY
+        // The stacks that perf makes from a hardware trace have every branch, and name no kind.
+        self.has(BRANCH_STACK) && kinds != BRANCH_ANY && self.branch_filter & BRANCH_KINDS != 0
     }
 
     pub(super) fn sample<'a>(&self, mut body: Bytes<'a>) -> Option<Sample<'a>> {

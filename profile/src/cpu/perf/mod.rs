@@ -67,27 +67,28 @@ impl Object {
 
 /// Reads a file or a pipe, which may also be compressed as a whole with gzip or zstd.
 pub fn read(path: &Path) -> Result<Recording, Error> {
-    lines::parse_file(path, |input| parse_opened(path, input))
+    lines::parse_file(path, |input| parse_opened(path, input, None))
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Recording, Problem> {
-    parse_seekable(Cursor::new(bytes))
+    parse_seekable(Cursor::new(bytes), None)
 }
 
 /// `content` is that of `path`, from its start and without any compression.
 pub(super) fn parse_opened(
     path: &Path,
     mut content: impl Read + Send,
+    most_samples: Option<u64>,
 ) -> Result<Recording, Problem> {
     if path.is_file() {
         let (file, mut magic) = (File::open(path)?, [0; MAGIC.len()]);
         if file.read_exact_at(&mut magic, 0).is_ok() && magic == MAGIC {
-            return parse_seekable(file);
+            return parse_seekable(file, most_samples);
         }
     }
     let (start, is_pipe_form) = header::read_start(&mut content)?;
     if is_pipe_form {
-        return parse_pipe(content);
+        return parse_pipe(content, most_samples);
     }
     // The file form has to be read out of order.
     let mut copy = tempfile::tempfile()?;
@@ -96,24 +97,31 @@ pub(super) fn parse_opened(
         Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error.into()),
         _ => copy.rewind()?,
     }
-    parse_seekable(copy)
+    parse_seekable(copy, most_samples)
 }
 
-fn parse_pipe(input: impl Read + Send) -> Result<Recording, Problem> {
+fn parse_pipe(input: impl Read + Send, most_samples: Option<u64>) -> Result<Recording, Problem> {
     let records = Records::new(input, PIPE_HEADER_SIZE);
-    let mut batches = Batches::new(records, Events::default());
+    let mut batches = Batches::new(records, Events::default(), most_samples);
     let tallies = tally::count(&mut batches)?;
     batches.finish(tallies, false)
 }
 
-fn parse_seekable(mut input: impl Read + Seek + Send) -> Result<Recording, Problem> {
+fn parse_seekable(
+    mut input: impl Read + Seek + Send,
+    most_samples: Option<u64>,
+) -> Result<Recording, Problem> {
     if header::read_start(&mut input)?.1 {
-        return parse_pipe(input);
+        return parse_pipe(input, most_samples);
     }
     let header = FileHeader::read(&mut input)?;
     input.seek(SeekFrom::Start(header.data.start))?;
     let data = input.take(header.data.end - header.data.start);
-    let mut batches = Batches::new(Records::new(data, header.data.start), header.events);
+    let mut batches = Batches::new(
+        Records::new(data, header.data.start),
+        header.events,
+        most_samples,
+    );
     batches.objects.recorded_ids = header.build_ids;
     let tallies = tally::count(&mut batches)?;
     batches.finish(tallies, header.is_cut_short)

@@ -16,7 +16,11 @@ use crate::cpu::counts::{self, Arrival, Branch, Counts, Place, Run, Sample};
 
 /// Each keeps tables of its own, and more would only wait for the reader.
 const MOST_WORKERS: usize = 6;
+// The flags of a branch.
 const MISPREDICTED: u64 = 1;
+const SPECULATION: u64 = 3 << 24;
+/// AMD's processors also record branches that they ran ahead to, and then took back.
+const WRONG_PATH: u64 = 1 << 24;
 
 /// A taken branch, and the source of the next one if that is further on in the same file.
 #[derive(PartialEq, Eq, Hash)]
@@ -130,7 +134,7 @@ impl Tally {
             let [from, to, flags] = [0, 1, 2].map(|index| u64::from_le_bytes(words[index]));
             // An interrupt returns to where it struck, so the run goes on across it. Some
             // processors also pad the stack with zeros.
-            if from | to >= KERNEL_START || from | to == 0 {
+            if from | to >= KERNEL_START || from | to == 0 || flags & SPECULATION == WRONG_PATH {
                 continue;
             }
             let (to, from) = (resolver.place(to), resolver.place(from));

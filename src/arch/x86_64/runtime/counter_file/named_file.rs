@@ -1,7 +1,7 @@
 //! Maps a counter file under the name that llvm-bolt's callers look for. Its counters are atomic, so processes may
 //! share it.
 //!
-//! Registers: `rbx` the state, `r12` the name and then a buffer, `r13` the tries left, `r14` the file's descriptor.
+//! Registers: `rbx` the state, `r12` the name and then a buffer, `r13` the tries so far, `r14` the file's descriptor.
 
 use iced_x86::code_asm::*;
 
@@ -12,6 +12,11 @@ use crate::arch::{NAME_LIMIT, Naming, Text};
 const BUFFER: i32 = NAME_LIMIT as i32;
 const SCRATCH_SIZE: u32 = 2 * NAME_LIMIT as u32;
 const TRIES: u32 = 4;
+/// A program and its libraries may be given one name. All but the first then add a multiple of this to the process
+/// id, which is always lower.
+const ID_STEP: i32 = 10_000_000;
+/// So that the sum fits 32 bits.
+const IDS: u32 = 400;
 
 const STATUS: u32 = 5;
 const UNLINK: u32 = 87;
@@ -51,7 +56,6 @@ impl Routines<'_> {
         a.mov(r12, rax)?;
         fail_if_negative(a, failed)?;
         self.check_size_limit(a, failed)?;
-        self.spell_name(a)?;
         self.open_own_file(a, failed)?;
         self.map_counters(a, MAP_SHARED)?;
         a.test(rax, rax)?;
@@ -81,6 +85,8 @@ impl Routines<'_> {
         }
         let mut digit = a.create_label();
         system_call(a, Call::ProcessId)?;
+        a.imul_3(ecx, r13d, ID_STEP)?;
+        a.add(eax, ecx)?;
         a.lea(rsi, ptr(r12 + BUFFER))?;
         a.add(rsi, 16)?;
         a.mov(rdx, u64::from_le_bytes(*b".fdata\0\0"))?;
@@ -105,8 +111,9 @@ impl Routines<'_> {
     fn open_own_file(&self, a: &mut CodeAssembler, failed: CodeLabel) -> Assembled {
         let [mut open, mut foreign, mut empty, mut sized, mut ready] =
             [(); 5].map(|()| a.create_label());
-        a.mov(r13d, TRIES)?;
+        a.xor(r13d, r13d)?;
         a.set_label(&mut open)?;
+        self.spell_name(a)?;
         a.mov(rdi, r12)?;
         a.mov(esi, OPEN_FILE)?;
         a.mov(edx, 0o666)?;
@@ -137,13 +144,17 @@ impl Routines<'_> {
 
         // Some other profile. Its writer may have it mapped still, and would fault if it shrank.
         a.set_label(&mut foreign)?;
-        a.mov(rdi, r12)?;
-        a.mov(eax, UNLINK)?;
-        a.syscall()?;
+        let has_other_names = self.naming == Naming::WithProcessId;
+        if !has_other_names {
+            a.mov(rdi, r12)?;
+            a.mov(eax, UNLINK)?;
+            a.syscall()?;
+        }
         call_on_file(a, Call::Close as u32)?;
         a.or(r14, -1)?;
-        a.dec(r13d)?;
-        a.jnz(open)?;
+        a.inc(r13d)?;
+        a.cmp(r13d, if has_other_names { IDS } else { TRIES })?;
+        a.jb(open)?;
         a.jmp(failed)?;
 
         // With its blocks reserved, a full disk can't kill the program at a probe.

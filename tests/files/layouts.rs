@@ -1,0 +1,206 @@
+//! There is room for program headers in any file, and the result survives each kind of `strip`.
+
+use goblin::elf::Elf;
+use goblin::elf::program_header::{PF_W, PT_LOAD};
+
+use crate::common::{Folder, new_binutils, project_path, require};
+use crate::with_app;
+
+const MODES: [&str; 3] = [
+    "rbolt -q FILE -o out --shuffle 1",
+    "rbolt -q FILE -o out --hugify --data counts 2> /dev/null",
+    "rbolt instrument -q FILE -o out --profile-dir counts",
+];
+
+/// `run` is a script that uses `file`. It must print the same with each rewritten form in its place, stripped or not.
+#[track_caller]
+fn assert_survives(folder: &Folder, file: &str, run: &str) {
+    require(&["strip", "llvm-strip", "eu-strip"]);
+    let expected = folder.shell(&format!("cp {file} original; {run}"));
+    let newer = format!("{}/strip", new_binutils());
+    // The instrumented form comes first, for its counts.
+    for mode in MODES.iter().rev() {
+        folder.shell(&mode.replace("FILE", "original"));
+        for strip in ["true", "strip", &newer, "llvm-strip", "eu-strip"] {
+            let printed = folder.shell(&format!(
+                "cp out {file}; {strip} {file} 2>&1; rbolt verify original {file} > /dev/null; {run}"
+            ));
+            assert_eq!(printed, expected, "{mode}; {strip}");
+        }
+    }
+}
+
+fn header_offset(folder: &Folder) -> u64 {
+    Elf::parse(&folder.read("out")).unwrap().header.e_phoff
+}
+
+fn rosegment() -> String {
+    format!("-B{} -Wl,--rosegment", new_binutils())
+}
+
+#[test]
+fn headers_go_where_the_loaders_tables_were() {
+    let folder = Folder::new();
+    let flags = format!("-O2 {}", rosegment());
+    folder.compile("g++", "tests/programs/cases/exceptions.cpp", &flags, "app");
+    assert_survives(&folder, "app", "./app");
+    assert!(header_offset(&folder) > 64);
+}
+
+#[test]
+fn headers_go_in_padding_where_the_tables_are_small() {
+    for flags in ["", "-static-pie", "-Wl,-z,max-page-size=0x200000"] {
+        let folder = Folder::new();
+        let flags = format!("-O2 {} {flags}", rosegment());
+        folder.compile("gcc", "tests/programs/cases/own_headers.c", &flags, "app");
+        assert_survives(&folder, "app", "./app");
+        assert!(header_offset(&folder) > 64);
+    }
+}
+
+#[test]
+fn the_smallest_libraries_have_room() {
+    for flags in [
+        "-fuse-ld=lld",
+        "-fuse-ld=mold",
+        "-fuse-ld=gold",
+        "-Wl,-z,noseparate-code",
+        &rosegment(),
+    ] {
+        let folder = Folder::new();
+        folder.write(
+            "f.c",
+            "static const int k[] = {3, 9}; int f(int x) { return x > 9 ? k[x & 1] : x / 7; }",
+        );
+        folder.write(
+            "main.c",
+            r#"int f(int), printf(const char *, ...); int main(void) { printf("%d", f(11)); }"#,
+        );
+        folder.shell(&format!(
+            "gcc -O2 -fPIC -shared -nostdlib -fno-asynchronous-unwind-tables -Wl,--build-id=none,--hash-style=gnu \
+                {flags} f.c -o libf.so
+            gcc main.c -L. -lf -Wl,-rpath,$PWD -o app"
+        ));
+        assert_survives(&folder, "libf.so", "./app");
+    }
+}
+
+#[test]
+fn patchelf_may_come_before_or_after() {
+    require(&["patchelf"]);
+    let edit = "patchelf --set-rpath /a/rather/long/path --add-needed libm.so.6";
+    for flags in [
+        "",
+        "-no-pie",
+        "-rdynamic",
+        "-rdynamic -fuse-ld=lld",
+        &rosegment(),
+    ] {
+        with_app(flags).shell(&format!(
+            "./app > expected
+            rbolt -q app -o after --shuffle 1; {edit} after; ./after | cmp - expected
+            {edit} app; rbolt -q app -o out --train '{{}}' > /dev/null; ./out | cmp - expected
+            patchelf --add-needed libdl.so.2 out; ./out | cmp - expected"
+        ));
+    }
+}
+
+#[test]
+fn any_base_works_in_every_mode() {
+    for flags in [
+        "-fno-pic -no-pie -Wl,-Ttext-segment=0x10000",
+        "-fno-pic -no-pie -Wl,-Ttext-segment=0x70000000 -Wl,-q",
+        "-fno-pic -static -Wl,-Ttext-segment=0x10000",
+        "-pie -Wl,-Ttext-segment=0x123450000",
+        "-pie -fuse-ld=lld -Wl,--image-base=0x7654320000",
+        // At a fixed address that no 32-bit field holds. Only the start-up file for PIEs can lie there.
+        "-fPIE -no-pie -nostartfiles -l:Scrt1.o -fuse-ld=lld -Wl,--image-base=0x123450000",
+        "-fPIE -no-pie -nostartfiles -l:Scrt1.o -fuse-ld=lld -Wl,--image-base=0x7ffff000,-q",
+    ] {
+        for case in ["switches.c", "computed_goto.c", "pointer_identity.c"] {
+            let folder = Folder::new();
+            std::fs::copy(
+                project_path("tests/programs/cases").join(case),
+                folder.path("app.c"),
+            )
+            .unwrap();
+            folder.shell(&format!(
+                "gcc -O2 -w app.c {flags} -o app; ./app > expected
+                for mode in '--shuffle 1' '--train {{}}' '--train {{}} --hugify'; do
+                    rbolt -q app -o out $mode > /dev/null; ./out | cmp - expected
+                done"
+            ));
+        }
+    }
+}
+
+#[test]
+fn alignment_for_huge_pages_is_kept() {
+    const ALIGNMENT: u64 = 2 << 20;
+    for flags in [
+        "",
+        "-no-pie",
+        "-static",
+        "-s -Wl,-z,noseparate-code",
+        "-fuse-ld=lld",
+    ] {
+        let folder = with_app(&format!("-Wl,-z,max-page-size={ALIGNMENT} {flags}"));
+        folder.shell("rbolt app -o out --shuffle 1; cmp <(./app) <(./out)");
+        let bytes = folder.read("out");
+        let segments = Elf::parse(&bytes).unwrap().program_headers;
+        for load in segments.iter().filter(|it| it.p_type == PT_LOAD) {
+            let distance = load.p_vaddr.wrapping_sub(load.p_offset);
+            assert_eq!(
+                (load.p_align, distance % ALIGNMENT),
+                (ALIGNMENT, 0),
+                "{flags}"
+            );
+        }
+    }
+}
+
+/// Linux 6.1 would leave it unmapped. `./tests/real-programs kernel` shows that.
+#[test]
+fn an_interpreters_zeroed_data_is_in_the_file() {
+    require(&["musl-gcc"]);
+    for (compiler, loader) in [
+        ("gcc", "/lib64/ld-linux-x86-64.so.2"),
+        ("musl-gcc", "/lib/ld-musl-x86_64.so.1"),
+    ] {
+        let folder = Folder::new();
+        folder.compile(
+            compiler,
+            "tests/programs/cases/musl.c",
+            "-O2 -Wl,--dynamic-linker=$PWD/loader",
+            "app",
+        );
+        folder.shell(&format!(
+            "cp {loader} loader; cp loader original; ./app > expected"
+        ));
+        for strip in ["true", "strip", "llvm-strip", "eu-strip"] {
+            folder.shell(&format!(
+                "rbolt original -o loader --shuffle 1; {strip} loader; rbolt verify original loader; ./app | cmp - expected"
+            ));
+            let bytes = folder.read("loader");
+            let segments = Elf::parse(&bytes).unwrap().program_headers;
+            let data = segments
+                .iter()
+                .find(|it| it.p_type == PT_LOAD && it.p_flags & PF_W != 0)
+                .unwrap();
+            assert_eq!(data.p_filesz, data.p_memsz, "{loader}, {strip}");
+        }
+    }
+}
+
+#[test]
+fn distributed_programs_verify_once_stripped() {
+    let folder = Folder::new();
+    for program in ["perl", "tar"] {
+        folder.shell(&format!(
+            "rbolt /usr/bin/{program} -o out --shuffle 1
+            for strip in strip llvm-strip eu-strip; do
+                cp out ships; $strip ships; rbolt verify /usr/bin/{program} ships; ./ships --version
+            done"
+        ));
+    }
+}
