@@ -61,6 +61,9 @@ pub trait Promotion {
     /// A call of the address that the blank word holds.
     fn call_through_slot(&self) -> Snippet;
 
+    /// Whether an instruction can compare with this address as a number, and so needs no register for it.
+    fn fits_in_comparison(&self, address: u64) -> bool;
+
     /// Compares the target of the indirect call or jump in `code` with the blank address, and changes only the flags.
     fn compare_target(&self, code: &[u8], has_fixed_address: bool) -> Option<Vec<Snippet>>;
 

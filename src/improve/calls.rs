@@ -114,7 +114,8 @@ fn add_comparison(
         && (cfg.rows.as_ref()).is_some_and(|rows| rows.is_frameless(piece.row));
     let is_call =
         piece.role == Role::IndirectCall || (piece.role == Role::IndirectJump && is_tail_call);
-    let has_fixed_address = !program.binary.is_position_independent();
+    let has_fixed_address =
+        !program.binary.is_position_independent() && promotion.fits_in_comparison(call.callee);
     let can_borrow = || (cfg.rows.as_ref()).is_none_or(|rows| rows.allows_borrowing(piece.row));
     if piece.origin != call.site
         || !is_call

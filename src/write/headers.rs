@@ -7,7 +7,7 @@ use super::contents::Contents;
 use super::exports::HASH_SECTIONS;
 use super::headroom::{FILE_HEADER_SIZE, Headroom, PROGRAM_HEADER_SIZE, Place, TABLE_TAGS};
 use super::identity::BUILD_ID_SECTION;
-use super::placement::access;
+use super::placement::{PADDING_SECTION, access};
 use super::sections::{SectionHeaders, SectionTable};
 use super::{Changes, NewSection};
 use crate::base::bytes::Append;
@@ -97,17 +97,28 @@ fn new_loads(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> Vec<
         segment_of(elf::PT_LOAD, &group[0], &group[group.len() - 1], alignment)
     };
     let mut loads = Vec::from_iter(added.chunk_by(|a, b| access(a) == access(b)).map(load_of));
-    if let (Place::OwnSegment, Some((_, headers))) = (headroom.place, table.made(HEADER_SECTION)) {
-        let room = Section {
-            address: headers.address - headers.size,
-            offset: headers.offset - headers.size,
-            ..*headers
-        };
+    if headroom.place == Place::OwnSegment
+        && let [Some((_, padding)), Some((_, headers))] =
+            [PADDING_SECTION, HEADER_SECTION].map(|name| table.made(name))
+    {
         // With an alignment beyond its offset, no tool can move it down the file.
+        let page_size = binary.abi.page_size;
         let alignment = Some(headers.offset.next_power_of_two())
-            .filter(|&it| it <= GREATEST_ALIGNMENT && binary.base() % it == 0);
-        let alignment = alignment.unwrap_or(binary.abi.page_size);
-        loads.push(segment_of(elf::PT_LOAD, &room, headers, alignment));
+            .filter(|&it| it <= GREATEST_ALIGNMENT && binary.base().is_multiple_of(it));
+        let first = segment_of(
+            elf::PT_LOAD,
+            padding,
+            padding,
+            alignment.unwrap_or(page_size),
+        );
+        let second = first.piece(padding.addresses().end..headers.addresses().end);
+        loads.extend([
+            first,
+            Segment {
+                alignment: page_size,
+                ..second
+            },
+        ]);
         loads.sort_by_key(|load| load.address);
     }
     loads

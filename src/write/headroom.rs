@@ -8,11 +8,12 @@
 //!    build id in the first page, and the loader's tables that they then overlap move to the new read-only segment.
 //! 2. A file at a fixed address starts lower.
 //! 3. Where code follows the headers, as with `--rosegment`, the table takes the place of such tables or of padding in
-//!    a later segment, which is parted there if need be.
+//!    a later segment, which is parted there.
 //! 4. It gets a segment of its own.
 //!
-//! eu-strip clears all between sections, and GNU strip needs the room before a segment's first section to be free. So
-//! in the last two cases the room is double, and a section covers the table in its second half.
+//! The last two must suit both kinds of strip. eu-strip clears all between sections, so a section covers the table.
+//! GNU strip writes the table before its segment's first section, so the room is double. And its version 2.40 starts
+//! that segment where the one before ends, so one with the same permissions reaches right up to it.
 
 use std::ops::Range;
 
@@ -23,6 +24,7 @@ use crate::elf::{Binary, Section, Segment};
 
 pub const PROGRAM_HEADER_SIZE: u64 = 56;
 pub const FILE_HEADER_SIZE: u64 = 64;
+pub const TABLE_ALIGNMENT: u64 = 8;
 /// The usual value of `vm.mmap_min_addr`.
 const LOWEST_ADDRESS: u64 = 0x1_0000;
 
@@ -74,7 +76,7 @@ impl Headroom {
             .or_else(|| make(Holes::default()))
             .unwrap_or_else(|| Self {
                 place: Place::OwnSegment,
-                table_size: needs.table_size(&Holes::default(), 1),
+                table_size: needs.table_size(&Holes::default(), 2),
                 ..Self::default()
             })
     }
@@ -96,9 +98,7 @@ impl Headroom {
         let load = &mut segments[index];
         load.file_size = load.file_size.max(host.end - host.start);
         load.memory_size = load.memory_size.max(load.file_size);
-        if let Place::Inside(start) = self.place
-            && start != load.address
-        {
+        if let Place::Inside(start) = self.place {
             let pieces = [load.address..start, start..load.addresses().end];
             let pieces = pieces.map(|addresses| load.piece(addresses));
             segments.splice(index..=index, pieces);
@@ -220,7 +220,7 @@ impl Needs<'_, '_> {
 
     fn inside(&self, holes: &Holes) -> Option<Headroom> {
         let (binary, mut rooms) = (self.binary, Vec::new());
-        let sizes = [0, 1].map(|more| self.table_size(holes, more));
+        let table_size = self.table_size(holes, 1);
         for load in holes.segments(binary) {
             let is_fit = load.kind == elf::PT_LOAD
                 && load.flags & elf::PF_W.0 == 0
@@ -231,8 +231,9 @@ impl Needs<'_, '_> {
             } else {
                 continue;
             };
-            let room_at = |start: u64| {
-                let table_size = sizes[usize::from(start != load.address)];
+            let room_at = |free: u64| {
+                // Some padding keeps an empty section out of the new segment, and the old one from being empty.
+                let start = (free + 1).next_multiple_of(TABLE_ALIGNMENT);
                 let end = start + 2 * table_size;
                 let mut headroom = Headroom {
                     place: Place::Inside(start),
@@ -240,7 +241,7 @@ impl Needs<'_, '_> {
                     host: Some(load.address..end),
                     ..Headroom::default()
                 };
-                let first = sections.partition_point(|(_, it)| it.addresses().end <= start);
+                let first = sections.partition_point(|(_, it)| it.addresses().end <= free);
                 let within = sections[first..].iter();
                 for &(index, _) in within.take_while(|(_, it)| it.address < end) {
                     self.vacate(index, &mut headroom)?;
@@ -251,12 +252,12 @@ impl Needs<'_, '_> {
             };
             let ends = sections.iter().map(|(_, it)| it.addresses().end);
             let starts = ends.chain((load.offset != 0).then_some(load.address));
-            rooms.extend(starts.filter_map(|start| room_at(start.next_multiple_of(8))));
+            rooms.extend(starts.filter_map(room_at));
         }
         // Some tools expect one segment of old code.
         let best = rooms.into_iter().min_by_key(|(is_code, room)| {
             let moved = room.evicted.iter().map(|&it| binary.sections[it].size);
-            (*is_code, room.table_size, moved.sum::<u64>())
+            (*is_code, moved.sum::<u64>())
         });
         best.map(|(_, room)| room)
     }

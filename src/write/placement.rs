@@ -5,12 +5,13 @@ use object::elf;
 use super::addresses::{segment_alignment, zeros_in_file};
 use super::contents::Contents;
 use super::exports::CopyNames;
-use super::headroom::{Headroom, Place};
+use super::headroom::{Headroom, Place, TABLE_ALIGNMENT};
 use super::sections::Entry;
 use super::{Changes, Unloaded};
 use crate::elf::{Binary, HEADER_SECTION, Section};
 
 const OLD_HEADERS: &str = ".rbolt.old.headers";
+pub const PADDING_SECTION: &str = ".rbolt.padding";
 
 fn constant(name: &'static str, address: u64, offset: u64, size: u64) -> Entry<'static> {
     let header = Section {
@@ -32,15 +33,23 @@ fn patched(section: &Section, contents: &Contents) -> Vec<u8> {
     bytes
 }
 
-/// The section that covers the program headers, in the second half of the room at `start`.
-fn header_section(binary: &Binary, headroom: &Headroom, start: u64) -> Entry<'static> {
-    let (address, size) = (start + headroom.table_size, headroom.table_size);
-    constant(
-        HEADER_SECTION,
-        address,
-        address.wrapping_sub(binary.base()),
-        size,
-    )
+/// The sections that lead up to the double room at `start`, from `free` on, and that cover the headers in its second half.
+fn header_sections(
+    binary: &Binary,
+    headroom: &Headroom,
+    free: u64,
+    start: u64,
+) -> Vec<Entry<'static>> {
+    let size = headroom.table_size;
+    let places = [
+        (PADDING_SECTION, free, start - free),
+        (HEADER_SECTION, start + size, size),
+    ];
+    let places = places.into_iter().filter(|&(_, _, size)| size != 0);
+    let entry = |(name, address, size): (_, u64, _)| {
+        constant(name, address, address.wrapping_sub(binary.base()), size)
+    };
+    places.map(entry).collect()
 }
 
 /// The null section, and those in the input's segments. The bytes of those that slid go in `contents`.
@@ -93,9 +102,22 @@ pub fn old_sections<'a>(
         });
     }
     if let Place::Inside(start) = headroom.place {
+        let loads = headroom.segments(binary).into_iter();
+        let loads = loads.filter(|it| it.kind == elf::PT_LOAD && it.address < start);
+        let sections = entries.iter().map(|it| &it.header);
+        let ends = sections
+            .filter(|it| it.kind != elf::SHT_NOBITS)
+            .map(|it| it.addresses().end);
+        let free = ends
+            .chain(loads.map(|it| it.address))
+            .filter(|&end| end <= start)
+            .max();
         let later = entries.iter().position(|it| it.header.address > start);
-        let entry = header_section(binary, headroom, start);
-        entries.insert(later.unwrap_or(entries.len()), entry);
+        let later = later.unwrap_or(entries.len());
+        entries.splice(
+            later..later,
+            header_sections(binary, headroom, free.unwrap_or(start), start),
+        );
     }
     entries
 }
@@ -146,14 +168,12 @@ pub fn add_new_sections<'a>(
     }
     if headroom.place == Place::OwnSegment {
         let end = previous.map_or(0, |last| last.addresses().end);
-        let start = end.max(binary.base().wrapping_add(contents.size));
-        let entry = header_section(
-            binary,
-            headroom,
-            start.next_multiple_of(binary.abi.page_size),
-        );
-        contents.size = entry.header.offset + entry.header.size;
-        entries.push(entry);
+        let free = end
+            .max(binary.base().wrapping_add(contents.size))
+            .next_multiple_of(binary.abi.page_size);
+        let start = free + TABLE_ALIGNMENT;
+        entries.extend(header_sections(binary, headroom, free, start));
+        contents.size = start.wrapping_sub(binary.base()) + 2 * headroom.table_size;
     }
     if let Some(mut entry) = zeroed {
         entry.header.offset = next_offset(&entry.header, contents, binary.abi.page_size);

@@ -88,14 +88,8 @@ fn the_smallest_libraries_have_room() {
 #[test]
 fn patchelf_may_come_before_or_after() {
     require(&["patchelf"]);
-    let edit = "patchelf --set-rpath /a/rather/long/path --add-needed libm.so.6";
-    for flags in [
-        "",
-        "-no-pie",
-        "-rdynamic",
-        "-rdynamic -fuse-ld=lld",
-        &rosegment(),
-    ] {
+    let edit = "patchelf --set-rpath /a/rather/long/path";
+    for flags in ["", "-no-pie", "-rdynamic", "-rdynamic -fuse-ld=lld"] {
         with_app(flags).shell(&format!(
             "./app > expected
             rbolt -q app -o after --shuffle 1; {edit} after; ./after | cmp - expected

@@ -17,13 +17,22 @@ fn the_search_table_comes_before_the_unwind_entries() {
 /// The rule that holds from each address on, as readelf prints it. An empty one ends a function.
 fn sframe_rules(folder: &Folder, readelf: &str, file: &str) -> BTreeMap<u64, String> {
     let (mut rules, hex) = (BTreeMap::new(), |text: &str| u64::from_str_radix(text, 16));
+    // A PLT's rows repeat, and have offsets in place of addresses.
+    let mut is_repeating = false;
     let function = regex::Regex::new(r"pc = 0x(\w+), size = (\d+)").unwrap();
     for line in folder.shell(&format!("{readelf} --sframe {file}")).lines() {
         let words: Vec<_> = line.split_whitespace().collect();
         if let Some(found) = function.captures(line) {
             let end = hex(&found[1]).unwrap() + found[2].parse::<u64>().unwrap();
             rules.entry(end).or_default();
-        } else if let Some(Ok(address)) = words.first().map(|word| hex(word)) {
+            is_repeating = false;
+        } else if line.contains("STARTPC[m]") {
+            is_repeating = true;
+        } else if let Some(Ok(address)) = words
+            .first()
+            .filter(|word| word.len() == 16 && !is_repeating)
+            .map(|word| hex(word))
+        {
             rules.insert(address, words[1..].join(" "));
         }
     }
@@ -97,7 +106,7 @@ fn embedded_symbols_name_the_copies() {
         "gcc -O1 -rdynamic app.c -o app; objcopy --only-keep-debug app mini; objcopy -S -K hidden mini; xz mini
         strip app; objcopy --add-section .gnu_debugdata=mini.xz app
         rbolt app -o out --shuffle 1 --report=report.json 2>&1 > /dev/null
-        gdb -nx -batch -ex run -ex bt out 2>&1 | sed -nE 's/^#.* in ([a-z?]+)(.warm|.cold)? .*/\\1/p'",
+        gdb -nx -batch -ex run -ex bt out 2>&1 | sed -nE 's/^#.* in ([a-z?]+).*/\\1/p'",
     );
     assert_eq!(printed, "hidden\nexported\nmain\n");
     let report = folder.json("report.json");

@@ -60,6 +60,6 @@ fn a_command_that_cannot_start_leaves_no_file() {
         let output = folder.rbolt(&arguments);
         assert_eq!(output.status.code(), Some(1));
         assert!(stderr(&output).contains(expected), "{}", stderr(&output));
-        assert_eq!(folder.shell("ls -A"), "probe.data\n");
+        assert_eq!(folder.shell("ls -A"), "");
     }
 }

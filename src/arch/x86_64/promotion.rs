@@ -17,6 +17,10 @@ impl Promotion for X86_64 {
         relative(CALL_THROUGH_SLOT)
     }
 
+    fn fits_in_comparison(&self, address: u64) -> bool {
+        i32::try_from(address).is_ok()
+    }
+
     fn compare_target(&self, code: &[u8], has_fixed_address: bool) -> Option<Vec<Snippet>> {
         let raw = Decoder::new(64, code, DecoderOptions::NONE).decode();
         let is_on_stack = raw.memory_base() == Register::RSP;
