@@ -179,6 +179,11 @@ fn check_shape(old: &Image, new: &Image) -> Checked {
                 load.p_flags & PF_W == 0 || holds_counters,
                 "a new segment is writable",
             )?;
+        } else if old.loads.iter().all(|it| end(load) <= it.p_vaddr) {
+            require(
+                load.p_flags & (PF_W | PF_X) == 0,
+                "a new segment is writable or executable",
+            )?;
         } else if load.p_memsz != 0 {
             let mut origins = old.loads.iter().filter(|it| it.p_memsz != 0);
             require(

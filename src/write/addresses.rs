@@ -30,8 +30,12 @@ pub fn zeros_in_file(binary: &Binary) -> u64 {
 /// Where the first new segment can start: above `.bss`, on a page of its own, and with no more than the rest of a page
 /// as padding in the file.
 pub fn first_free_address(binary: &Binary) -> u64 {
+    // lld puts an empty `.bss` where its segment would have been, and GNU strip would count it among ours.
+    let end = binary.image().end;
+    let strays = (binary.sections.iter().filter(|it| it.is_loaded()))
+        .filter(|it| it.address > end && it.address - end <= 2 * segment_alignment(binary));
     let [address, offset] = [
-        binary.image().end,
+        strays.map(|it| it.address + 1).fold(end, u64::max),
         loaded_end(binary) + zeros_in_file(binary),
     ]
     .map(|end| end.next_multiple_of(binary.abi.page_size));

@@ -56,14 +56,34 @@ fn old_segments(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> V
         }
     }
     let mut loads = segments.iter_mut().filter(|it| it.kind == elf::PT_LOAD);
-    if let Some(first) = loads.next() {
-        first.offset -= headroom.shift;
-        first.address -= headroom.shift;
-        first.file_size += headroom.shift;
-        first.memory_size += headroom.shift;
-        loads.last().unwrap_or(first).file_size += zeros_in_file(binary);
+    if let Some(last) = loads.next_back() {
+        last.file_size += zeros_in_file(binary);
     }
+    lower_start(&mut segments, headroom);
     segments
+}
+
+fn lower_start(segments: &mut Vec<Segment>, headroom: &Headroom) -> Option<()> {
+    let index = segments.iter().position(|it| it.kind == elf::PT_LOAD)?;
+    let (first, lowering) = (segments[index], headroom.lowering);
+    let lowered = Segment {
+        offset: first.offset - headroom.shift,
+        address: first.address - lowering,
+        file_size: first.file_size + lowering,
+        memory_size: first.memory_size + lowering,
+        ..first
+    };
+    if lowering == headroom.shift {
+        segments[index] = lowered;
+    } else {
+        let page = Segment {
+            flags: elf::PF_R.0,
+            alignment: lowering,
+            ..lowered.piece(lowered.address..first.address)
+        };
+        segments.insert(index, page);
+    }
+    Some(())
 }
 
 /// Moves a segment along with its sections. patchelf leaves some behind, which then start at none and stay as they are.
@@ -166,7 +186,7 @@ pub fn program_headers(
     {
         *segment = Segment {
             offset,
-            address: binary.base().wrapping_add(offset) - headroom.shift,
+            address: binary.base().wrapping_add(offset) - headroom.lowering,
             file_size: size,
             memory_size: size,
             ..*segment

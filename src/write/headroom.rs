@@ -41,7 +41,8 @@ pub enum Place {
 pub struct Headroom {
     pub place: Place,
     pub table_size: u64,
-    /// How much lower the first segment starts.
+    /// How much lower the image starts, and how much later the input's bytes lie in the file.
+    pub lowering: u64,
     pub shift: u64,
     /// Sections by index, with how far each slides.
     pub slid: Vec<(usize, u64)>,
@@ -204,15 +205,18 @@ impl Needs<'_, '_> {
     }
 
     fn lower(&self, holes: &Holes) -> Option<Headroom> {
-        let (binary, table_size) = (self.binary, self.table_size(holes, 0));
-        // Offsets move by as much, and must still agree with their addresses.
+        let (binary, page_size) = (self.binary, self.binary.abi.page_size);
+        // Offsets must still agree with their addresses. Where there is no room for that, one page is a segment.
         let (first, shift) = (binary.loads()[0], binary.load_alignment());
+        let has_room = |size: &u64| first.address >= LOWEST_ADDRESS + size;
+        let lowering = [shift, page_size].into_iter().find(has_room)?;
+        let table_size = self.table_size(holes, usize::from(lowering != shift));
         let is_possible = !binary.is_position_independent()
             && first.offset == 0
-            && first.address >= LOWEST_ADDRESS + shift
-            && FILE_HEADER_SIZE + table_size <= shift;
+            && FILE_HEADER_SIZE + table_size <= lowering;
         is_possible.then(|| Headroom {
             table_size,
+            lowering,
             shift,
             ..Headroom::default()
         })

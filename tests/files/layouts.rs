@@ -59,6 +59,17 @@ fn headers_go_in_padding_where_the_tables_are_small() {
 }
 
 #[test]
+fn headers_get_a_page_below_an_image_that_starts_at_its_alignment() {
+    for linker in ["lld", "mold"] {
+        let folder = Folder::new();
+        let flags = format!("-O2 -static -fuse-ld={linker} -Wl,-z,max-page-size=0x200000");
+        folder.compile("gcc", "tests/programs/cases/own_headers.c", &flags, "app");
+        assert_survives(&folder, "app", "./app");
+        assert_eq!(header_offset(&folder), 64);
+    }
+}
+
+#[test]
 fn the_smallest_libraries_have_room() {
     for flags in [
         "-fuse-ld=lld",

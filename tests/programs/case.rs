@@ -188,7 +188,8 @@ impl Case {
             if row.get("after") != "as-is" {
                 let after = row.get("after");
                 folder.shell(&format!(
-                    "cp new/{file} ships; {after} ships; rbolt verify old/{file} ships"
+                    "cp old/{file} ships; {after} ships || exit 0
+                    cp new/{file} ships; {after} ships; rbolt verify old/{file} ships"
                 ));
             }
             let full = folder.read(&format!("full/{file}"));

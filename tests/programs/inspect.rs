@@ -57,7 +57,13 @@ pub fn assert_hardening_kept(input: &Elf, output: &Elf) {
             PT_GNU_STACK | PT_GNU_PROPERTY => Some((0, header.p_memsz(LE), header.p_flags(LE))),
             PT_GNU_RELRO => Some((header.p_vaddr(LE), header.p_memsz(LE), header.p_flags(LE))),
             PT_LOAD if header.p_flags(LE).0 & PF_W.0 != 0 => {
-                Some((header.p_vaddr(LE), header.p_memsz(LE), header.p_flags(LE)))
+                // patchelf makes the first segment writable, and that may start lower.
+                let size = header.p_memsz(LE) * u64::from(header.p_offset(LE) != 0);
+                Some((
+                    header.p_vaddr(LE) + header.p_memsz(LE),
+                    size,
+                    header.p_flags(LE),
+                ))
             }
             _ => None,
         });

@@ -1,5 +1,7 @@
 // Throws through clean-ups, catches by type, rethrows, and throws from cold code and from the library.
-//@ stays: thrower cleans_up catcher
+//@ stays: cleans_up catcher
+// Unoptimized, a throw returns to the next case's label, and so is made from the old body.
+//@ stays: [!O0] thrower
 //@ moved: thrower cleans_up catcher rethrower from_library
 #include <cstdio>
 #include <exception>
