@@ -211,12 +211,15 @@ fn check_shape(old: &Image, new: &Image) -> Checked {
         clashes(new).iter().all(|it| already.contains(it)),
         "a new segment shares a page with another",
     )?;
-    // Linux before 6.7 clears an interpreter's zero-filled data only in its last segment.
-    let has_early_zeros =
-        |image: &Image| (image.loads.iter().rev().skip(1)).any(|load| load.p_filesz < load.p_memsz);
+    // Linux before 6.7 clears an interpreter's zero-filled data only in its last segment, and the rest of that page.
+    let fails_on_old_kernels = |image: &Image| {
+        let mut loads = image.loads.iter().rev();
+        (loads.next()).is_some_and(|last| last.p_flags & PF_W == 0 && end(last) % page_size != 0)
+            || loads.any(|load| load.p_filesz < load.p_memsz)
+    };
     require(
-        !has_early_zeros(new) || has_early_zeros(old) || !is_interpreter(old),
-        "an interpreter has zero-filled data before its last segment",
+        !fails_on_old_kernels(new) || fails_on_old_kernels(old) || !is_interpreter(old),
+        "an interpreter has zero-filled data before its last segment, or ends within a read-only page",
     )
 }
 

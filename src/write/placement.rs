@@ -11,6 +11,7 @@ use super::{Changes, Unloaded};
 use crate::elf::{Binary, HEADER_SECTION, Section};
 
 const OLD_HEADERS: &str = ".rbolt.old.headers";
+const PAGE_FILLER: &str = ".rbolt.filler";
 pub const PADDING_SECTION: &str = ".rbolt.padding";
 
 fn constant(name: &'static str, address: u64, offset: u64, size: u64) -> Entry<'static> {
@@ -166,14 +167,24 @@ pub fn add_new_sections<'a>(
             ..entry
         });
     }
+    // Linux before 6.7 clears the rest of an interpreter's last page, and fails if that is read-only.
+    let must_fill_page = zeroed.is_none() && binary.is_interpreter();
+    let page_size = binary.abi.page_size;
+    let rest = |end: u64| u64::from(must_fill_page) * (end.next_multiple_of(page_size) - end);
+    let end = previous.map_or(0, |last| last.addresses().end);
     if headroom.place == Place::OwnSegment {
-        let end = previous.map_or(0, |last| last.addresses().end);
-        let free = end
-            .max(binary.base().wrapping_add(contents.size))
-            .next_multiple_of(binary.abi.page_size);
-        let start = free + TABLE_ALIGNMENT;
+        let free = (end.max(binary.base().wrapping_add(contents.size))).next_multiple_of(page_size);
+        let room = 2 * headroom.table_size;
+        let start = free + TABLE_ALIGNMENT + rest(TABLE_ALIGNMENT + room);
         entries.extend(header_sections(binary, headroom, free, start));
-        contents.size = start.wrapping_sub(binary.base()) + 2 * headroom.table_size;
+        contents.size = start.wrapping_sub(binary.base()) + room;
+    } else if let Some(last) = previous.filter(|_| rest(end) != 0) {
+        let offset = last.offset + last.size;
+        contents.put(offset, vec![0; rest(end) as usize]);
+        entries.push(Entry {
+            is_added: true,
+            ..constant(PAGE_FILLER, end, offset, rest(end))
+        });
     }
     if let Some(mut entry) = zeroed {
         entry.header.offset = next_offset(&entry.header, contents, binary.abi.page_size);

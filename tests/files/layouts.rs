@@ -193,6 +193,8 @@ fn an_interpreters_zeroed_data_is_in_the_file() {
                 .find(|it| it.p_type == PT_LOAD && it.p_flags & PF_W != 0)
                 .unwrap();
             assert_eq!(data.p_filesz, data.p_memsz, "{loader}, {strip}");
+            let last = segments.iter().rfind(|it| it.p_type == PT_LOAD).unwrap();
+            assert_eq!((last.p_vaddr + last.p_memsz) % 4096, 0, "{loader}, {strip}");
         }
     }
 }

@@ -1,4 +1,4 @@
-"""Rewritten loaders under Debian's own kernel, which is older than most that run these tests.
+"""Rewritten loaders and programs under Debian's own kernel, which is older than most that run these tests.
 
 The machine is emulated, and has no network or disk.
 """
@@ -12,6 +12,10 @@ from session import PROJECT, Failure, Session, install, run
 LOADERS = {"gcc": Path("/lib64/ld-linux-x86-64.so.2"), "musl-gcc": Path("/lib/ld-musl-x86_64.so.1")}
 FORMS = {"original": "cp $1 $2", "shuffled": "$0 $1 -o $2 --shuffle 1", "instrumented": "$0 instrument $1 -o $2"}
 FORMS["stripped"] = FORMS["shuffled"] + " && strip $2"
+# An old kernel also finds a program's headers in its own way.
+LINKS = [f"{link} -Wl,--dynamic-linker=/gcc-original.so" for link in ["-pie", "-no-pie"]]
+LINKS += ["-static", "-static-pie", "-static -fuse-ld=mold -Wl,-z,max-page-size=0x200000"]
+SOURCE = PROJECT / "tests/programs/cases/musl.c"
 
 
 def kernel_image(folder: Path) -> Path:
@@ -27,7 +31,7 @@ def kernel_image(folder: Path) -> Path:
 
 
 def kernel(session: Session) -> None:
-    install("busybox-static", "cpio", "musl-tools", "qemu-system-x86")
+    install("busybox-static", "cpio", "mold", "musl-tools", "qemu-system-x86")
     root, programs = session.folder / "root", []
     (root / "lib").mkdir(parents=True)
     shutil.copy("/bin/busybox", root)
@@ -36,9 +40,12 @@ def kernel(session: Session) -> None:
         for form, script in FORMS.items():
             name = f"{compiler}-{form}"
             run("sh", "-c", script, session.options.rbolt, loader.resolve(), root / f"{name}.so")
-            source = PROJECT / "tests/programs/cases/musl.c"
-            run(compiler, "-O2", source, f"-Wl,--dynamic-linker=/{name}.so", "-o", root / name)
+            run(compiler, "-O2", SOURCE, f"-Wl,--dynamic-linker=/{name}.so", "-o", root / name)
             programs.append(name)
+    for index, flags in enumerate(LINKS):
+        programs.append(name := f"gcc-link{index}")
+        run("gcc", "-O2", SOURCE, *flags.split(), "-o", root / name)
+        run("sh", "-c", FORMS["stripped"], session.options.rbolt, root / name, root / name)
     steps = "".join(f'echo "{name}: $(/{name} 2>&1)"\n' for name in programs)
     (root / "init").write_text(f"#!/busybox sh\n/busybox uname -r\n{steps}/busybox poweroff -f\n")
     (root / "init").chmod(0o755)
