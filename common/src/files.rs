@@ -73,6 +73,11 @@ impl Files {
         self
     }
 
+    pub fn append(&mut self, mut other: Self) {
+        self.inputs.append(&mut other.inputs);
+        self.outputs.append(&mut other.outputs);
+    }
+
     /// Notes a command's program, and the files among its arguments. One that starts with `magic` is an earlier output,
     /// which a pattern such as `*` has matched.
     pub fn runs(&mut self, command: &[OsString], magic: &[u8]) -> &mut Self {

@@ -72,6 +72,7 @@ impl Instrument {
         let folder = self
             .profile_dir
             .unwrap_or_else(|| self.output.with_added_extension("profile"));
+        let is_in_place = rbolt_common::files::is_same_name(&self.input, &self.output);
         let done = crate::driver::instrument::instrument(
             &self.input,
             &self.output,
@@ -79,6 +80,11 @@ impl Instrument {
             &self.skip_funcs,
             !self.no_verify,
         )?;
+        if is_in_place {
+            warn(
+                "the instrumented file has replaced its input; optimizing takes the original, so link or install that again",
+            );
+        }
         super::summarize(|out| {
             writeln!(
                 out,

@@ -21,6 +21,8 @@ mod translate;
 mod unit;
 mod update;
 
+use std::fs::Permissions;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub use self::coverage::Coverage;
@@ -193,7 +195,13 @@ pub fn update(
     if let Some(output) = output {
         let path = options.output_for(output);
         let file = create_output(&path)?;
-        let destination = file.file().try_clone();
+        // It tells as much as its source, and so is no more open.
+        let open = || {
+            let mode = source.file.metadata()?.mode() & file.file().metadata()?.mode();
+            file.file().set_permissions(Permissions::from_mode(mode))?;
+            file.file().try_clone()
+        };
+        let destination = open();
         changes.replaced.separate = Some(Box::new(SeparateFile {
             source,
             changes: edits,

@@ -4,6 +4,7 @@ use goblin::elf::program_header::{
     PT_GNU_EH_FRAME, PT_GNU_PROPERTY, PT_INTERP, PT_LOAD, PT_NOTE, PT_PHDR,
 };
 use goblin::elf::section_header::{SHN_LORESERVE, SHT_DYNSYM, SHT_NOBITS, SHT_SYMTAB};
+use goblin::elf::sym::STT_OBJECT;
 use goblin::elf::{ProgramHeader, SectionHeader};
 
 use super::Checked;
@@ -41,6 +42,7 @@ pub fn check(old: &Image, new: &Image) -> Checked<Loaded> {
     check_notes(old, new)?;
     check_header_table(old, new)?;
     check_sections(new)?;
+    check_symbol_sections(old, new)?;
     Ok(loaded)
 }
 
@@ -149,6 +151,26 @@ fn check_header_table(old: &Image, new: &Image) -> Checked {
         new.range(table.clone()).is_some()
             && new.offset_of(table.start) == Some(new.header.e_phoff),
         "the program headers are not loaded",
+    )
+}
+
+/// A linker takes an exported variable's alignment, and whether it is constant, from its section.
+fn check_symbol_sections(old: &Image, new: &Image) -> Checked {
+    let sections = |image: &Image| -> Vec<_> {
+        let symbols = image.section_bytes(".dynsym").unwrap_or_default();
+        let section_of = |symbol: &[u8; 24]| {
+            let section =
+                (image.sections).get(usize::from(u16::from_le_bytes([symbol[6], symbol[7]])))?;
+            let value = u64::from_le_bytes(*symbol[8..].first_chunk()?);
+            (symbol[4] & 0xf == STT_OBJECT && value.wrapping_sub(section.sh_addr) < section.sh_size)
+                .then_some(section.sh_addr)
+        };
+        symbols.as_chunks().0.iter().map(section_of).collect()
+    };
+    let mut pairs = sections(old).into_iter().zip(sections(new));
+    require(
+        pairs.all(|(before, after)| before.is_none() || before == after),
+        "an exported variable names another section",
     )
 }
 

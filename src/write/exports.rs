@@ -44,17 +44,15 @@ impl CopyNames {
         }
         let count = binary.dynamic_symbols().entries.len() as u64;
         let mut sections = vec![(SYMBOL_SECTION, pod::bytes_of_slice(&added).to_vec())];
-        for (tag, name) in HASH_SECTIONS {
-            let Some(address) = binary.tag(tag) else {
-                continue;
-            };
-            let extend = if tag == elf::DT_HASH {
-                extend_classic
-            } else {
-                extend_gnu
-            };
-            sections.push((name, extend(at(address)?, count, &hashes)?));
-        }
+        // glibc reads only the GNU table if there is one, and other readers count the symbols by the classic one.
+        let mut tables = HASH_SECTIONS.iter();
+        let (tag, name, address) =
+            tables.find_map(|&(tag, name)| Some((tag, name, binary.tag(tag)?)))?;
+        let extend = match tag {
+            elf::DT_HASH => extend_classic,
+            _ => extend_gnu,
+        };
+        sections.push((name, extend(at(address)?, count, &hashes)?));
         let mut all = binary.sections.iter();
         Some(Self {
             symbol_table: all.position(|section| section.kind == elf::SHT_DYNSYM)?,
@@ -83,7 +81,9 @@ fn second_symbols(binary: &Binary, changes: &Changes) -> (Vec<elf::Sym64<Endian>
         }
         for (address, size) in ranges {
             let mut second = *raw;
-            second.st_info = elf::SymbolInfo::new(elf::STB_WEAK, elf::STT_FUNC);
+            // glibc and musl go by the value. To a program that lists its own exports, it is none.
+            second.st_info = elf::SymbolInfo::new(elf::STB_WEAK, elf::STT_NOTYPE);
+            second.st_shndx.set(LE, elf::SymbolSection(0));
             second.st_value.set(LE, address);
             second.st_size.set(LE, size);
             added.push(second);

@@ -48,6 +48,12 @@ fn old_segments(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> V
     let mut segments = headroom.segments(binary);
     for segment in &mut segments {
         segment.offset = headroom.offset(segment.offset);
+        // Once the headers are out of its way, `strip` would move a segment of `ld -N` off its place in the page.
+        let page_size = binary.abi.page_size;
+        if segment.kind == elf::PT_LOAD && segment.address % page_size == segment.offset % page_size
+        {
+            segment.alignment = segment.alignment.max(page_size);
+        }
         if matches!(
             segment.kind,
             elf::PT_INTERP | elf::PT_NOTE | elf::PT_GNU_PROPERTY
@@ -108,7 +114,8 @@ fn follow_sections(binary: &Binary, table: &SectionTable, segment: &mut Segment)
 
 fn new_loads(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> Vec<Segment> {
     let added = table.entries.iter().filter(|entry| entry.is_added);
-    let added = Vec::from_iter(added.map(|entry| entry.header));
+    let mut added = Vec::from_iter(added.map(|entry| entry.header));
+    added.sort_by_key(|it| (it.address, it.size));
     let load_of = |group: &[Section]| {
         let alignment = match group[0].kind {
             elf::SHT_NOBITS => binary.abi.page_size,

@@ -6,7 +6,7 @@
 //!
 //! 1. The table grows behind the file header. The interpreter's name and the notes slide up behind it, which keeps the
 //!    build id in the first page, and the loader's tables that they then overlap move to the new read-only segment.
-//! 2. A file at a fixed address starts lower.
+//! 2. A file at a fixed address starts lower. If it is dynamic, the next way comes first.
 //! 3. Where code follows the headers, as with `--rosegment`, the table takes the place of such tables or of padding in
 //!    a later segment, which is parted there.
 //! 4. It gets a segment of its own.
@@ -67,7 +67,10 @@ pub struct Needs<'n, 'a> {
 impl Headroom {
     pub fn make(needs: &Needs) -> Self {
         let make = |holes: Holes| {
+            // Lowering parts the base that `dladdr` gives from the file header that the program knows.
+            let is_dynamic = needs.binary.segment(elf::PT_DYNAMIC).is_some();
             let headroom = (needs.slide(&holes))
+                .or_else(|| needs.inside(&holes).filter(|_| is_dynamic))
                 .or_else(|| needs.lower(&holes))
                 .or_else(|| needs.inside(&holes))?;
             Some(Self { holes, ..headroom })

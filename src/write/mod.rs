@@ -163,10 +163,20 @@ impl Output {
         let is_dead = |old: &Section| {
             !changes.keeps_unwind_tables && !old.is(SFRAME_SECTION) && changes.supersedes(old)
         };
+        let is_referenced = |range: Range<u64>| {
+            let mut exports = binary.dynamic_symbols().iter();
+            (changes.is_referenced)(range.clone())
+                || exports.any(|it| {
+                    it.is_defined
+                        && !it.is_local
+                        && it.kind != elf::STT_TLS
+                        && range.contains(&it.address)
+                })
+        };
         let mut headroom = Headroom::make(&Needs {
             binary,
             added: headers::added_count(binary, &changes.sections),
-            is_referenced: changes.is_referenced,
+            is_referenced: &is_referenced,
             is_dead: &is_dead,
         });
         let names = CopyNames::plan(binary, &changes);

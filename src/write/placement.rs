@@ -5,12 +5,13 @@ use object::elf;
 use super::addresses::{segment_alignment, zeros_in_file};
 use super::contents::Contents;
 use super::exports::CopyNames;
-use super::headroom::{Headroom, Place, TABLE_ALIGNMENT};
+use super::headroom::{FILE_HEADER_SIZE, Headroom, Place, TABLE_ALIGNMENT};
 use super::sections::Entry;
 use super::{Changes, Unloaded};
 use crate::elf::{Binary, HEADER_SECTION, Section};
 
 const OLD_HEADERS: &str = ".rbolt.old.headers";
+const GAP_COVER: &str = ".rbolt.gap";
 const PAGE_FILLER: &str = ".rbolt.filler";
 pub const PADDING_SECTION: &str = ".rbolt.padding";
 
@@ -120,7 +121,34 @@ pub fn old_sections<'a>(
             header_sections(binary, headroom, free.unwrap_or(start), start),
         );
     }
+    if !binary.is_position_independent() {
+        cover_first_gap(binary, headroom, &mut entries);
+    }
     entries
+}
+
+/// patchelf 0.14 puts `.dynamic` in any room before an executable's first `PROGBITS` section, though that is read-only.
+fn cover_first_gap(binary: &Binary, headroom: &Headroom, entries: &mut Vec<Entry>) -> Option<()> {
+    const HARMLESS_GAP: u64 = 32;
+    let first = binary.loads()[0];
+    let start = first.address - headroom.lowering;
+    let mut end = start + FILE_HEADER_SIZE + headroom.table_size;
+    binary.segment(elf::PT_DYNAMIC)?;
+    for (index, Entry { header, .. }) in entries.iter().enumerate().skip(1) {
+        let is_in_first = header.address <= first.addresses().end && first.offset == 0;
+        if headroom.place != Place::AfterFileHeader || !is_in_first {
+            break;
+        } else if header.address > end + HARMLESS_GAP {
+            let gap = constant(GAP_COVER, end, end - start, header.address - end);
+            let is_loaded_whole =
+                headroom.lowering == headroom.shift && !headroom.holes.contains(header.address - 1);
+            return is_loaded_whole.then(|| entries.insert(index, gap));
+        } else if header.kind == elf::SHT_PROGBITS && !header.is(".interp") {
+            break;
+        }
+        end = end.max(header.addresses().end);
+    }
+    None
 }
 
 /// Adds those in new segments to `entries`, and their bytes to `contents`.

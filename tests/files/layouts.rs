@@ -111,6 +111,53 @@ fn patchelf_may_come_before_or_after() {
 }
 
 #[test]
+fn patchelf_finds_no_room_where_the_tables_were() {
+    require(&["patchelf"]);
+    for flags in ["-rdynamic", "-rdynamic -fuse-ld=lld", &rosegment()] {
+        let folder = Folder::new();
+        folder.shell(&format!(
+            "for n in $(seq 60); do echo \"int f$n(int x) {{ return x * $n; }}\"; done > app.c
+            echo 'int main(void) {{ return f7(0); }}' >> app.c; gcc -O2 -no-pie {flags} app.c -o app
+            rbolt -q app -o out --shuffle 1; patchelf --set-rpath /a/path out; ./out"
+        ));
+    }
+}
+
+#[test]
+fn segments_that_are_not_aligned_to_pages_survive() {
+    let folder = with_app("-static -fuse-ld=lld -Wl,-N");
+    folder.shell(
+        "./app > expected
+        for strip in strip llvm-strip objcopy; do rbolt -q app -o out --shuffle 1; $strip out; ./out | cmp - expected; done",
+    );
+}
+
+#[test]
+fn exported_variables_keep_their_places_and_sections() {
+    for linker in ["bfd", "gold", "lld", "mold"] {
+        let folder = Folder::new();
+        folder.write(
+            "l.c",
+            r#"int counter = 1, zeroed, rand(void); int f(int x) { return x > 9 ? rand() : x / 7; }
+            const char loader[] __attribute__((section(".interp"))) = "/lib64/ld-linux-x86-64.so.2";
+            __attribute__((section(".note.own"), aligned(4))) const int note[] = {4, 4, 1, 'x', 42};"#,
+        );
+        folder.write(
+            "main.c",
+            "extern int counter, zeroed, note[]; int main(void) { return counter++ + zeroed++ + note[4] != 43; }",
+        );
+        folder.shell(&format!(
+            "gcc -w -O2 -fPIC -shared -fuse-ld={linker} l.c -o libl.so"
+        ));
+        assert_survives(
+            &folder,
+            "libl.so",
+            "gcc main.c -L. -ll -Wl,-rpath,$PWD -o app; ./app; nm -D libl.so | cut -c18-",
+        );
+    }
+}
+
+#[test]
 fn any_base_works_in_every_mode() {
     for flags in [
         "-fno-pic -no-pie -Wl,-Ttext-segment=0x10000",

@@ -161,3 +161,30 @@ fn a_debian_package_has_the_lines_of_the_new_code() {
         assert!(session.contains(expected), "{session}");
     }
 }
+
+#[test]
+fn a_program_that_lists_its_exports_sees_each_once() {
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        r#"#include <link.h>
+        #include <stdio.h>
+        #include <string.h>
+        void test_a(void) { puts("a"); }
+        void test_b(void) { puts("b"); }
+        int main(void) {
+          void *tables[DT_SYMTAB + 1];
+          for (ElfW(Dyn) *it = _DYNAMIC; it->d_tag; it++) if (it->d_tag <= DT_SYMTAB) tables[it->d_tag] = (void *)it->d_un.d_ptr;
+          ElfW(Sym) *symbol = tables[DT_SYMTAB];
+          for (unsigned left = ((unsigned *)tables[DT_HASH])[1]; left--; symbol++)
+            if (symbol->st_shndx && !strncmp((char *)tables[DT_STRTAB] + symbol->st_name, "test_", 5))
+              ((void (*)(void))(_r_debug.r_map->l_addr + symbol->st_value))();
+        }"#,
+    );
+    for style in ["sysv", "both"] {
+        let printed = folder.shell(&format!(
+            "gcc -O2 -rdynamic -Wl,--hash-style={style} app.c -o app; rbolt -q app -o out --shuffle 1; ./out | sort"
+        ));
+        assert_eq!(printed, "a\nb\n");
+    }
+}

@@ -94,3 +94,26 @@ fn hard_links_are_reached_only_under_llvm_bolts_name() {
         ln app backup; cp app original; bin/llvm-bolt backup -data profile -o app; cmp backup original",
     );
 }
+
+#[test]
+fn files_of_arguments_are_inputs_too() {
+    let folder = with_app("");
+    folder.shell("rbolt -q install-links links; echo main > skipped; echo '-data p' > words; echo '0 [unknown] 0 1 main 0 0 1' > p");
+    folder.assert_refuses(
+        "links/llvm-bolt app -o skipped -data p -skip-funcs-file=skipped",
+        "would replace the list",
+    );
+    folder.assert_refuses(
+        "links/llvm-bolt app -o words @words",
+        "would replace the file of arguments",
+    );
+}
+
+#[test]
+fn a_private_debug_file_gives_a_private_one() {
+    let mode = with_app("-g").shell(
+        "objcopy --only-keep-debug app app.debug; strip app; chmod 600 app.debug
+        rbolt -q app -o out --shuffle 1 --debug-file app.debug; stat -c %a out.debug",
+    );
+    assert_eq!(mode, "600\n");
+}

@@ -58,13 +58,12 @@ pub fn normalize(words: Vec<OsString>) -> Vec<OsString> {
     super::words::normalize(words, |name| matches!(name, "o" | "print"))
 }
 
-pub fn run(words: Vec<OsString>) -> anyhow::Result<()> {
+pub fn run(words: Vec<OsString>, mut files: Files) -> anyhow::Result<()> {
     let arguments = Arguments::parse_from(words);
     let output = arguments
         .output
         .filter(|path| path != "-" && path != "/dev/stdout");
     if let Some(output) = &output {
-        let mut files = Files::default();
         let sources = Sources::of(&arguments.inputs, &[]);
         sources.add_to(&mut files, Format::Fdata);
         files.writes(output, Format::Fdata.role()).check()?;

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use clap::error::ErrorKind;
-use rbolt_common::files::is_same_name;
+use rbolt_common::files::{Files, is_same_name};
 use rbolt_common::output_file::OutputFile;
 
 use self::settings::Settings;
@@ -59,7 +59,8 @@ impl Tool {
     }
 
     pub fn run(self, words: Vec<OsString>) -> anyhow::Result<ExitCode> {
-        let words = words::expand_files(words)?;
+        let mut files = Files::default();
+        let words = words::expand_files(words, &mut files)?;
         let words = match self {
             Self::MergeFdata => merge_fdata::normalize(words),
             _ => settings::normalize(words),
@@ -70,8 +71,8 @@ impl Tool {
         }
         rbolt_common::cleanup::on_signals()?;
         match self {
-            Self::MergeFdata => merge_fdata::run(words)?,
-            _ => self.work(&Settings::parse(self.name(), words))?,
+            Self::MergeFdata => merge_fdata::run(words, files)?,
+            _ => self.work(&Settings::parse(self.name(), words), files)?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -101,7 +102,7 @@ impl Tool {
         clap::Error::raw(ErrorKind::MissingRequiredArgument, message).exit()
     }
 
-    fn work(self, settings: &Settings) -> anyhow::Result<()> {
+    fn work(self, settings: &Settings, mut files: Files) -> anyhow::Result<()> {
         let input = settings.input().unwrap_or_else(|| self.lack("a program"));
         let output = settings.path("o").unwrap_or_else(|| self.lack("-o OUT"));
         let (profiles, copy) = (settings.profiles(), settings.path("w"));
@@ -120,7 +121,10 @@ impl Tool {
             copies: &[],
             leniency: settings.leniency(),
         };
-        let mut files = files::of_program(&input);
+        files.append(files::of_program(&input));
+        for list in settings.all("skip-funcs-file") {
+            files.reads(list.as_ref(), "the list of functions");
+        }
         sources.add_to(&mut files, Format::Fdata);
         let converted =
             Vec::from_iter((copy.as_deref().into_iter()).chain(output.filter(|_| only_converts)));

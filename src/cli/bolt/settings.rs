@@ -105,7 +105,7 @@ impl Settings {
         Self(command.get_matches_from(words))
     }
 
-    fn all(&self, name: &str) -> impl Iterator<Item = &OsString> {
+    pub fn all(&self, name: &str) -> impl Iterator<Item = &OsString> {
         self.0.get_many(name).into_iter().flatten()
     }
 

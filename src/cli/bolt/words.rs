@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use anyhow::{Context, ensure};
+use rbolt_common::files::Files;
 
 /// A file that names itself would never end.
 const NESTING_LIMIT: usize = 16;
@@ -42,12 +43,12 @@ pub fn normalize(words: Vec<OsString>, needs_value: impl Fn(&str) -> bool) -> Ve
     result
 }
 
-/// Puts the words of each `@FILE` in its place.
-pub fn expand_files(words: Vec<OsString>) -> anyhow::Result<Vec<OsString>> {
-    expand(words, 0)
+/// Puts the words of each `@FILE` in its place, and notes it in `files`.
+pub fn expand_files(words: Vec<OsString>, files: &mut Files) -> anyhow::Result<Vec<OsString>> {
+    expand(words, files, 0)
 }
 
-fn expand(words: Vec<OsString>, depth: usize) -> anyhow::Result<Vec<OsString>> {
+fn expand(words: Vec<OsString>, files: &mut Files, depth: usize) -> anyhow::Result<Vec<OsString>> {
     let mut result = Vec::new();
     for word in words {
         let Some(path) = word.as_bytes().strip_prefix(b"@").map(OsStr::from_bytes) else {
@@ -57,7 +58,8 @@ fn expand(words: Vec<OsString>, depth: usize) -> anyhow::Result<Vec<OsString>> {
         let shown = path.display();
         ensure!(depth < NESTING_LIMIT, "{shown}: it includes itself");
         let text = read_text(path)?;
-        result.extend(expand(split(&text), depth + 1)?);
+        files.reads(path.as_ref(), "the file of arguments");
+        result.extend(expand(split(&text), files, depth + 1)?);
     }
     Ok(result)
 }
