@@ -266,9 +266,10 @@ fn read_entries(listing: &Listing, address: u64, base: Option<u64>, bound: Bound
                 .is_some_and(|number| listing.parts[number].0.end == *target)
     };
     match bound {
-        Bound::Checked(count) if count <= room.max(1024) => entries.take(count as usize).collect(),
-        // What seems to be the next object may be another array's address less an offset.
-        Bound::Masked(count)
+        Bound::Checked(count) if count <= room => entries.take(count as usize).collect(),
+        // What seems to be the next object may be another array's address less an offset. Or else a second check rules
+        // out the last indexes, and the compiler has left their entries out.
+        Bound::Checked(count) | Bound::Masked(count)
             if count <= 1024
                 && entries.clone().take(count as usize).filter(is_case).count() as u64 == count =>
         {
