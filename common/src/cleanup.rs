@@ -3,15 +3,19 @@
 //! Whatever must not outlive the command is on a list. A thread works through it when a signal comes. SIGKILL, a crash
 //! and a lack of memory give that thread no chance, so a [guardian] process has a copy.
 
+mod family;
 mod guardian;
-mod processes;
+pub mod processes;
 
+use std::fs::{self, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+pub use self::family::Family;
 pub use self::guardian::{Guardian, out_of_memory};
 pub use self::processes::stop;
 
@@ -22,6 +26,8 @@ enum Leftover {
     Workload(i32),
     /// The second file is being overwritten with the first, and is useless until that is done.
     Copy(PathBuf, PathBuf),
+    /// A backup, whose files are to be put back by the function that the [`Guardian`] was given.
+    Backup(PathBuf),
 }
 
 static LEFTOVERS: Mutex<Vec<Leftover>> = Mutex::new(Vec::new());
@@ -49,6 +55,10 @@ impl Watch {
         Self::new(Leftover::Workload(child as i32))
     }
 
+    pub fn backup(folder: &Path) -> Self {
+        Self::new(Leftover::Backup(folder.to_owned()))
+    }
+
     /// Should the command end meanwhile, the copy is completed.
     pub(crate) fn copy(from: &Path, to: &Path) -> Self {
         Self::new(Leftover::Copy(from.to_owned(), to.to_owned()))
@@ -69,10 +79,63 @@ fn clean(list: &[Leftover], signal: i32) {
         match leftover {
             Leftover::Workload(child) => stop(*child, signal),
             Leftover::Copy(from, to) => drop(crate::output_file::overwrite(from, to)),
-            Leftover::Path(path) => {
-                drop(std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path)))
-            }
+            Leftover::Backup(folder) => guardian::restore(folder),
+            Leftover::Path(path) => drop(remove(path)),
         }
+    }
+}
+
+/// Runs `step`, which makes no [`Watch`], unless a signal's clean-up has begun. One that comes meanwhile waits.
+pub fn uninterrupted<T>(step: impl FnOnce() -> T) -> T {
+    let _list = leftovers();
+    step()
+}
+
+/// Removes a file of ours, or a folder with all in it, read-only folders too.
+pub fn remove(path: &Path) -> io::Result<()> {
+    if !path.symlink_metadata()?.is_dir() {
+        return fs::remove_file(path);
+    }
+    fs::remove_dir_all(path).or_else(|_| {
+        let mut open = vec![path.to_owned()];
+        while let Some(folder) = open.pop() {
+            let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+            let inside = fs::read_dir(&folder).into_iter().flatten().flatten();
+            let folders = inside.filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+            open.extend(folders.map(|it| it.path()));
+        }
+        fs::remove_dir_all(path)
+    })
+}
+
+/// A folder that is removed when this is dropped, or the command ends.
+pub struct Scratch(PathBuf, #[expect(dead_code)] Watch);
+
+impl Scratch {
+    /// Its path is absolute, and its name can't be guessed.
+    pub fn new(parent: &Path, prefix: &str, mode: u32) -> io::Result<Self> {
+        let mut watch = None;
+        let create = |path: &Path| {
+            watch = Some(Watch::path(path));
+            std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700).create(path)
+        };
+        let mut builder = tempfile::Builder::new();
+        let made = (builder.prefix(prefix).rand_bytes(12).disable_cleanup(true))
+            .make_in(parent.canonicalize()?, create)
+            .map_err(|error| io::Error::from(error.kind()))?;
+        let scratch = Self(made.path().to_owned(), watch.ok_or(io::ErrorKind::Other)?);
+        fs::set_permissions(scratch.path(), Permissions::from_mode(mode))?;
+        Ok(scratch)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = remove(&self.0);
     }
 }
 

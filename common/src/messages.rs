@@ -3,6 +3,7 @@
 use std::env;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::builder::styling::{AnsiColor, Style};
 
@@ -19,6 +20,7 @@ pub struct Verbosity {
     verbose: bool,
 }
 
+static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 static VERBOSITY: OnceLock<Verbosity> = OnceLock::new();
 
 impl Verbosity {
@@ -49,7 +51,12 @@ pub fn error(message: &str) {
     tell("error", AnsiColor::Red, message);
 }
 
+pub fn has_warned() -> bool {
+    HAS_WARNED.load(Ordering::Relaxed)
+}
+
 pub fn warn(message: &str) {
+    HAS_WARNED.store(true, Ordering::Relaxed);
     tell("warning", AnsiColor::Yellow, message);
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use self::attributes::Attributes;
+pub use self::attributes::Attributes;
 use crate::cleanup::Watch;
 
 /// As many as Linux follows.
@@ -34,7 +34,7 @@ pub fn follow_links(path: &Path) -> PathBuf {
     chain.take(LINK_LIMIT).last().unwrap_or_default()
 }
 
-pub(crate) fn folder_of(path: &Path) -> &Path {
+pub fn folder_of(path: &Path) -> &Path {
     let parent = path.parent().filter(|it| !it.as_os_str().is_empty());
     parent.unwrap_or(Path::new("."))
 }

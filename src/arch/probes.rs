@@ -8,7 +8,7 @@ use crate::unwind::Rows;
 
 /// A probe keeps every register, and the part of the stack that a function may use without claiming it.
 pub trait Probes: Sync {
-    /// Adds one to the counter at the blank address.
+    /// Adds one to the counter at the first blank address. A second blank is for [`RuntimeLayout::count`].
     fn increment(&self, sharing: Sharing, keeping: Keeping) -> Vec<Snippet>;
 
     /// DWARF's number of the one that [`Keeping::InRegister`] borrows.
@@ -46,6 +46,9 @@ pub enum Sharing {
     PerThread,
     /// All threads add to the same counters, atomically.
     Atomic,
+    /// As that, but in one of several sets, which a hash of the stack pointer picks. Each probe takes longer, and
+    /// threads don't wait for each other's cache lines.
+    Striped,
 }
 
 /// How a probe keeps the flags.
@@ -74,6 +77,8 @@ pub struct RuntimeLayout {
     pub check: u64,
     /// And of the one that counts an indirect call or jump.
     pub record: u64,
+    /// And of the one that adds to a counter, for [`Sharing::Striped`].
+    pub count: u64,
     pub code_size: u64,
     /// The room for the initializer, after the code.
     pub initializer_size: u64,

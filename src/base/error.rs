@@ -66,6 +66,10 @@ impl Error {
         Self::new(ErrorKind::Io, format_args!("can't {action}: {error}")).in_file(path)
     }
 
+    pub(crate) fn cause(&self) -> &str {
+        &self.cause
+    }
+
     /// Names the file, unless a deeper step already has.
     pub(crate) fn in_file(mut self, path: &Path) -> Self {
         self.path.get_or_insert_with(|| path.to_owned());

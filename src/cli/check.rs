@@ -6,10 +6,10 @@ use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::driver::check::{Blame, Check, Outcome};
-use crate::driver::options::Options;
-use crate::report::Report;
-use rbolt_common::messages::{error, progress, warn};
+use anyhow::Result;
+
+use crate::driver::check::{Blame, Test};
+use rbolt_common::messages::error;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -23,42 +23,34 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// Optimizes, under the check if there is one.
-    pub fn optimize(
-        &self,
-        input: &Path,
-        output: Option<&Path>,
-        options: &Options,
-    ) -> anyhow::Result<Report> {
-        let (Some(command), Some(output)) = (&self.check, output) else {
-            return Ok(crate::driver::optimize::run(input, output, options)?);
-        };
-        let check = Check {
-            command,
+    pub fn test(&self) -> Option<Test<'_>> {
+        Some(Test {
+            command: self.check.as_deref()?,
             time_limit: (self.check_timeout).map(|limit| Duration::from_secs(limit.get().into())),
-            input,
-            output,
-            options,
-            progress,
-            warn,
-        };
-        let Blame { groups, remedy } = match check.run()? {
-            Outcome::Written(report) => {
-                super::summarize(|out| writeln!(out, "the check passes on the output"))?;
-                return Ok(*report);
-            }
-            Outcome::Blamed(blame) => blame,
-        };
-        for group in groups {
-            error(&match &group[..] {
-                [function] => format!("at fault: {function}"),
-                _ => format!("at fault only together: {}", group.join(" and ")),
-            });
-        }
-        anyhow::bail!(
-            "{}: not written: the check passes with --skip-funcs '{}'",
-            output.display(),
-            remedy?.replace('\'', r"'\''")
-        )
+        })
     }
+}
+
+/// Says how the check went, and fails if it did. `file` is the one at fault, if `output` has several.
+pub fn conclude(blame: Option<Blame>, file: Option<&Path>, output: &Path) -> Result<()> {
+    let Some(Blame { groups, remedy }) = blame else {
+        return Ok(super::summarize(|out| {
+            writeln!(out, "the check passes on the output")
+        })?);
+    };
+    let place = file
+        .map(|it| format!(", in {}", it.display()))
+        .unwrap_or_default();
+    for group in groups {
+        error(&match &group[..] {
+            [function] => format!("at fault: {function}{place}"),
+            _ => format!("at fault only together: {}{place}", group.join(" and ")),
+        });
+    }
+    let subject = file.map_or("the check".to_owned(), |it| it.display().to_string());
+    anyhow::bail!(
+        "{}: not written: {subject} passes with --skip-funcs '{}'",
+        output.display(),
+        remedy?.replace('\'', r"'\''")
+    )
 }

@@ -2,11 +2,15 @@
 
 mod bolt;
 mod check;
+mod compare;
+mod gate;
+mod info;
 mod manual;
-mod measure;
 mod optimize;
 mod profile;
+mod record;
 mod report;
+mod restore;
 mod verify;
 
 use std::ffi::OsString;
@@ -46,8 +50,14 @@ enum Command {
     Profile(profile::Command),
     /// Check that an optimized file does what its original does
     Verify(verify::Arguments),
-    #[command(flatten)]
-    Measure(measure::Command),
+    /// Sample a running program into a profile; perf is not needed
+    Record(record::Arguments),
+    /// Tell whether B is faster than A, and whether its output is the same
+    Compare(compare::Arguments),
+    /// Tell what made a file, from which input and profile
+    Info(info::Arguments),
+    /// Put back the originals that --backup kept
+    Restore(restore::Arguments),
     #[cfg(feature = "gpu")]
     #[command(flatten)]
     Gpu(rbolt_gpu::cli::Command),
@@ -59,7 +69,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let _guardian = Guardian::start();
+    let _guardian = Guardian::start(|backup| drop(crate::driver::backup::restore(backup)));
     env_logger::Builder::from_env("RBOLT_LOG").init();
     let mut words = std::env::args_os();
     let program = words.next().unwrap_or_default();
@@ -71,6 +81,16 @@ pub fn main() -> ExitCode {
         messages::error(&format!("{error:#}"));
         ExitCode::FAILURE
     })
+}
+
+/// `rbolt info -o OUT` optimizes a program of that name, as it did before there was such a command.
+fn names_program(words: &[OsString]) -> bool {
+    let is_for_optimizing = |word: &OsString| {
+        ["-o", "--output", "--dry-run"]
+            .iter()
+            .any(|it| word.as_encoded_bytes().starts_with(it.as_bytes()))
+    };
+    (words[0] == "info" || words[0] == "restore") && words.iter().any(is_for_optimizing)
 }
 
 fn run(mut words: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -88,6 +108,9 @@ fn run(mut words: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let is_quiet = |word: &OsString| word == "-q" || word == "--quiet";
     let first =
         (words.iter()).position(|word| !is_quiet(word) && word != "-v" && word != "--verbose");
+    if let Some(first) = first.filter(|&first| names_program(&words[first..])) {
+        words[first] = std::path::Path::new(".").join(&words[first]).into();
+    }
     if let Some(first) = first.filter(|&first| own.find_subcommand(&words[first]).is_some()) {
         // After any option, clap would take the command's name for APP.
         words[..=first].rotate_right(1);
@@ -114,7 +137,10 @@ fn run(mut words: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Some(Command::Instrument(command)) => command.run(),
         Some(Command::Profile(command)) => command.run(),
         Some(Command::Verify(command)) => command.run(),
-        Some(Command::Measure(command)) => command.run(),
+        Some(Command::Record(command)) => command.run(),
+        Some(Command::Compare(command)) => command.run(),
+        Some(Command::Info(command)) => command.run(),
+        Some(Command::Restore(command)) => command.run(),
         #[cfg(feature = "gpu")]
         Some(Command::Gpu(command)) => command.run(),
         Some(Command::InstallLinks(command)) => command.run(),

@@ -1,4 +1,4 @@
-//! `rbolt instrument`, and `rbolt profile convert` and `show`.
+//! `rbolt instrument`, and `rbolt profile`.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -6,6 +6,10 @@ use std::process::ExitCode;
 
 use super::{optimize::pattern, print, warn};
 use crate::counts::{FEW_SAMPLES, Format, Overview, Sources};
+use crate::driver::training::COUNTS_VARIABLE;
+use crate::instrument::Settings;
+use anyhow::Context;
+use rbolt_common::page::number::count;
 use rbolt_common::text::{demangle, printable};
 
 #[derive(clap::Args)]
@@ -64,22 +68,28 @@ pub enum Command {
         #[arg(long, value_name = "N", default_value_t = 20)]
         top: usize,
     },
+    /// Leave out all that instrumented programs have counted so far, such as a server's warm-up
+    Reset {
+        /// Their folder of counts [default: in a workload of --train, that run's]
+        #[arg(value_name = "DIR")]
+        folder: Option<PathBuf>,
+    },
 }
 
 impl Instrument {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         rbolt_common::cleanup::on_signals()?;
-        let folder = self
+        let given = self
             .profile_dir
             .unwrap_or_else(|| self.output.with_added_extension("profile"));
         let is_in_place = rbolt_common::files::is_same_name(&self.input, &self.output);
-        let done = crate::driver::instrument::instrument(
-            &self.input,
-            &self.output,
-            &folder,
-            &self.skip_funcs,
-            !self.no_verify,
-        )?;
+        let folder = std::path::absolute(&given)
+            .with_context(|| format!("{}: can't use it", given.display()))?;
+        let settings = Settings {
+            verifies: !self.no_verify,
+            ..Settings::new(&folder, &self.skip_funcs)
+        };
+        let done = crate::driver::instrument::instrument(&self.input, &self.output, &settings)?;
         if is_in_place {
             warn(
                 "the instrumented file has replaced its input; optimizing takes the original, so link or install that again",
@@ -89,9 +99,9 @@ impl Instrument {
             writeln!(
                 out,
                 "instrumented {} of {} functions with {} probes",
-                done.functions,
-                done.functions + done.left_alone.len(),
-                done.probes
+                count(done.functions as u64),
+                count((done.functions + done.left_alone.len()) as u64),
+                count(done.probes)
             )?;
             let mut reasons = done.left_alone.clone();
             reasons.sort_unstable();
@@ -102,7 +112,7 @@ impl Instrument {
                 out,
                 "run {}, then optimize with --data {}",
                 printable(&self.output.to_string_lossy()),
-                printable(&folder.to_string_lossy())
+                printable(&given.to_string_lossy())
             )
         })?;
         Ok(ExitCode::SUCCESS)
@@ -148,6 +158,23 @@ impl Command {
                 overview.warnings.iter().for_each(|warning| warn(warning));
                 print(|out| show(&overview, top, out))?;
             }
+            Self::Reset {
+                folder: Some(folder),
+            } => {
+                let has_any = crate::counts::reset(&folder)? != 0;
+                anyhow::ensure!(
+                    has_any,
+                    "{}: it holds no counter file; give the folder of --profile-dir, once the program runs",
+                    folder.display()
+                );
+            }
+            Self::Reset { folder: None } => match std::env::var_os(COUNTS_VARIABLE) {
+                Some(folder) => drop(crate::counts::reset(folder.as_ref())?),
+                // The same script may serve --check and `rbolt compare`.
+                None => super::note(
+                    "nothing is reset, as this is no workload of --train and no folder is given",
+                ),
+            },
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -176,7 +203,11 @@ fn show(overview: &Overview, top: usize, out: &mut impl Write) -> io::Result<()>
     )?;
     writeln!(out, "quality")?;
     if overview.transfers != 0 {
-        writeln!(out, "  {} branches and calls counted", overview.transfers)?;
+        writeln!(
+            out,
+            "  {} branches and calls counted",
+            count(overview.transfers)
+        )?;
     }
     if overview.samples != 0 {
         let advice = if overview.samples < FEW_SAMPLES {
@@ -187,8 +218,15 @@ fn show(overview: &Overview, top: usize, out: &mut impl Write) -> io::Result<()>
         writeln!(
             out,
             "  {} timer sample{}{advice}; branch counts are inferred",
-            overview.samples,
+            count(overview.samples),
             if overview.samples == 1 { "" } else { "s" }
+        )?;
+    }
+    if let Some(facts) = &overview.facts {
+        writeln!(
+            out,
+            "  fingerprint {}",
+            crate::report::info::fingerprint(facts)
         )?;
     }
     match overview.fit {

@@ -10,9 +10,11 @@ use regex::Regex;
 
 use crate::base::output::{create_output, finish_output};
 use crate::lift::regex_problem;
+use crate::report::application::ApplicationReport;
 use crate::report::{Detail, Limit, Report};
 use rbolt_common::files::Files;
 use rbolt_common::output_file::OutputFile;
+use rbolt_common::text::printable;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -89,7 +91,7 @@ pub struct Destinations {
 
 impl Arguments {
     /// Called before the run, so that a bad path fails before there is an output.
-    pub fn open(self) -> anyhow::Result<(Destinations, Detail)> {
+    pub fn open(&self) -> anyhow::Result<(Destinations, Detail)> {
         let has_file = (self.report.iter()).any(|place| matches!(place, Place::File(..)));
         let detail = Detail {
             is_summary_only: self.report.is_empty() && self.report_function.is_none(),
@@ -97,13 +99,13 @@ impl Arguments {
                 true => self.report_limit.unwrap_or(Limit::Usual),
                 false => Limit::default(),
             },
-            pattern: self.report_function,
+            pattern: self.report_function.clone(),
         };
         let mut destinations = Destinations {
             files: Vec::new(),
             is_on_terminal: false,
         };
-        for place in self.report.into_iter().chain(self.report_dot) {
+        for place in self.report.iter().chain(&self.report_dot).cloned() {
             match place {
                 Place::Terminal => destinations.is_on_terminal = true,
                 Place::File(format, path) => {
@@ -141,6 +143,76 @@ impl Destinations {
             super::print(|out| report.write_splits(out).and_then(|()| writeln!(out)))?;
         }
         Ok(super::print(|out| report.write_requested(out))?)
+    }
+
+    /// A report's temporary file would become a part of the folder.
+    pub fn check_outside<'f>(&self, folders: impl Iterator<Item = &'f Path>) -> anyhow::Result<()> {
+        for folder in folders.filter_map(|it| it.canonicalize().ok()) {
+            for (_, file, path) in &self.files {
+                let is_inside = file.temporary_path().canonicalize()?.starts_with(&folder);
+                anyhow::ensure!(
+                    !is_inside,
+                    "{}: a report can't lie inside the application; choose another place",
+                    path.display()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// A page has those of the files in a folder beside it.
+    pub fn write_application(self, whole: &ApplicationReport) -> anyhow::Result<()> {
+        let reports = || {
+            (whole.files.iter().enumerate())
+                .filter_map(|(rank, it)| Some((rank, &it.path, it.report.as_ref()?)))
+        };
+        for (format, file, path) in self.files {
+            let pages = path.with_extension("files");
+            let page_of = |rank: usize| pages.join(format!("{}.html", rank + 1));
+            let mut out = BufWriter::new(file.file());
+            let written = match format {
+                Format::Json => serde_json::to_writer(&mut out, whole)
+                    .map_err(io::Error::from)
+                    .and_then(|()| writeln!(out)),
+                Format::Dot => reports()
+                    .filter(|it| it.2.has_graphs())
+                    .try_for_each(|it| it.2.write_dot(&mut out)),
+                Format::Html => {
+                    std::fs::create_dir_all(&pages)
+                        .with_context(|| format!("{}: can't make it", pages.display()))?;
+                    for (rank, _, report) in reports() {
+                        let page = create_output(&page_of(rank))?;
+                        write_file(report, format, page.file())
+                            .with_context(|| format!("{}: can't write in it", pages.display()))?;
+                        finish_output(page, &page_of(rank))?;
+                    }
+                    let link = |rank| {
+                        page_of(rank)
+                            .strip_prefix(path.with_file_name(""))
+                            .unwrap_or(&pages)
+                            .display()
+                            .to_string()
+                    };
+                    out.write_all(whole.to_html(link).as_bytes())
+                }
+            };
+            (written.and_then(|()| out.flush()))
+                .with_context(|| format!("{}: can't write it", path.display()))?;
+            drop(out);
+            finish_output(file, &path)?;
+        }
+        for (_, name, report) in reports() {
+            if self.is_on_terminal {
+                let name = printable(name);
+                super::print(|out| {
+                    writeln!(out, "{name}")
+                        .and_then(|()| report.write_splits(out))
+                        .and_then(|()| writeln!(out))
+                })?;
+            }
+            super::print(|out| report.write_requested(out))?;
+        }
+        Ok(())
     }
 }
 

@@ -9,26 +9,44 @@ use rbolt_passes::flow::counters::solve;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::native::Native;
-use super::plan::{FunctionPlan, Header, Link, PLAN_EXTENSION, Plan, PlannedEdge};
+use super::plan::{FunctionPlan, Link, PLAN_EXTENSION, Plan, PlannedEdge};
 use super::records::{OUTSIDE, Profile, Transfer};
 use super::standalone::{holds_plan, plan_in};
+use super::sums::Sums;
+use crate::base::bytes::Cursor;
 use crate::base::error::{Error, Result};
 use crate::elf::MappedFile;
 use crate::ir::counter_file;
 
-/// The sums of all the files of one plan.
-#[derive(Default)]
-struct Sums {
-    counters: Vec<u64>,
-    /// By site and target, as the table stores them.
-    transfers: FxHashMap<u64, u64>,
-    lost: u64,
-    /// How many threads and children were given a set that another had been given.
-    sharers: u64,
-}
-
 /// `paths` are counter files of the plan `id`, which lies beside one of them.
 pub fn read(id: u64, paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Native> {
+    with_sums(id, paths, |mut plan, functions, mut sums, plan_path| {
+        sums.leave_out_baseline(id, plan_path, warnings)?;
+        warnings.extend(sums.warnings());
+        if !sums.counters.is_empty() {
+            (plan.read_functions(functions, &sums.counters)).ok_or_else(|| damaged(plan_path))?;
+        }
+        Ok(into_profile(sums, plan))
+    })
+}
+
+/// Has all that these files hold by now left out of later readings.
+pub fn reset(id: u64, paths: &[PathBuf]) -> Result<()> {
+    with_sums(id, paths, |_, _, sums, plan_path| {
+        sums.write_baseline(id, plan_path)
+    })
+}
+
+fn damaged(plan: &Path) -> Error {
+    Error::profile("the plan is damaged or incomplete; run the instrumented program again, which writes it anew").in_file(plan)
+}
+
+/// `work` gets the plan, the place of its functions, the files' sums and the plan's path.
+fn with_sums<T>(
+    id: u64,
+    paths: &[PathBuf],
+    work: impl FnOnce(Plan, Cursor, Sums, &Path) -> Result<T>,
+) -> Result<T> {
     let plan_path = paths
         .iter()
         .map(|path| plan_path(path))
@@ -41,10 +59,8 @@ pub fn read(id: u64, paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Na
         .in_file(&paths[0])
     })?;
     let plan_file = MappedFile::open(&plan_path)?;
-    let damaged = || {
-        Error::profile("the plan is damaged or incomplete; run the instrumented program again, which writes it anew").in_file(&plan_path)
-    };
-    let (mut plan, functions) = Plan::open(plan_in(&plan_file.bytes), id).ok_or_else(damaged)?;
+    let (plan, functions) =
+        Plan::open(plan_in(&plan_file.bytes), id).ok_or_else(|| damaged(&plan_path))?;
     let mut sums = Sums::default();
     for path in paths {
         let file = MappedFile::open(path)?;
@@ -54,23 +70,7 @@ pub fn read(id: u64, paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Na
                 .ok_or_else(|| Error::profile("the counter file is truncated").in_file(path))?;
         }
     }
-    if sums.lost != 0 {
-        warnings.push(format!(
-            "the targets of {} indirect calls or jumps were not kept, as their table was full",
-            sums.lost
-        ));
-    }
-    if sums.sharers != 0 {
-        warnings.push(format!(
-            "{} threads or child processes shared counters with earlier ones; where they ran at once, counts are too low",
-            sums.sharers
-        ));
-    }
-    if !sums.counters.is_empty() {
-        plan.read_functions(functions, &sums.counters)
-            .ok_or_else(damaged)?;
-    }
-    Ok(sums.into_profile(plan))
+    work(plan, functions, sums, &plan_path)
 }
 
 /// `NAME.ID.NUMBER.counts` goes with `NAME.ID.plan`.
@@ -87,126 +87,69 @@ pub fn program_name(counters: &Path) -> Option<PathBuf> {
     plan.with_extension("").file_stem().map(PathBuf::from)
 }
 
-impl Sums {
-    fn add_file(&mut self, plan: &Plan, bytes: &[u8]) -> Option<()> {
-        self.add(plan, bytes)?;
-        if !Header::read(bytes)?.has_sets() {
-            return Some(());
-        }
-        let word = |set: &[u8], offset: u64| {
-            Some(u64::from_le_bytes(
-                *set.get(offset as usize..)?.first_chunk()?,
-            ))
-        };
-        self.sharers = self
-            .sharers
-            .saturating_add(word(bytes, counter_file::SHARERS)?);
-        let size = plan.set_size();
-        for number in 1..counter_file::set_count(size) {
-            let set = bytes
-                .get((number * size) as usize..)?
-                .get(..size as usize)?;
-            if word(set, counter_file::OWNER)? != 0 {
-                self.add(plan, set)?;
-            }
-        }
-        Some(())
-    }
-
-    fn add(&mut self, plan: &Plan, bytes: &[u8]) -> Option<()> {
-        let words = bytes.get(..plan.file_size() as usize)?.as_chunks().0;
-        let word = |offset: u64| offset as usize / 8;
-        let (table, counters) = words.split_at(word(plan.counter_offset(0)));
-        if self.counters.is_empty() {
-            self.counters = vec![0; counters.len()];
-        }
-        self.counters
-            .par_iter_mut()
-            .zip(counters)
-            .filter(|&(_, &value)| value != [0; 8])
-            .for_each(|(sum, &value)| *sum = sum.saturating_add(u64::from_le_bytes(value)));
-        for [key, count] in table[word(counter_file::TABLE)..]
-            .as_chunks()
-            .0
-            .iter()
-            .map(|slot: &[_; 2]| slot.map(u64::from_le_bytes))
-            .filter(|&[_, count]| count != 0)
-        {
-            let sum = self.transfers.entry(key).or_default();
-            *sum = sum.saturating_add(count);
-        }
-        self.lost = self
-            .lost
-            .saturating_add(u64::from_le_bytes(table[word(counter_file::LOST)]));
-        Some(())
-    }
-
-    fn into_profile(self, plan: Plan) -> Native {
-        let solved: Vec<_> = plan
-            .functions
-            .par_iter()
-            .map(|function| {
-                solve_function(function, &self.counters[function.first_counter as usize..])
-            })
-            .collect();
-        let landings: FxHashMap<u64, u64> = plan
-            .functions
-            .iter()
-            .flat_map(|function| {
-                function
-                    .landings
-                    .iter()
-                    .map(|&(new, block)| (new, function.shape.blocks[block as usize].start()))
-            })
-            .collect();
-        let indirect_jumps: FxHashSet<u64> = (plan.functions.par_iter())
-            .flat_map_iter(|function| function.shape.blocks.iter().zip(&function.ends_in_jump))
-            .filter_map(|(block, ends_in_jump)| ends_in_jump.then(|| block.last_instruction()))
-            .collect();
-
-        let (mut profile, mut entered) = (Profile::default(), Vec::new());
-        let room = |count: fn(&Profile) -> usize| {
-            let own: usize = solved
+fn into_profile(sums: Sums, plan: Plan) -> Native {
+    let solved: Vec<_> = plan
+        .functions
+        .par_iter()
+        .map(|function| solve_function(function, &sums.counters[function.first_counter as usize..]))
+        .collect();
+    let landings: FxHashMap<u64, u64> = plan
+        .functions
+        .iter()
+        .flat_map(|function| {
+            function
+                .landings
                 .iter()
-                .map(|(own, entered)| count(own) + entered.len())
-                .sum();
-            Vec::with_capacity(own + self.transfers.len())
-        };
-        (profile.jumps, profile.calls) = (room(|own| own.jumps.len()), room(|own| own.calls.len()));
-        for (mut own, mut own_entered) in solved {
-            profile.jumps.append(&mut own.jumps);
-            profile.calls.append(&mut own.calls);
-            entered.append(&mut own_entered);
-        }
-        for (key, count) in self.transfers {
-            let from = plan.image_start + (key >> 32);
-            let to = Some(key & 0xffff_ffff)
-                .filter(|&offset| offset != 0)
-                .map_or(OUTSIDE, |offset| plan.image_start + offset);
-            let transfer = Transfer {
-                from,
-                to: landings.get(&to).copied().unwrap_or(to),
-                count,
-            };
-            if indirect_jumps.contains(&from) {
-                &mut profile.jumps
-            } else {
-                &mut profile.calls
-            }
-            .push(transfer);
-        }
+                .map(|&(new, block)| (new, function.shape.blocks[block as usize].start()))
+        })
+        .collect();
+    let indirect_jumps: FxHashSet<u64> = (plan.functions.par_iter())
+        .flat_map_iter(|function| function.shape.blocks.iter().zip(&function.ends_in_jump))
+        .filter_map(|(block, ends_in_jump)| ends_in_jump.then(|| block.last_instruction()))
+        .collect();
 
-        add_arrivals_from_outside(&mut profile, entered);
-        profile.normalize();
-        Native {
-            identity: plan.identity,
-            shapes: plan
-                .functions
-                .into_iter()
-                .map(|function| function.shape)
-                .collect(),
-            profile,
+    let (mut profile, mut entered) = (Profile::default(), Vec::new());
+    let room = |count: fn(&Profile) -> usize| {
+        let own: usize = solved
+            .iter()
+            .map(|(own, entered)| count(own) + entered.len())
+            .sum();
+        Vec::with_capacity(own + sums.transfers.len())
+    };
+    (profile.jumps, profile.calls) = (room(|own| own.jumps.len()), room(|own| own.calls.len()));
+    for (mut own, mut own_entered) in solved {
+        profile.jumps.append(&mut own.jumps);
+        profile.calls.append(&mut own.calls);
+        entered.append(&mut own_entered);
+    }
+    for (key, count) in sums.transfers {
+        let from = plan.image_start + (key >> 32);
+        let to = Some(key & 0xffff_ffff)
+            .filter(|&offset| offset != 0)
+            .map_or(OUTSIDE, |offset| plan.image_start + offset);
+        let transfer = Transfer {
+            from,
+            to: landings.get(&to).copied().unwrap_or(to),
+            count,
+        };
+        if indirect_jumps.contains(&from) {
+            &mut profile.jumps
+        } else {
+            &mut profile.calls
         }
+        .push(transfer);
+    }
+
+    add_arrivals_from_outside(&mut profile, entered);
+    profile.normalize();
+    Native {
+        identity: plan.identity,
+        shapes: plan
+            .functions
+            .into_iter()
+            .map(|function| function.shape)
+            .collect(),
+        profile,
     }
 }
 

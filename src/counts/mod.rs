@@ -22,6 +22,8 @@ mod sites;
 mod sources;
 mod stale;
 pub mod standalone;
+mod subjects;
+mod sums;
 mod timer;
 
 pub use attach::attach;
@@ -33,5 +35,6 @@ pub use odds::Calibration;
 pub use overview::Overview;
 pub use records::{OUTSIDE, Transfer};
 pub use shape::Shape;
-pub use sources::{Leniency, Sources};
+pub use sources::{Leniency, Sources, reset};
+pub use subjects::{Subject, subjects};
 pub use timer::{add_samples, infer_from_calls};

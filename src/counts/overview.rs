@@ -10,6 +10,7 @@ use super::shape::ShapeIndex;
 use super::sources::{ProfileFile, Sources, read_all};
 use crate::base::error::Result;
 use crate::counts::select;
+use crate::ir::origin::ProfileFacts;
 use crate::lift::with_input;
 
 #[derive(Default)]
@@ -23,6 +24,7 @@ pub struct Overview {
     pub samples: u64,
     /// Known only with the program.
     pub fit: Option<Fit>,
+    pub facts: Option<ProfileFacts>,
     pub warnings: Vec<String>,
 }
 
@@ -66,6 +68,7 @@ impl Overview {
             ) {
                 overview.add_function(input.names.name(function).as_bytes(), weight);
             }
+            overview.facts = Some(selection.facts);
             (overview.fit, overview.warnings) = (Some(selection.fit), selection.warnings);
             Ok(())
         })?;

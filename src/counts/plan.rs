@@ -5,6 +5,7 @@ use rbolt_passes::flow;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::shape::Shape;
+use crate::arch::Sharing;
 use crate::base::bytes::{Append, Cursor};
 use crate::base::chunks;
 use crate::elf::Binary;
@@ -17,9 +18,12 @@ pub const PLAN_EXTENSION: &str = "plan";
 const MAGIC: &[u8; 8] = b"RBOLTCNT";
 const FIRST_VERSION: u32 = 1;
 /// From this version on, a counter file holds several sets of counters. Plans are as they were.
-const VERSION: u32 = 2;
+const WITH_SETS: u32 = 2;
+/// Here a set may hold counts though no thread has marked it as taken.
+const WITH_STRIPES: u32 = 3;
 pub const COUNTER_KIND: u32 = 0;
 const PLAN_KIND: u32 = 1;
+const BASELINE_KIND: u32 = 2;
 
 pub struct Plan {
     pub identity: Vec<u8>,
@@ -85,18 +89,30 @@ fn header(version: u32, kind: u32, plan_id: u64) -> Vec<u8> {
     bytes
 }
 
-pub fn counter_header(plan_id: u64, has_sets: bool) -> Vec<u8> {
-    let version = if has_sets { VERSION } else { FIRST_VERSION };
+pub fn counter_header(plan_id: u64, sharing: Sharing) -> Vec<u8> {
+    let version = match sharing {
+        Sharing::Atomic => FIRST_VERSION,
+        Sharing::PerThread => WITH_SETS,
+        Sharing::Striped => WITH_STRIPES,
+    };
     header(version, COUNTER_KIND, plan_id)
+}
+
+pub fn baseline_header(plan_id: u64) -> Vec<u8> {
+    header(FIRST_VERSION, BASELINE_KIND, plan_id)
 }
 
 impl Header {
     pub fn is_known(&self) -> bool {
-        (FIRST_VERSION..=VERSION).contains(&self.version)
+        (FIRST_VERSION..=WITH_STRIPES).contains(&self.version)
     }
 
     pub fn has_sets(&self) -> bool {
-        self.version > FIRST_VERSION
+        self.version >= WITH_SETS
+    }
+
+    pub fn has_stripes(&self) -> bool {
+        self.version == WITH_STRIPES
     }
 
     pub fn read(bytes: &[u8]) -> Option<Self> {

@@ -1,9 +1,11 @@
 //! A profile in the one form that every format is turned into. All of it adds up, so merging is exact.
 
 use rayon::prelude::*;
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::ir::Flow;
 use crate::ir::FunctionId;
+use crate::ir::origin::ProfileFacts;
 use crate::lift::Program;
 
 /// Stands for an address outside the program, or an unknown one.
@@ -163,6 +165,24 @@ impl Profile {
         transfers
             .chain(self.samples.iter().map(|&(_, count)| sample_weight(count)))
             .fold(0, u64::saturating_add)
+    }
+
+    /// For a normalized profile.
+    pub fn facts(&self) -> ProfileFacts {
+        let (mut hash, mut facts) = (Xxh3::new(), ProfileFacts::default());
+        for Transfer { from, to, count } in self.jumps.iter().chain(&self.calls) {
+            hash.update([from, to, count].map(|it| it.to_le_bytes()).as_flattened());
+            facts.transfers = facts.transfers.saturating_add(*count);
+        }
+        for (address, count) in &self.samples {
+            hash.update([address, count].map(|it| it.to_le_bytes()).as_flattened());
+            facts.samples = facts.samples.saturating_add(*count);
+        }
+        ProfileFacts {
+            fingerprint: hash.digest(),
+            is_carried_over: self.is_carried_over,
+            ..facts
+        }
     }
 
     /// For each function that ran, ascending.

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use super::{Calibration, FEW_SAMPLES, Fit, Loaded, Transfer};
 use crate::base::error::{Error, Result};
 use crate::ir::FunctionId;
+use crate::ir::origin::ProfileFacts;
 use crate::ir::{Block, Cfg};
 use crate::lift::Input;
 use crate::lift::{Program, Reason, lift_function};
@@ -28,6 +29,7 @@ pub struct Selection<'a> {
     /// Each graph's share of the profile, in the units of `fit`.
     pub weights: Vec<u64>,
     pub fit: Fit,
+    pub facts: ProfileFacts,
     /// How many timer samples the profile has of this program.
     pub sample_count: u64,
     /// Whether code that has no counts may well run, as the profile is sampled or from another build.
@@ -139,10 +141,11 @@ pub fn executed<'a>(
         .collect();
     let calibration = super::add_samples(program, &mut sampled, &loaded.profile.observed_branches);
 
-    let counts = loaded.profile.samples.iter().map(|&(_, count)| count);
-    let sample_count = counts.fold(0, u64::saturating_add);
+    let facts = loaded.profile.facts();
+    let sample_count = facts.samples;
     let mut selection = Selection {
         fit: loaded.fit,
+        facts,
         sample_count,
         is_partial: sample_count != 0 || loaded.profile.is_carried_over,
         own_samples: loaded.own_samples,

@@ -14,6 +14,7 @@ use super::convert::Format;
 use super::counters;
 use super::native::{Native, later_version};
 use super::plan::{self, Header};
+use super::standalone::holds_plan;
 use crate::base::error::{Error, Result};
 use crate::ir::counter_file;
 
@@ -108,7 +109,7 @@ pub fn read_all(
             }
             Some(_) if is_folder => Ok(()),
             Some(_) => Err(Error::profile(
-                "it is the plan of an instrumented program, and holds no counts; give its folder",
+                "it is the plan or the baseline of an instrumented program, and holds no counts; give its folder",
             )),
             None => read_file(&path, most_samples, warnings)?.map_or(Ok(()), |source| {
                 found += 1;
@@ -140,6 +141,24 @@ pub fn read_all(
         return Err(Error::profile(cause).in_file(named));
     }
     Ok(())
+}
+
+/// Leaves out all that the counter files in `folder`, or in its own folders, hold by now. Gives how many programs have
+/// any.
+pub fn reset(folder: &Path) -> Result<usize> {
+    let mut plans: BTreeMap<_, Vec<PathBuf>> = BTreeMap::new();
+    for entry in walkdir::WalkDir::new(folder).max_depth(2) {
+        let path = entry
+            .map_err(|error| Error::io("read it", folder, error.into()))?
+            .into_path();
+        let header = counter_header(&path).filter(|_| !holds_plan(&path));
+        if let Some(header) = header.filter(|it| it.is_known() && it.kind == plan::COUNTER_KIND) {
+            let key = (path.parent().map(Path::to_owned), header.plan_id);
+            plans.entry(key).or_default().push(path);
+        }
+    }
+    (plans.iter()).try_for_each(|((_, id), files)| counters::reset(*id, files))?;
+    Ok(plans.len())
 }
 
 fn list(folder: &Path) -> Result<Vec<PathBuf>> {

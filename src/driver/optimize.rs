@@ -10,6 +10,7 @@ use crate::emit::{self, Planned};
 use crate::improve::improve;
 use crate::ir::Cfg;
 use crate::ir::FunctionId;
+use crate::ir::origin::Origin;
 use crate::lift::{Input, with_input};
 use crate::order::{self, Layout};
 use crate::report::{Outcome, Report, Stopwatch};
@@ -26,12 +27,7 @@ use rbolt_common::output_file::OutputFile;
 /// If a file can't be read or written, the program can't be rewritten safely, or no profile fits it. Then `output`
 /// is as it was.
 pub fn optimize(input: &Path, output: &Path, options: &Options) -> Result<Report> {
-    run(input, Some(output), options)
-}
-
-/// Without an `output`, it only reports.
-pub(crate) fn run(input: &Path, output: Option<&Path>, options: &Options) -> Result<Report> {
-    rewrite(input, output, options, &[])?.finish()
+    rewrite(input, Some(output), options, &[])?.finish()
 }
 
 /// A verified output that has not yet taken its name. Dropped, it leaves nothing.
@@ -42,7 +38,7 @@ pub(crate) struct Rewritten<'a> {
     pub function_count: usize,
     file: Option<(OutputFile, &'a Path)>,
     debug: dwarf::DebugChanges,
-    report: Report,
+    pub report: Report,
 }
 
 impl Rewritten<'_> {
@@ -64,14 +60,14 @@ impl Rewritten<'_> {
     }
 }
 
-/// `skipped` adds to the functions that the options name.
+/// Without an `output`, it only reports. `skipped` adds to the functions that the options name.
 pub(crate) fn rewrite<'a>(
     input: &Path,
     output: Option<&'a Path>,
     options: &Options,
     skipped: &[FunctionId],
 ) -> Result<Rewritten<'a>> {
-    let mut watch = Stopwatch::start();
+    let mut watch = Stopwatch::start(options.progress);
     check_files(&super::files::of_rewriting(input, output, options))?;
     let file = output.map(create_output).transpose()?;
     let (mut report, debug, functions, function_count) = with_input(input, |input| {
@@ -87,8 +83,11 @@ pub(crate) fn rewrite<'a>(
             huge_pages: (input.program.arch.huge_pages())
                 .filter(|_| options.hugify && input.program.binary.is_executable()),
             keeps_blocks: !options.detail.is_summary_only,
+            origin: (options.shuffle).map_or(Origin::Optimized(selection.facts), |seed| {
+                Origin::Shuffled { seed }
+            }),
         };
-        if options.hugify && choices.huge_pages.is_none() {
+        if options.hugify && choices.huge_pages.is_none() && !options.is_member {
             selection
                 .warnings
                 .push("--hugify is ignored, as it works only for executables".to_owned());
@@ -106,7 +105,12 @@ pub(crate) fn rewrite<'a>(
         watch.lap("emit");
         let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;
         watch.lap("debug information");
-        let planned = Planned::new(input.program, linked, std::mem::take(&mut debug.replaced))?;
+        let planned = Planned::new(
+            input.program,
+            linked,
+            std::mem::take(&mut debug.replaced),
+            options.search_path.as_deref(),
+        )?;
         if let (Some(file), Some(output)) = (&file, output) {
             planned.write(input, file, output)?;
         }
@@ -122,6 +126,9 @@ pub(crate) fn rewrite<'a>(
             emitted: &emitted,
             map: &planned.map,
             output_size: planned.size(),
+            workload: options.workload.as_ref(),
+            is_member: options.is_member,
+            command_line: options.command_line.as_deref(),
         };
         Ok((
             Report::new(&outcome, std::mem::take(&mut debug.warnings)),
@@ -155,17 +162,27 @@ fn select_functions<'a>(
     watch: &mut Stopwatch,
 ) -> Result<Selection<'a>> {
     let mut skipped = input.names.matching(&options.skip_functions)?;
-    let is_idle = skipped.is_empty() && !options.skip_functions.is_empty();
+    let is_idle = skipped.is_empty() && !options.skip_functions.is_empty() && !options.is_member;
     skipped.extend(also_skipped);
     skipped.sort_unstable();
     skipped.dedup();
     let mut selection = if options.shuffle.is_some() {
         select::everything(input.program, &skipped)?
+    } else if options.is_member && options.profiles.is_empty() {
+        Selection::default()
     } else {
         let loaded = counts::load(&options.sources(), input)?;
         watch.lap("read profiles");
         select::executed(input, loaded, &options.profiles, &skipped)?
     };
+    if let Some(workload) = options
+        .workload
+        .as_ref()
+        .filter(|it| it.own_samples.is_some())
+    {
+        (selection.own_samples, selection.elsewhere) =
+            (workload.own_samples, workload.elsewhere.clone());
+    }
     if is_idle {
         let warning = "--skip-funcs matches no function; it takes regular expressions for whole symbols, as nm prints them";
         selection.warnings.push(warning.to_owned());

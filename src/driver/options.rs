@@ -27,6 +27,16 @@ pub struct Options {
     pub(crate) scoring: Scoring,
     pub(crate) debug: crate::dwarf::DebugOptions,
     pub(crate) detail: crate::report::Detail,
+    /// What a training run showed, besides the profile.
+    pub(crate) workload: Option<crate::report::Workload>,
+    /// Whether the file is optimized with the rest of its application. It then needs no profile.
+    pub(crate) is_member: bool,
+    /// Where the output is to look for libraries.
+    pub(crate) search_path: Option<Vec<u8>>,
+    /// The words of the command, for advice to repeat.
+    pub(crate) command_line: Option<String>,
+    /// Hears of the phases of a long run.
+    pub(crate) progress: Option<fn(&str)>,
 }
 
 impl Options {

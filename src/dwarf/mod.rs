@@ -63,6 +63,9 @@ pub struct DebugOptions {
     /// Where to write OUT's separate debug file [default: OUT.debug]
     #[arg(long, value_name = "FILE", requires = "debug_file")]
     pub(crate) debug_output: Option<PathBuf>,
+    /// Then no file can go with it.
+    #[arg(skip)]
+    pub(crate) is_output_temporary: bool,
 }
 
 impl DebugOptions {
@@ -170,6 +173,7 @@ pub fn update(
     let paths = Paths {
         input: input.path,
         output: output.unwrap_or(input.path),
+        allows_split_files: !options.is_output_temporary,
     };
     let updated = [".debug_info", frames::SECTION, EMBEDDED_SECTION];
     let mut described = NOT_UPDATED.into_iter().chain(updated);

@@ -30,6 +30,7 @@ struct Touched {
 pub struct Paths<'p> {
     pub input: &'p Path,
     pub output: &'p Path,
+    pub allows_split_files: bool,
 }
 
 pub fn update_file(
@@ -40,6 +41,11 @@ pub fn update_file(
 ) -> Outcome<(Unloaded, SplitFiles)> {
     let mut sections = Sections::read(binary)?;
     let survey = survey(sections.contents(), moves);
+    if survey.has_skeletons && !paths.allows_split_files {
+        return Err(Problem::new(
+            "split DWARF, which only a run on this file alone updates",
+        ));
+    }
     let package = survey
         .has_skeletons
         .then(|| with_suffix(paths.input, ".dwp"));

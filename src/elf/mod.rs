@@ -4,6 +4,7 @@ mod abi;
 mod binary;
 mod debug_file;
 mod file;
+mod libraries;
 mod notes;
 mod refusals;
 mod relocations;

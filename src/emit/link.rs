@@ -53,7 +53,7 @@ pub fn link<'a>(
         || {
             rayon::join(
                 || unwind_sections(&placement, placement.table_section.end),
-                || map.to_note(),
+                || [map.to_note(), setting.origin.to_note()].concat(),
             )
         },
     );

@@ -7,6 +7,7 @@ use crate::arch::HugePages;
 use crate::base::error::Result;
 use crate::counts::select::Selection;
 use crate::ir::Cfg;
+use crate::ir::origin::Origin;
 use crate::lift::Program;
 use crate::order::{FunctionLayout, Layout};
 use crate::write::first_free_address;
@@ -22,6 +23,7 @@ pub struct Choices {
     pub huge_pages: Option<&'static dyn HugePages>,
     /// Unless a report will list them, each graph loses its blocks, so that their memory serves what follows.
     pub keeps_blocks: bool,
+    pub origin: Origin,
 }
 
 pub fn optimized<'a>(
@@ -69,6 +71,7 @@ pub fn optimized<'a>(
         padding_price: price,
         counters: None,
         runtime_frame: None,
+        origin: choices.origin,
     };
     let mut linked = link(program, &objects, &setting)?;
     if let Some(pages) = choices.huge_pages {

@@ -12,6 +12,7 @@ use super::relax::Place;
 use crate::base::rules::Rule;
 use crate::ir::FunctionId;
 use crate::ir::address_map::Temperature;
+use crate::ir::origin::Origin;
 use crate::ir::{BlockId, Target};
 use crate::lift::{Program, Reference};
 use crate::unwind::NewFde;
@@ -33,6 +34,7 @@ pub struct Setting<'s> {
     pub counters: Option<&'s [u64]>,
     /// The unwind entry of an instrumented program's run-time code.
     pub runtime_frame: Option<NewFde<'s>>,
+    pub origin: Origin,
 }
 
 pub struct Placement<'p, 'a> {

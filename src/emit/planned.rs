@@ -11,7 +11,7 @@ use super::Linked;
 use crate::base::error::{Error, Result};
 use crate::ir::address_map::AddressMap;
 use crate::lift::{Input, Program};
-use crate::write::{Changes, Output, Unloaded};
+use crate::write::{Changes, Output, SearchPath, Unloaded};
 
 /// The output, laid out but not yet written.
 pub struct Planned {
@@ -20,7 +20,12 @@ pub struct Planned {
 }
 
 impl Planned {
-    pub fn new(program: &Program, linked: Linked, unloaded: Unloaded) -> Result<Self> {
+    pub fn new(
+        program: &Program,
+        linked: Linked,
+        unloaded: Unloaded,
+        search_path: Option<&[u8]>,
+    ) -> Result<Self> {
         let Linked {
             sections,
             patches,
@@ -43,6 +48,8 @@ impl Planned {
             sections,
             patches,
             entry,
+            search_path: (search_path.map(|it| SearchPath::plan(program.binary, it)))
+                .transpose()?,
             unloaded,
             map: &map,
             pointer_moves: &pointer_moves,

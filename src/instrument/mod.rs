@@ -22,6 +22,7 @@ use crate::counts::plan::{FunctionPlan, Plan};
 use crate::counts::select::{lift_unless_skipped, no_functions};
 use crate::elf::{COUNTER_SECTION, RUNTIME_SECTION};
 use crate::emit::{self, Linked, Object, Planned, Setting};
+use crate::ir::origin::Origin;
 use crate::lift::{Input, Program, Reason};
 use crate::unwind::NewFde;
 use crate::write::{NewSection, address_after_additions, first_free_address};
@@ -35,15 +36,39 @@ pub struct Instrumented {
     pub left_alone: Vec<Reason>,
 }
 
-/// The instrumented program makes the names of its files from `place`.
-pub fn add_probes(
-    input: &Input,
-    place: &Path,
-    naming: Naming,
-    skip_functions: &[String],
-) -> Result<(Planned, Instrumented)> {
+pub struct Settings<'s> {
+    /// The instrumented program makes the names of its files from this.
+    pub place: &'s Path,
+    pub naming: Naming,
+    pub skip_functions: &'s [String],
+    /// Whether threads may run a library at once. If not, it gets quicker probes.
+    pub expects_threads: bool,
+    pub search_path: Option<&'s [u8]>,
+    pub verifies: bool,
+}
+
+impl<'s> Settings<'s> {
+    pub fn new(place: &'s Path, skip_functions: &'s [String]) -> Self {
+        Self {
+            place,
+            naming: Naming::InFolder,
+            skip_functions,
+            expects_threads: true,
+            search_path: None,
+            verifies: true,
+        }
+    }
+}
+
+pub fn add_probes(input: &Input, settings: &Settings) -> Result<(Planned, Instrumented)> {
     let (program, binary) = (input.program, input.program.binary);
-    let probing = probing(program, naming)?;
+    let Settings {
+        place,
+        naming,
+        skip_functions,
+        ..
+    } = *settings;
+    let probing = probing(program, settings)?;
     let (code, layout) = (probing.code, probing.code.layout());
     let (objects, functions, left_alone) = instrument_functions(input, &probing, skip_functions)?;
     let transfers: u64 = functions
@@ -101,13 +126,18 @@ pub fn add_probes(
         .position(|section| section.is(".gnu_debuglink"))
         .map(|index| (index, None));
     Ok((
-        Planned::new(program, linked, stale_link.into_iter().collect())?,
+        Planned::new(
+            program,
+            linked,
+            stale_link.into_iter().collect(),
+            settings.search_path,
+        )?,
         summary,
     ))
 }
 
-fn probing<'a>(program: &'a Program<'a>, naming: Naming) -> Result<Probing<'a>> {
-    let binary = program.binary;
+fn probing<'a>(program: &'a Program<'a>, settings: &Settings) -> Result<Probing<'a>> {
+    let (binary, naming) = (program.binary, settings.naming);
     let code = program.arch.probes().ok_or_else(|| {
         Error::unsupported(format!(
             "rbolt can't instrument {} code; use `rbolt record`",
@@ -122,6 +152,8 @@ fn probing<'a>(program: &'a Program<'a>, naming: Naming) -> Result<Probing<'a>> 
         code,
         sharing: if is_per_thread {
             Sharing::PerThread
+        } else if naming == Naming::InFolder && settings.expects_threads {
+            Sharing::Striped
         } else {
             Sharing::Atomic
         },
@@ -153,6 +185,7 @@ fn link<'a>(
         frozen: &[],
         padding_price: f32::INFINITY,
         counters: Some(&counters),
+        origin: Origin::Instrumented,
         runtime_frame: Some(NewFde {
             start: probing.runtime,
             size: layout.code_size as u32,

@@ -206,7 +206,12 @@ impl<'a> Probing<'a> {
         let increment = self
             .code
             .increment(self.sharing, writer.keeping(self.code, probe.keeps_flags));
-        writer.put_all(&increment, Target::Counter(counter));
+        let routine = increment.len() - usize::from(self.sharing == Sharing::Striped);
+        writer.put_all(&increment[..routine], Target::Counter(counter));
+        writer.put_all(
+            &increment[routine..],
+            Target::Old(self.runtime + self.code.layout().count),
+        );
         let pieces = writer.pieces;
         match probe.spot {
             Spot::Start(_) => {

@@ -39,7 +39,7 @@ impl RuntimeData {
             printable(&folder.to_string_lossy())
         );
         let texts = [
-            plan::counter_header(id, sharing == Sharing::PerThread),
+            plan::counter_header(id, sharing),
             bytes,
             warning.into_bytes(),
             [folder.as_os_str().as_bytes(), b"\0"].concat(),
@@ -105,7 +105,9 @@ impl RuntimeData {
             }
         });
         let (set_count, set_size) = match probing.sharing {
-            Sharing::PerThread => (counter_file::set_count(plan.set_size()), plan.set_size()),
+            Sharing::PerThread | Sharing::Striped => {
+                (counter_file::set_count(plan.set_size()), plan.set_size())
+            }
             Sharing::Atomic => (1, plan.file_size()),
         };
         let runtime = Runtime {
@@ -133,12 +135,10 @@ impl RuntimeData {
                 "instrumented, it would span more than the 2 GiB that its code can reach",
             )
         })?;
-        Ok((
-            code,
-            probing.code.layout().state_size
-                + runtime
-                    .file_size()
-                    .next_multiple_of(probing.program.binary.abi.page_size),
-        ))
+        // A striped counter's offset is known only to be below a power of two.
+        let slack = u64::from(probing.sharing == Sharing::Striped) * set_size;
+        let size =
+            (runtime.file_size() + slack).next_multiple_of(probing.program.binary.abi.page_size);
+        Ok((code, probing.code.layout().state_size + size))
     }
 }

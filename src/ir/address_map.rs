@@ -7,7 +7,7 @@ use crate::base::bytes::{Append, Cursor};
 use crate::base::error::{Error, Result};
 use crate::elf::{RBOLT_NOTE, Section, encode_note};
 
-const NOTE_OWNER: &[u8] = b"rbolt";
+pub(super) const NOTE_OWNER: &[u8] = b"rbolt";
 const NOTE_KIND: u32 = 0x7262_0001;
 const VERSION: u64 = 2;
 
@@ -175,6 +175,15 @@ impl AddressMap {
             |out, function| function.encode(out),
         ));
         encode_note(NOTE_OWNER, NOTE_KIND, &content)
+    }
+
+    /// What wrote the map, and its input's identity. Every version starts with these.
+    pub fn makers<'a>(section: &Section<'a>) -> Option<(&'a [u8], &'a [u8])> {
+        let mut notes = section.notes();
+        let note = notes.find(|note| note.owner == NOTE_OWNER && note.kind == NOTE_KIND)?;
+        let mut cursor = Cursor::new(note.content, 0);
+        cursor.uleb()?;
+        cursor.counted_bytes().zip(cursor.counted_bytes())
     }
 
     /// Reads what [`AddressMap::to_note`] wrote.

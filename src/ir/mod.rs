@@ -4,6 +4,7 @@ pub mod address_map;
 mod cfg;
 pub mod counter_file;
 mod instruction;
+pub mod origin;
 mod snippet;
 
 pub use cfg::*;

@@ -1,5 +1,6 @@
 //! What held the run back, and what to do about it.
 
+use super::coverage::ENOUGH_SAMPLES;
 use super::heat::CACHE_LINE;
 use super::wording::bytes;
 use super::{Advice, Outcome, Report};
@@ -70,12 +71,12 @@ fn other_modules(outcome: &Outcome) -> impl Iterator<Item = Advice> {
                 && !path.as_os_str().as_encoded_bytes().starts_with(b"//")
             {
                 true => format!(
-                    "This run can't speed up that part. Optimize {} too, with the same recording.",
+                    "This run can't speed up that part. Optimize {} too, by --with-libraries or by giving a folder that holds both.",
                     path.display()
                 ),
                 false => "That code is in no file that rbolt could optimize.".to_owned(),
             };
-            (share >= NOTABLE_MODULE_SHARE).then(|| Advice {
+            (share >= NOTABLE_MODULE_SHARE && total >= ENOUGH_SAMPLES as f64).then(|| Advice {
                 kind: "other_module",
                 title: format!("{} of the samples fell in {name}", percent(share)),
                 text,

@@ -30,14 +30,17 @@ pub struct Outcome<'o, 'a> {
     pub emitted: &'o [Emitted],
     pub map: &'o AddressMap,
     pub output_size: u64,
+    pub workload: Option<&'o super::Workload>,
+    /// Whether the rest of its application is optimized too.
+    pub is_member: bool,
+    pub command_line: Option<&'o str>,
 }
 
 impl Report {
     pub(crate) fn new(outcome: &Outcome, warnings: Vec<String>) -> Self {
         let selection = outcome.selection;
-        let nothing_done = selection
-            .cfgs
-            .is_empty()
+        let (elsewhere, workload_share) = outcome.coverage().unzip();
+        let nothing_done = (selection.cfgs.is_empty() && !outcome.is_member)
             .then(|| "no function could be moved, so the output runs as the input does".to_owned());
         let mut report = Self {
             schema_version: SCHEMA_VERSION,
@@ -46,10 +49,9 @@ impl Report {
             split_strategy: outcome.split_strategy,
             shuffle_seed: outcome.shuffle_seed,
             summary: outcome.summary(),
-            warnings: selection
-                .warnings
-                .iter()
-                .cloned()
+            workload_share: workload_share.flatten(),
+            warnings: (elsewhere.into_iter())
+                .chain(selection.warnings.iter().cloned())
                 .chain(nothing_done)
                 .chain(warnings)
                 .collect(),
@@ -74,7 +76,11 @@ impl Report {
         let detail = outcome.detail;
         let requested = detail.requested_functions(outcome);
         let is_requested = |function| requested.binary_search(&function).is_ok();
-        if let Some(pattern) = detail.pattern.as_ref().filter(|_| requested.is_empty()) {
+        if let Some(pattern) = detail
+            .pattern
+            .as_ref()
+            .filter(|_| requested.is_empty() && !outcome.is_member)
+        {
             self.warnings.push(format!(
                 "no function in the profile matches `{pattern}`; --report lists them"
             ));

@@ -1,21 +1,25 @@
 //! What a run did. The terminal's text, the page, the JSON and the graphs all come from this one model.
 
 mod advice;
+pub(crate) mod application;
 mod blocks;
 mod build;
+pub(crate) mod coverage;
 mod detail;
 mod dot;
 mod heat;
 mod html;
+pub(crate) mod info;
 mod listing;
 mod source;
 mod stopwatch;
 mod terminal;
-mod wording;
+pub(crate) mod wording;
 
 use serde::Serialize;
 
 pub(crate) use build::Outcome;
+pub(crate) use coverage::Workload;
 pub(crate) use detail::{Detail, Limit};
 pub(crate) use stopwatch::Stopwatch;
 
@@ -51,6 +55,9 @@ pub struct Report {
     /// Whether counts are inferred from timer samples, and so have no unit.
     #[serde(skip)]
     is_inferred: bool,
+    /// The file's share of the workload, if that is small.
+    #[serde(skip)]
+    workload_share: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -246,6 +253,11 @@ impl Report {
             .iter()
             .filter(|function| function.is_requested)
             .filter_map(|function| Some((function, function.code.as_ref()?)))
+    }
+
+    /// The share of the profile that fits the program.
+    pub(crate) fn matched(&self) -> f64 {
+        1.0 - self.summary.profile_stale
     }
 
     pub(crate) fn set_phases(&mut self, watch: Stopwatch) {

@@ -6,26 +6,33 @@ use std::time::Duration;
 use super::Report;
 use super::wording::shown_name;
 use crate::ir::address_map::Temperature;
-use rbolt_common::page::number::count;
+use rbolt_common::page::number::{count, percent};
 use rbolt_common::text::printable;
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let summary = &self.summary;
-        let (moved, total) = (summary.functions_optimized, summary.functions_total);
+        let [moved, total] =
+            [summary.functions_optimized, summary.functions_total].map(|it| count(it as u64));
+        let but = self
+            .workload_share
+            .map(|it| format!(", but {} of the workload", percent(it)));
         match self.shuffle_seed {
             Some(_) => writeln!(out, "shuffled {moved} of {total} functions")?,
             None => writeln!(
                 out,
-                "optimized {moved} of {total} functions, {:.1}% of the profile",
-                100.0 * summary.profile_optimized
+                "optimized {moved} of {total} functions, {:.1}% of the profile{}",
+                100.0 * summary.profile_optimized,
+                but.unwrap_or_default()
             )?,
         }
         self.write_reasons(out)?;
         writeln!(
             out,
             "new code: {} bytes hot, {} warm, {} cold",
-            summary.hot_bytes, summary.warm_bytes, summary.cold_bytes
+            count(summary.hot_bytes),
+            count(summary.warm_bytes),
+            count(summary.cold_bytes)
         )?;
         let taken = summary.taken_branches;
         if taken.before != 0 {
@@ -38,7 +45,8 @@ impl fmt::Display for Report {
                 false => writeln!(
                     out,
                     "taken branches: {} before, {} after ({change:+.1}%)",
-                    taken.before, taken.after
+                    count(taken.before),
+                    count(taken.after)
                 )?,
             }
         }
@@ -57,7 +65,7 @@ impl Report {
 
     fn write_reasons(&self, out: &mut impl Write) -> fmt::Result {
         for total in &self.reasons {
-            write!(out, "left alone: {}", total.functions)?;
+            write!(out, "left alone: {}", count(total.functions as u64))?;
             if self.shuffle_seed.is_none() {
                 write!(out, ", {:.1}% of the profile", 100.0 * total.profile_share)?;
             }

@@ -23,7 +23,7 @@ pub(super) fn clipped(text: &str, length: usize) -> String {
 }
 
 /// `512 B`, `1.50 KiB`
-pub(super) fn bytes(size: u64) -> String {
+pub(crate) fn bytes(size: u64) -> String {
     let power = (size.max(1).ilog2() / 10).min(3);
     let unit = ["B", "KiB", "MiB", "GiB"][power as usize];
     let number = size as f64 / f64::from(1 << (10 * power));

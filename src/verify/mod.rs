@@ -19,11 +19,15 @@ mod pointers;
 mod relocations;
 mod routines;
 mod rows;
+mod search_path;
 mod unwinder;
 mod walk;
 
 use std::fmt;
 use std::path::Path;
+
+use rbolt_common::page::number::count;
+use rbolt_common::text::printable;
 
 use self::census::Census;
 use self::counterparts::Counterparts;
@@ -42,6 +46,7 @@ pub struct Verified {
     functions: usize,
     instructions: u64,
     patches: u64,
+    search_path: Option<String>,
 }
 
 impl fmt::Display for Verified {
@@ -49,8 +54,18 @@ impl fmt::Display for Verified {
         write!(
             out,
             "verified {} functions, {} instructions and {} patches",
-            self.functions, self.instructions, self.patches
-        )
+            count(self.functions as u64),
+            count(self.instructions),
+            count(self.patches)
+        )?;
+        match &self.search_path {
+            Some(path) => write!(
+                out,
+                "; the output looks for libraries in {}",
+                printable(path)
+            ),
+            None => Ok(()),
+        }
     }
 }
 
@@ -149,5 +164,7 @@ fn compare(
         functions: map.functions.len(),
         instructions: findings.instructions,
         patches: findings.patches,
+        search_path: search_path::added(old, new)
+            .map(|it| String::from_utf8_lossy(it).into_owned()),
     })
 }

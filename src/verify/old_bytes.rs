@@ -84,7 +84,7 @@ pub fn check(
     };
 
     let mut regions = Vec::new();
-    let (old_tags, new_tags) = (old.dynamic(), new.dynamic());
+    let [old_tags, new_tags] = super::search_path::other_entries(old, new);
     if old_tags.len() != new_tags.len() {
         return Err("the dynamic section's length changed".to_owned());
     }

@@ -61,7 +61,8 @@ pub fn check_initializer(old: &Image, new: &Image, runtime: Option<&Runtime>) ->
         let check = start + mark.len() as u64;
         new.jump_target(new.isa.past_check(new, runtime?, check)?)
     };
-    let mut tags = old.dynamic().into_iter().zip(new.dynamic());
+    let [old_tags, new_tags] = super::search_path::other_entries(old, new);
+    let mut tags = old_tags.into_iter().zip(new_tags);
     match tags
         .all(|((tag, old), (_, new))| tag != DT_INIT || old == new || leads_to(new) == Some(old))
     {

@@ -8,6 +8,7 @@ mod headroom;
 mod holes;
 mod identity;
 mod placement;
+mod search_path;
 mod sections;
 mod separate;
 mod symbols;
@@ -24,6 +25,7 @@ pub use self::addresses::{address_after_additions, first_free_address, next_segm
 use self::contents::Contents;
 use self::exports::CopyNames;
 use self::headroom::{Headroom, Needs};
+pub use self::search_path::SearchPath;
 use self::sections::SectionTable;
 use self::separate::{LINK_SECTION, Mirrored, Separate};
 pub use self::unloaded::{EditedSection, SeparateFile, Unloaded};
@@ -58,6 +60,7 @@ pub struct Changes<'c> {
     pub patches: Vec<Patch>,
     /// Where the program starts, if that changes.
     pub entry: Option<u64>,
+    pub search_path: Option<SearchPath>,
     pub unloaded: Unloaded,
     pub map: &'c AddressMap,
     /// For each of the map's functions, whether exported symbols follow it.
@@ -180,9 +183,12 @@ impl Output {
             is_dead: &is_dead,
         });
         let names = CopyNames::plan(binary, &changes);
-        let must_move = names.as_ref().map(|names| names.symbol_table);
-        let must_move = must_move.filter(|index| !headroom.evicted.contains(index));
-        headroom.evicted.extend(must_move);
+        let strings = changes.search_path.as_ref().map(|path| path.strings);
+        for index in names.iter().map(|names| names.symbol_table).chain(strings) {
+            if !headroom.evicted.contains(&index) {
+                headroom.evicted.push(index);
+            }
+        }
         let mut contents = Contents::new(binary, &headroom, std::mem::take(&mut changes.patches));
         let link = (changes.unloaded.separate.as_ref())
             .map(|file| (LINK_SECTION, separate::link(&file.name)));
@@ -191,6 +197,9 @@ impl Output {
         let debug_file = changes.unloaded.separate.take();
         symbols::rewrite(binary, None, &changes, &mut table, &mut contents);
         headers::update_dynamic_tags(binary, &headroom, &table, &mut contents);
+        if let Some(path) = &changes.search_path {
+            path.write_entries(binary, &headroom, &mut contents);
+        }
         let (segments, table_offset) = headers::program_headers(binary, &headroom, &table);
         let mirrored = Mirrored {
             binary,

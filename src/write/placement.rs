@@ -11,6 +11,7 @@ use super::{Changes, Unloaded};
 use crate::elf::{Binary, HEADER_SECTION, Section};
 
 const OLD_HEADERS: &str = ".rbolt.old.headers";
+const OLD_STRINGS: &str = ".rbolt.old.dynstr";
 const GAP_COVER: &str = ".rbolt.gap";
 const PAGE_FILLER: &str = ".rbolt.filler";
 pub const PADDING_SECTION: &str = ".rbolt.padding";
@@ -80,6 +81,12 @@ pub fn old_sections<'a>(
         let is_gone = headroom.evicted.contains(&index)
             || headroom.overwritten.contains(&index)
             || (changes.supersedes(section) && headroom.holes.contains(section.address));
+        // Only the strings move though the program may refer to them.
+        let strings = changes.search_path.as_ref().map(|path| path.strings);
+        if strings == Some(index) && (changes.is_referenced)(section.addresses()) {
+            let offset = headroom.offset(section.offset);
+            entries.push(constant(OLD_STRINGS, section.address, offset, section.size));
+        }
         if !section.is_loaded() || is_gone {
             continue;
         }
@@ -174,6 +181,12 @@ pub fn add_new_sections<'a>(
     );
     let zeroed = added.pop_if(|last| last.header.kind == elf::SHT_NOBITS);
     for mut entry in evicted(binary, headroom, names, contents) {
+        if let Some(path) =
+            (changes.search_path.iter()).find(|it| entry.old_index == Some(it.strings))
+        {
+            entry.appended.extend(&path.text);
+            entry.header.size += path.text.len() as u64;
+        }
         let end = added.last().map_or(0, |last| last.header.addresses().end);
         let alignment = entry.header.alignment.clamp(1, binary.abi.page_size);
         entry.header.address = end.next_multiple_of(alignment);

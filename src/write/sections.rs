@@ -67,12 +67,17 @@ impl<'a> SectionTable<'a> {
     ) -> Self {
         let mut entries = placement::old_sections(binary, headroom, changes, contents);
         placement::add_new_sections(binary, headroom, names, changes, &mut entries, contents);
-        // GNU strip would move a table's header up to those that link to it, and not renumber the dynamic symbols.
-        let is_evicted = |entry: &mut Entry| entry.is_added && entry.old_index.is_some();
-        for entry in Vec::from_iter(entries.extract_if(.., is_evicted)) {
-            let is_earlier = |it: &Entry| it.old_index.is_some() && it.old_index < entry.old_index;
-            let place = entries.iter().rposition(is_earlier).map_or(0, |it| it + 1);
-            entries.insert(place, entry);
+        // GNU strip would move the header of `.dynsym` up to the first of these, and not renumber its symbols' sections.
+        let position = |kinds: &[_]| {
+            entries
+                .iter()
+                .position(|it| kinds.contains(&it.header.kind))
+        };
+        if let Some((first, symbols)) =
+            position(&[elf::SHT_RELA, elf::SHT_STRTAB]).zip(position(&[elf::SHT_DYNSYM]))
+            && first < symbols
+        {
+            entries[first..=symbols].rotate_right(1);
         }
         Self::with_unloaded(entries, binary, &mut changes.unloaded, contents)
     }

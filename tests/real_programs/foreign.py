@@ -47,27 +47,27 @@ def loading(path: Path) -> tuple[int, str]:
 
 
 def try_file(session: Session, original: Path, copy: Path, stripper: str) -> tuple[str, str]:
-    """Replaces `copy`, which has the content of `original`. Gives the outcome, and any message."""
+    """Replaces `copy`, which has the content of `original`, in one step: others may need it. Gives the outcome, and any
+    message."""
     rbolt, loaded = session.options.rbolt, loading(copy)
-    copy.unlink()
-    status, message = attempt(rbolt, "-q", original, "-o", copy, "--shuffle", str(session.options.seed), "--threads=1")
+    whole, trial = (copy.with_name(f"{copy.name}.{ending}") for ending in ["whole", "trial"])
+    status, message = attempt(rbolt, "-q", original, "-o", whole, "--shuffle", str(session.options.seed), "--threads=1")
     if status != 0:
-        shutil.copy(original, copy)
         cause = REFUSALS.search(message)
         return (f"refused: {cause[0]}" if cause and status == 1 else FAILED), message
-    if loading(copy) != loaded:
-        return FAILED, f"the loader says {loading(copy)}, and of the input {loaded}"
-    whole = copy.with_name(f"{copy.name}.whole")
-    shutil.copy(copy, whole)
-    stripped = attempt(stripper, copy)
-    status, message = attempt(rbolt, "verify", original, copy)
-    outcome = PASSED
-    if stripped != (0, "") or status != 0 or loading(copy) != loaded:
-        shutil.copy(original, copy)
-        is_unharmed = attempt(stripper, copy) == (0, "") and loading(copy) == loaded
-        outcome = FAILED if is_unharmed else f"verified, but {stripper} fails on the input too"
-        whole.replace(copy)
-    whole.unlink(missing_ok=True)
+    if loading(whole) != loaded:
+        return FAILED, f"the loader says {loading(whole)}, and of the input {loaded}"
+    shutil.copy(whole, trial)
+    stripped = attempt(stripper, trial)
+    status, message = attempt(rbolt, "verify", original, trial)
+    if stripped == (0, "") and status == 0 and loading(trial) == loaded:
+        trial.replace(copy)
+        whole.unlink()
+        return PASSED, ""
+    shutil.copy(original, trial)
+    is_unharmed = attempt(stripper, trial) == (0, "") and loading(trial) == loaded
+    whole.replace(copy)
+    outcome = FAILED if is_unharmed else f"verified, but {stripper} fails on the input too"
     return outcome, f"{stripper}: {stripped[1]} {message}"
 
 

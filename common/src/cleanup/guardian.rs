@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,6 +16,7 @@ use super::{Leftover, clean};
 
 /// Our end of the connection, and its process id.
 static GUARDIAN: OnceLock<(UnixStream, i32)> = OnceLock::new();
+static RESTORE: OnceLock<fn(&Path)> = OnceLock::new();
 static IS_OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
 
 /// The process lives until this is dropped.
@@ -23,7 +24,9 @@ pub struct Guardian(());
 
 impl Guardian {
     /// Call it once, before any thread starts. `None` if no process can be had, which the command can do without.
-    pub fn start() -> Option<Self> {
+    /// `restore` puts back the files of a backup, and makes no [`Watch`](super::Watch).
+    pub fn start(restore: fn(&Path)) -> Option<Self> {
+        RESTORE.get_or_init(|| restore);
         let (ours, theirs) = UnixStream::pair()
             .ok()
             .filter(|_| GUARDIAN.get().is_none())?;
@@ -52,6 +55,16 @@ impl Guardian {
 impl Drop for Guardian {
     fn drop(&mut self) {
         dismiss();
+    }
+}
+
+pub(super) fn id() -> Option<i32> {
+    GUARDIAN.get().map(|&(_, id)| id)
+}
+
+pub(super) fn restore(backup: &Path) {
+    if let Some(restore) = RESTORE.get() {
+        restore(backup);
     }
 }
 
@@ -94,6 +107,7 @@ pub(super) fn tell(list: &[Leftover]) {
         let mut add = |fields: &[&[u8]]| text.extend([&fields.join(&0)[..], &[0]].concat());
         match leftover {
             Leftover::Path(path) => add(&[b"p", path.as_os_str().as_bytes()]),
+            Leftover::Backup(path) => add(&[b"b", path.as_os_str().as_bytes()]),
             Leftover::Workload(child) => add(&[b"w", child.to_string().as_bytes()]),
             Leftover::Copy(from, to) => {
                 add(&[b"c", from.as_os_str().as_bytes(), to.as_os_str().as_bytes()])
@@ -118,6 +132,7 @@ fn read_list(input: &mut impl BufRead) -> Option<Vec<Leftover>> {
     loop {
         list.push(match field()?.to_str()? {
             "p" => Leftover::Path(field()?),
+            "b" => Leftover::Backup(field()?),
             "w" => Leftover::Workload(field()?.to_str()?.parse().ok()?),
             "c" => Leftover::Copy(field()?, field()?),
             _ => return Some(list),

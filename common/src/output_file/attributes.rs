@@ -41,6 +41,19 @@ impl Attributes {
 
     /// What only root may give is left out, with a warning about `name`.
     pub fn give_to(&self, file: &File, name: &Path) -> io::Result<()> {
+        let lost = self.try_giving(file)?;
+        if !lost.is_empty() {
+            warn(&format!(
+                "{}: its {} could not be kept; that takes root",
+                name.display(),
+                lost.join(" and ")
+            ));
+        }
+        Ok(())
+    }
+
+    /// Gives the names of those that had to be left out.
+    pub fn try_giving(&self, file: &File) -> io::Result<Vec<String>> {
         let (mut mode, mut lost) = (self.mode & 0o7777, Vec::new());
         // A change of owner takes away capabilities and set-user-ID, so it comes first.
         let now = file.metadata()?;
@@ -62,7 +75,7 @@ impl Attributes {
                 .get_xattr(key)
                 .is_ok_and(|it| it.as_ref() == Some(value));
             if !has_it && file.set_xattr(key, value).is_err() {
-                lost.push(key.to_string_lossy());
+                lost.push(key.to_string_lossy().into_owned());
             }
         }
         if file.metadata()?.mode() & 0o7777 != mode
@@ -70,13 +83,6 @@ impl Attributes {
         {
             lost.push("mode".into());
         }
-        if !lost.is_empty() {
-            warn(&format!(
-                "{}: its {} could not be kept; that takes root",
-                name.display(),
-                lost.join(" and ")
-            ));
-        }
-        Ok(())
+        Ok(lost)
     }
 }

@@ -77,6 +77,8 @@ pub struct Cell {
     pub(super) text: String,
     /// What `text` is short for.
     pub(super) full_text: Option<String>,
+    /// Whether `text` is the relative path of a page to link to.
+    pub(super) is_link: bool,
     /// What it sorts by, if not its text.
     pub(super) value: Option<f64>,
     /// From 0 to 1, as is `shade`.
@@ -89,6 +91,13 @@ impl Cell {
         Self {
             text: text.into(),
             ..Self::default()
+        }
+    }
+
+    pub fn link(path: String) -> Self {
+        Self {
+            is_link: true,
+            ..Self::text(path)
         }
     }
 

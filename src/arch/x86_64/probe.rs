@@ -23,6 +23,14 @@ impl Probes for X86_64 {
             Sharing::PerThread => &[0x65, 0x48, 0xff, 0x05, 0, 0, 0, 0],
             // lock incq counter(%rip)
             Sharing::Atomic => &[0xf0, 0x48, 0xff, 0x05, 0, 0, 0, 0],
+            // The routine gets the counter's distance from the call, and keeps the flags.
+            Sharing::Striped => {
+                return vec![
+                    Snippet::plain(SKIP_RED_ZONE),
+                    relative(&[PUSH_NUMBER, 0, 0, 0, 0]).at_depth(RED_ZONE),
+                    self.call().at_depth(SAVED),
+                ];
+            }
         });
         let (push, middle, pop): (&[u8], _, &[u8]) = match (keeping, sharing) {
             (Keeping::Nothing, _) => return vec![add],
@@ -38,7 +46,7 @@ impl Probes for X86_64 {
                 &[0x58],
             ),
             // push %rax; lahf; seto %al; the addition; add $127, %al; sahf; pop %rax
-            (Keeping::InRegister, Sharing::Atomic) => (
+            (Keeping::InRegister, _) => (
                 &[0x50],
                 vec![Snippet::plain(&[0x9f, 0x0f, 0x90, 0xc0]), add],
                 &[0x04, 0x7f, 0x9e, 0x58],

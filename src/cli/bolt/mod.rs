@@ -26,9 +26,10 @@ use crate::arch::{self, NAME_LIMIT, Naming};
 use crate::base::output::{create_output, finish_output};
 use crate::counts::{Format, Sources, convert};
 use crate::driver::files;
-use crate::driver::instrument::instrument_named;
+use crate::driver::instrument::write_instrumented;
 use crate::driver::options::Options;
 use crate::elf::MappedFile;
+use crate::instrument;
 
 const DEFAULT_COUNTER_FILE: &str = "/tmp/prof.fdata";
 
@@ -193,7 +194,11 @@ fn instrument(settings: &Settings, input: &Path, output: &Path) -> anyhow::Resul
         false => Naming::Exact,
     };
     let skipped = settings.skipped_functions()?;
-    let (mut file, done) = instrument_named(input, output, &place, naming, &skipped, true)?;
+    let probes = instrument::Settings {
+        naming,
+        ..instrument::Settings::new(&place, &skipped)
+    };
+    let (mut file, done) = write_instrumented(input, output, &probes)?;
     mark(settings, &file, output)?;
     reach_hard_links(&mut file, input, output);
     finish_output(file, output)?;

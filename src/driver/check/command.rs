@@ -5,11 +5,12 @@ use std::fmt;
 use std::io;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
-use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::driver::train::shell_command;
-use rbolt_common::cleanup::{self, Watch};
+use crate::measure::shell::shell_command;
+use rbolt_common::cleanup::Family;
+
+const POLL: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Printing {
@@ -55,16 +56,15 @@ pub fn run(
         }
     };
     // Only the first run would get what a pipe holds.
-    let mut child = shell.stdin(Stdio::null()).spawn()?;
-    let group = child.id();
-    let _watch = Watch::workload(group);
-    let (sender, receiver) = mpsc::channel();
-    let waiter = std::thread::Builder::new().spawn(move || sender.send(child.wait()));
-    let ending = waiter.and_then(|_| match receiver.recv_timeout(limit) {
-        Ok(status) => status.map(Ending::Status),
-        Err(_) => Ok(Ending::OutOfTime(limit)),
-    });
+    let (start, mut family) = (Instant::now(), Family::spawn(shell.stdin(Stdio::null()))?);
+    let ending = loop {
+        match family.status() {
+            Some(status) => break Ending::Status(status),
+            None if start.elapsed() > limit => break Ending::OutOfTime(limit),
+            None => std::thread::sleep(POLL),
+        }
+    };
     // What one run leaves running would answer for the next one's program.
-    cleanup::stop(group as i32, libc::SIGTERM);
-    ending
+    family.stop();
+    Ok(ending)
 }

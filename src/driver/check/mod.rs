@@ -1,12 +1,12 @@
 //! `--check`: runs the user's tests on the output before it takes its name, and finds the functions that fail them.
 
-mod bisect;
-mod command;
+pub mod bisect;
+pub mod command;
 mod naming;
 mod stage;
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -18,28 +18,47 @@ use crate::driver::optimize::{Rewritten, rewrite};
 use crate::driver::options::Options;
 use crate::ir::FunctionId;
 use crate::lift::with_input;
-use crate::report::Report;
+use rbolt_common::messages::{progress, warn};
 use rbolt_common::page::number::counted;
 
 /// A rewritten file is taken to hang after this many times the input's run, and [`SLACK`].
 const SLOWDOWN: u32 = 5;
 const SLACK: Duration = Duration::from_secs(10);
 
-pub struct Check<'a> {
+/// The user's command.
+#[derive(Clone, Copy)]
+pub struct Test<'a> {
     pub command: &'a OsStr,
     /// For each run. By default the input has none, and its time sets the others'.
     pub time_limit: Option<Duration>,
-    pub input: &'a Path,
-    pub output: &'a Path,
-    pub options: &'a Options,
-    pub progress: fn(&str),
-    pub warn: fn(&str),
 }
 
-pub enum Outcome {
-    Written(Box<Report>),
-    /// Nothing is written.
-    Blamed(Blame),
+impl Test<'_> {
+    /// For the rewritten files, once the input has taken this long.
+    pub fn limit_after(&self, time: Duration) -> Duration {
+        self.time_limit.unwrap_or(time * SLOWDOWN + SLACK)
+    }
+}
+
+/// Where the command finds the file.
+pub trait Bench {
+    /// Puts a copy of `program` in place, or else an empty file, and gives what `{}` stands for. The command may do as
+    /// it likes to that.
+    fn put(&mut self, program: Option<&Path>) -> Result<PathBuf>;
+
+    /// After each run.
+    fn clear(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Check<'a> {
+    pub test: Test<'a>,
+    pub input: &'a Path,
+    pub output: &'a Path,
+    /// What errors say was not written.
+    pub name: &'a Path,
+    pub options: &'a Options,
 }
 
 pub struct Blame {
@@ -50,18 +69,24 @@ pub struct Blame {
 }
 
 impl Check<'_> {
-    pub fn run(&self) -> Result<Outcome> {
-        let rewritten = rewrite(self.input, Some(self.output), self.options, &[])?;
+    /// `None` if the output passes.
+    pub fn run(&self, rewritten: &Rewritten) -> Result<Option<Blame>> {
+        let mut stage =
+            Stage::new(self.output).context("can't make temporary files for the check")?;
+        self.run_on(&mut stage, rewritten)
+    }
+
+    pub fn run_on(&self, bench: &mut dyn Bench, rewritten: &Rewritten) -> Result<Option<Blame>> {
         let mut trials = Trials {
             check: self,
-            stage: Stage::new(self.output).context("can't make temporary files for the check")?,
-            limit: self.time_limit.unwrap_or(Duration::MAX),
+            bench,
+            limit: self.test.time_limit.unwrap_or(Duration::MAX),
             count: 0,
         };
         // In the output's place, so that only the rewriting differs.
         let start = Instant::now();
         let before = trials.run("the input", Some(self.input), Printing::Hidden)?;
-        trials.limit = (self.time_limit).unwrap_or(start.elapsed() * SLOWDOWN + SLACK);
+        trials.limit = self.test.limit_after(start.elapsed());
         let after = trials.run("the output", rewritten.path(), Printing::Shown)?;
 
         if after.has_passed() {
@@ -71,11 +96,11 @@ impl Check<'_> {
                 ));
             }
             if !before.has_passed() {
-                (self.warn)(&format!(
+                warn(&format!(
                     "the check passes on the output, but fails on the input ({before})"
                 ));
             }
-            return Ok(Outcome::Written(Box::new(rewritten.finish()?)));
+            return Ok(None);
         }
         if !before.has_passed() {
             let advice = match before {
@@ -89,14 +114,14 @@ impl Check<'_> {
                 "the check fails on the input too ({before}), so it tells nothing; {advice}"
             )));
         }
-        (self.warn)(&format!(
+        warn(&format!(
             "the check passes on the input, but fails on the output ({after}); looking for the functions at fault"
         ));
-        trials.blame(rewritten).map(Outcome::Blamed)
+        trials.blame(rewritten).map(Some)
     }
 
     fn error(&self, cause: &str) -> anyhow::Error {
-        anyhow!("{}: not written: {cause}", self.output.display())
+        anyhow!("{}: not written: {cause}", self.name.display())
     }
 
     fn unsteady(&self) -> anyhow::Error {
@@ -108,7 +133,7 @@ impl Check<'_> {
 
 struct Trials<'a> {
     check: &'a Check<'a>,
-    stage: Stage,
+    bench: &'a mut dyn Bench,
     limit: Duration,
     count: usize,
 }
@@ -116,10 +141,11 @@ struct Trials<'a> {
 impl Trials<'_> {
     fn run(&mut self, what: &str, program: Option<&Path>, printing: Printing) -> Result<Ending> {
         self.count += 1;
-        (self.check.progress)(&format!("check {}: {what}", self.count));
-        let staged = (self.stage.put(program)).context("can't copy the program for the check")?;
-        command::run(self.check.command, staged, self.limit, printing)
-            .context("can't run the check with sh")
+        progress(&format!("check {}: {what}", self.count));
+        let staged = self.bench.put(program)?;
+        let ending = command::run(self.check.test.command, &staged, self.limit, printing);
+        self.bench.clear()?;
+        ending.context("can't run the check with sh")
     }
 
     fn passes(&mut self, what: &str, program: Option<&Path>) -> Result<bool> {
@@ -132,7 +158,7 @@ impl Trials<'_> {
         self.passes(&format!("{count} rewritten"), rewritten.path())
     }
 
-    fn blame(&mut self, failed: Rewritten) -> Result<Blame> {
+    fn blame(&mut self, failed: &Rewritten) -> Result<Blame> {
         let check = self.check;
         if self.passes("the output again", failed.path())? {
             return Err(check.unsteady());
@@ -179,9 +205,9 @@ impl Trials<'_> {
     }
 
     /// Functions whose skipping makes the check pass.
-    fn suspects(&mut self, failed: Rewritten, options: &Options) -> Result<Vec<FunctionId>> {
+    fn suspects(&mut self, failed: &Rewritten, options: &Options) -> Result<Vec<FunctionId>> {
         if self.passes_with(options, &failed.functions)? {
-            return Ok(failed.functions);
+            return Ok(failed.functions.clone());
         }
         // A function that stays may still be patched, unless it is skipped.
         let all: Vec<_> = (0..failed.function_count as u32).map(FunctionId).collect();

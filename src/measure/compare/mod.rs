@@ -3,10 +3,10 @@
 //! The number of pairs is fixed before the first one is timed: stopping when the result looks clear
 //! would make the interval too narrow.
 
+mod metric;
 mod run;
 mod statistics;
 
-use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
@@ -14,6 +14,8 @@ use anyhow::{Result, bail};
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
+pub use metric::Metric;
+pub use run::Work;
 use run::{Input, Output, Program};
 pub use statistics::{Estimate, FEWEST_PAIRS, median};
 
@@ -23,7 +25,8 @@ const AUTOMATIC_PAIRS: (u32, u32) = (10, 200);
 
 pub struct Race<'a> {
     pub programs: [&'a Path; 2],
-    pub arguments: &'a [OsString],
+    pub work: Work<'a>,
+    pub metric: Option<Metric>,
     pub stdin: Option<&'a Path>,
     pub pairs: Option<u32>,
 }
@@ -39,11 +42,12 @@ pub enum Agreement {
 }
 
 pub struct Outcome {
-    /// For each program, the time of each run in seconds.
-    pub times: [Vec<f64>; 2],
-    /// Of the first program's time over the second's.
+    /// For each program, the time of each run in seconds, or else its metric.
+    pub values: [Vec<f64>; 2],
+    /// Above 1 if the second is better.
     pub speed_up: Estimate,
     pub agreement: Agreement,
+    pub has_failed: bool,
     pub warnings: Vec<String>,
 }
 
@@ -52,12 +56,22 @@ impl Race<'_> {
     /// and planned.
     pub fn run(&self, mut progress: impl FnMut(u32, u32)) -> Result<Outcome> {
         let input = Input::open(self.stdin)?;
-        let programs = self.programs.map(|path| Program::new(path, self.arguments));
+        let [a, b] = self.programs.map(|path| Program::new(path, self.work));
+        let programs = [a?, b?];
         let [a, b] = &programs;
 
         // These runs also warm the caches.
         let reference = a.run(&input)?;
         let mut check = Check::new(a, &reference)?;
+        let value = |program, output: &Output| match &self.metric {
+            Some(metric) => metric.of(program, output),
+            None => Ok(output.time.as_secs_f64()),
+        };
+        value(a, &reference)?;
+        if self.metric.is_some() {
+            // The figure is meant to differ.
+            (check.agreement, check.other_errors[0]) = (Agreement::Unchecked, true);
+        }
         let (first_of_b, second_of_a) = (b.run(&input)?, a.run(&input)?);
         check.first_program(&second_of_a)?;
         check.second_program(b, &first_of_b)?;
@@ -65,7 +79,7 @@ impl Race<'_> {
         let pair_time = (first_of_b.time + second_of_a.time).as_secs_f64();
         let fitting = (TIME_BUDGET.as_secs_f64() / pair_time) as u32;
         let pairs = (self.pairs).unwrap_or(fitting.clamp(AUTOMATIC_PAIRS.0, AUTOMATIC_PAIRS.1));
-        let mut times = [Vec::new(), Vec::new()];
+        let mut values = [Vec::new(), Vec::new()];
         let (mut random, mut order) = (Xoshiro256PlusPlus::seed_from_u64(0), [0, 1]);
         for pair in 0..pairs {
             progress(pair, pairs);
@@ -79,12 +93,14 @@ impl Race<'_> {
                     0 => check.first_program(&output)?,
                     _ => check.second_program(b, &output)?,
                 }
-                times[side].push(output.time.as_secs_f64());
+                values[side].push(value(&programs[side], &output)?);
             }
         }
+        let worse = usize::from(self.metric.as_ref().is_some_and(|it| !it.is_lower_better));
         Ok(Outcome {
-            speed_up: Estimate::of_ratio(&times[0], &times[1]),
-            times,
+            speed_up: Estimate::of_ratio(&values[worse], &values[1 - worse]),
+            values,
+            has_failed: !reference.status.success(),
             agreement: check.agreement,
             warnings: check.warnings(),
         })

@@ -1,6 +1,6 @@
 //! One timed run of a program, with its output kept in files so that reading it costs no time.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs::File;
 use std::io;
@@ -10,10 +10,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use memmap2::Mmap;
-use rbolt_common::cleanup::Watch;
+use rbolt_common::cleanup::Family;
 use tempfile::NamedTempFile;
+
+use crate::measure::shell::shell_command;
 
 const LONGEST_QUOTATION: usize = 200;
 
@@ -51,10 +53,19 @@ impl Input {
     }
 }
 
+/// How each side is run.
+#[derive(Clone, Copy)]
+pub enum Work<'a> {
+    /// As a program, with these.
+    Arguments(&'a [OsString]),
+    /// By a shell command, in which `{}` names it.
+    Command(&'a OsStr),
+}
+
 pub struct Program<'a> {
     given: &'a Path,
     path: PathBuf,
-    arguments: &'a [OsString],
+    work: Work<'a>,
 }
 
 impl fmt::Display for Program<'_> {
@@ -72,28 +83,48 @@ pub struct Output {
 
 impl<'a> Program<'a> {
     /// A bare name is a file in the current folder if there is one, and is otherwise sought in `PATH`.
-    pub fn new(given: &'a Path, arguments: &'a [OsString]) -> Self {
-        let is_local = given.parent() == Some(Path::new("")) && given.is_file();
-        Self {
-            given,
-            path: Path::new(if is_local { "." } else { "" }).join(given),
-            arguments,
-        }
+    pub fn new(given: &'a Path, work: Work<'a>) -> Result<Self> {
+        let is_bare = given.parent() == Some(Path::new(""));
+        let path = match work {
+            // The command may change its folder.
+            Work::Command(_) if given.exists() => {
+                std::path::absolute(given)?.components().collect()
+            }
+            Work::Command(_) if !is_bare => bail!("{}: no such file or folder", given.display()),
+            Work::Arguments(_) if given.is_dir() && !(is_bare && is_in_path(given)) => {
+                bail!(
+                    "{}: it is a folder; say what to run with --run '{{}}/bin/app …'",
+                    given.display()
+                )
+            }
+            _ => Path::new(if is_bare && given.is_file() { "." } else { "" }).join(given),
+        };
+        Ok(Self { given, path, work })
     }
 
     pub fn run(&self, input: &Input) -> Result<Output> {
         let capture = || tempfile::tempfile().context("cannot make a temporary file");
         let (stdout, stderr) = (capture()?, capture()?);
         let run = || -> io::Result<Output> {
-            let mut command = Command::new(&self.path);
-            command.args(self.arguments).stdin(input.stream()?);
-            command.stdout(stdout.try_clone()?);
-            command.stderr(stderr.try_clone()?);
+            let mut command = match self.work {
+                Work::Arguments(_) => Command::new(&self.path),
+                Work::Command(command) => shell_command(command, &self.path),
+            };
+            if let Work::Arguments(arguments) = self.work {
+                command.args(arguments);
+            }
+            command
+                .stdin(input.stream()?)
+                .stdout(stdout.try_clone()?)
+                .stderr(stderr.try_clone()?);
             let start = Instant::now();
-            let mut child = command.spawn()?;
-            let _watch = Watch::workload(child.id());
-            let status = child.wait()?;
+            let mut family = Family::spawn(&mut command)?;
+            let status = family.wait()?;
             let time = start.elapsed();
+            // A server that one run leaves would answer for the other side.
+            if let Work::Command(_) = self.work {
+                family.stop();
+            }
             // SAFETY: the files have no name, and the program that wrote them has ended.
             let (stdout, stderr) = unsafe { (Mmap::map(&stdout)?, Mmap::map(&stderr)?) };
             Ok(Output {
@@ -111,6 +142,11 @@ impl<'a> Program<'a> {
         let path = self.path.as_os_str();
         [path, self.path.file_name().unwrap_or(path)].map(OsStrExt::as_bytes)
     }
+}
+
+fn is_in_path(name: &Path) -> bool {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&folders).any(|folder| folder.join(name).is_file())
 }
 
 impl Output {

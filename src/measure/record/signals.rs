@@ -1,14 +1,15 @@
 //! Lets a signal end the command instead of the recorder, so that the profile is still written.
 
-use std::process::Child;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 /// The last signal that the command has yet to get, or zero.
 static PENDING: AtomicI32 = AtomicI32::new(0);
+static HAS_COME: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn note(signal: libc::c_int, details: *mut libc::siginfo_t, _: *mut libc::c_void) {
     // SAFETY: the kernel passes valid details to a handler installed with `SA_SIGINFO`.
     let is_from_terminal = unsafe { (*details).si_code } == libc::SI_KERNEL;
+    HAS_COME.store(true, Ordering::Relaxed);
     // The terminal sends Ctrl-C to the command too, and a second one often means "give up".
     if !is_from_terminal || signal == libc::SIGHUP {
         PENDING.store(signal, Ordering::Relaxed);
@@ -32,11 +33,16 @@ pub fn catch() {
     }
 }
 
+/// Whether the recorder has been asked to stop.
+pub fn has_come() -> bool {
+    HAS_COME.load(Ordering::Relaxed)
+}
+
 /// Passes on a signal that was sent to the recorder. `child` must not have been waited for.
-pub fn forward(child: &Child) {
+pub fn forward(child: i32) {
     let signal = PENDING.swap(0, Ordering::Relaxed);
     if signal != 0 {
         // SAFETY: `kill` has no preconditions, and until it is waited for the id is the child's.
-        unsafe { libc::kill(child.id() as libc::pid_t, signal) };
+        unsafe { libc::kill(child, signal) };
     }
 }

@@ -128,6 +128,14 @@ impl Attributes {
         }
     }
 
+    /// No `exec` switches the event on.
+    pub fn without_start(self) -> Self {
+        Self {
+            flags: self.flags & !ENABLE_ON_EXEC,
+            ..self
+        }
+    }
+
     /// Also asks for the general registers and the top of the stack.
     pub fn with_state(self) -> Self {
         Self {

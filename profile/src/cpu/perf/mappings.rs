@@ -18,7 +18,7 @@ use crate::cpu::counts::{Counts, Place};
 /// Says of a mapping that it is data, of a name that `exec` gave it, and of a fork that perf made
 /// it up for a process that was already running.
 const MISC_DATA_OR_EXEC: u16 = 1 << 13;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
+pub const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 const PROT_EXEC: u32 = 4;
 pub const KERNEL_START: u64 = 1 << 63;
 /// Bounds the search through parents, which in a damaged file may go round in a circle.

@@ -30,7 +30,7 @@ use header::{FileHeader, PIPE_HEADER_SIZE};
 use records::Records;
 
 pub use event::{Attributes, Trigger};
-pub use writer::Writer;
+pub use writer::{Mapping, Writer};
 
 pub(super) const MAGIC: &[u8] = b"PERFILE2";
 /// perf keeps this much of a build id.

@@ -1,12 +1,15 @@
 //! Writes the file form, for one event, from the records that the kernel gives.
 
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use super::bytes::Bytes;
 use super::event::{Attributes, Sample};
 use super::header::{FEATURE_BUILD_IDS, FILE_HEADER_SIZE, MISC_BUILD_ID_SIZE, SECTION_SIZE};
-use super::records::{BUILD_ID, FINISHED_ROUND, HEADER_SIZE, Record, SAMPLE};
+use super::mappings::MISC_MMAP_BUILD_ID;
+use super::records::{BUILD_ID, FINISHED_ROUND, HEADER_SIZE, MMAP2, Record, SAMPLE};
 use super::snapshots::STACK_SIZE;
 use super::{BUILD_ID_SIZE, MAGIC, Object, forecast};
 use crate::cpu::counts::Snapshot;
@@ -18,6 +21,17 @@ const MISC_USER: u16 = 2;
 const HOST: i32 = -1;
 /// The address, the thread, the time and the period, which come before a sample's raw field.
 const LEADING_SIZE: usize = 32;
+/// A mapping's protection, `PROT_READ | PROT_EXEC`, and its flags, `MAP_PRIVATE`.
+const PRIVATE_CODE: u64 = 5 | 2 << 32;
+
+/// A file that a process has mapped as code.
+pub struct Mapping {
+    pub process: u32,
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    pub path: PathBuf,
+    pub build_id: Option<Vec<u8>>,
+}
 
 /// Until [`Writer::finish`], the file reads as one that was cut short.
 pub struct Writer<W: Write + Seek> {
@@ -86,6 +100,24 @@ impl<W: Write + Seek> Writer<W> {
             self.append_record(record.kind, record.misc, body)?;
         }
         Ok(())
+    }
+
+    /// Appends the record that the kernel would have given, as of before all others.
+    pub fn append_mapping(&mut self, mapping: &Mapping) -> io::Result<()> {
+        let ids = u64::from(mapping.process) * (1 << 32 | 1);
+        let Range { start, end } = mapping.addresses;
+        let mut body = Vec::new();
+        write_words(&mut body, &[ids, start, end - start, mapping.offset])?;
+        let id = mapping.build_id.as_deref().unwrap_or_default();
+        let id = &id[..id.len().min(BUILD_ID_SIZE)];
+        body.extend((id.len() as u32).to_le_bytes());
+        body.extend(id.iter().chain(&[0; BUILD_ID_SIZE]).take(BUILD_ID_SIZE));
+        write_words(&mut body, &[PRIVATE_CODE])?;
+        body.extend(mapping.path.as_os_str().as_bytes());
+        body.resize((body.len() + 1).next_multiple_of(8), 0);
+        write_words(&mut body, &[ids, 0])?;
+        let misc = if id.is_empty() { 0 } else { MISC_MMAP_BUILD_ID };
+        self.append_record(MMAP2, MISC_USER | misc, &body)
     }
 
     fn append_record(&mut self, kind: u32, misc: u16, body: &[u8]) -> io::Result<()> {

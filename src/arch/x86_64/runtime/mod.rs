@@ -7,6 +7,7 @@ mod counter_file;
 mod entry_check;
 mod frames;
 mod huge_pages;
+mod stripes;
 mod transfers;
 
 pub use frames::frame_program;
@@ -23,9 +24,10 @@ type Routine<'r> = &'r dyn Fn(&mut CodeAssembler) -> Assembled;
 pub const LAYOUT: RuntimeLayout = RuntimeLayout {
     check: 0,
     record: 0xc00,
+    count: 0xf00,
     code_size: 0x1000,
     initializer_size: 0x40,
-    frame_program_size: 0x200,
+    frame_program_size: 0x240,
     state_size: STATE_SIZE,
 };
 
@@ -59,9 +61,10 @@ impl std::ops::Deref for Routines<'_> {
 
 pub fn assemble(runtime: &Runtime) -> Assembled<Vec<u8>> {
     let mut code = Vec::new();
-    let routines: [(u64, Routine); 2] = [
+    let routines: [(u64, Routine); 3] = [
         (LAYOUT.check, &|a| Routines(runtime).entry_check(a)),
         (LAYOUT.record, &|a| Routines(runtime).record(a)),
+        (LAYOUT.count, &|a| Routines(runtime).count(a)),
     ];
     for (offset, routine) in routines {
         assert!(code.len() as u64 <= offset, "a routine outgrew its room");

@@ -8,7 +8,7 @@ use crate::arch::x86_64::abi::RED_ZONE;
 use crate::ir::counter_file::{LOST, SLOT_SIZE, SPILL, TABLE};
 
 /// The golden ratio's fraction, which spreads nearby keys.
-const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+pub(super) const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 impl Routines<'_> {
     /// The key goes in `rcx` and the slot's place in `rdx`. The flags wait in `rax`, which is quicker than `popf`.
@@ -21,7 +21,7 @@ impl Routines<'_> {
             mut search,
             mut settled,
         ] = [(); 6].map(|()| a.create_label());
-        let is_atomic = self.sharing == Sharing::Atomic;
+        let is_atomic = self.sharing != Sharing::PerThread;
         let word = |operand: AsmMemoryOperand| {
             if is_atomic {
                 qword_ptr(operand)
@@ -59,6 +59,9 @@ impl Routines<'_> {
         a.imul_2(rdx, rcx)?;
         a.shr(rdx, 64 - self.table_bits)?;
         a.shl(rdx, SLOT_SIZE.ilog2())?;
+        if self.sharing == Sharing::Striped {
+            self.add_stripe(a, rdx)?;
+        }
         load_address(a, rsi, counters)?;
         a.add(rdx, rsi)?;
         a.cmp(rcx, word(key))?;

@@ -213,6 +213,11 @@ impl State {
             {
                 Number(0, u64::MAX >> bits)
             }
+            (Mnemonic::Shr, _, Number(bits @ ..32, _), _)
+                if instruction.code() == Code::Shr_rm32_imm8 =>
+            {
+                Number(0, (u32::MAX >> bits).into())
+            }
             (Mnemonic::Shl, _, Number(bits @ ..64, same), _) if bits == same => {
                 first.times(1 << bits)
             }
