@@ -186,10 +186,10 @@ def record(workload: Workload, recorder: Command, log: Path) -> int:
     for _ in range(8):
         wrapper = [*recorder, "-F", str(frequency), "--", "sh", "-c", loop, "sh"]
         workload.run(workload.original, "train", wrapper, log=log)
-        found = re.findall(rb"(\d+) (?:timer )?samples", log.read_bytes())
+        found = re.findall(rb"([\d,]+) (?:timer )?samples", log.read_bytes())
         if not found:
             raise Failure("the recorder did not say how many samples it took")
-        count = max(int(found[-1]), 1)
+        count = max(int(found[-1].replace(b",", b"")), 1)
         if abs(count - SAMPLES) <= SAMPLES / 10:
             return count
         frequency = round(frequency * math.sqrt(SAMPLES / count))

@@ -13,8 +13,11 @@ fn threads_and_children_are_sampled_into_a_file_that_perf_reads() {
     assert!(output.status.success(), "{}", stderr(&output));
     assert_eq!(output.stdout, b"done\n");
     let recording = perf::read(&folder.path("out")).unwrap();
-    let summary = format!("wrote {} ", recording.sample_count);
-    assert!(stderr(&output).contains(&summary), "{}", stderr(&output));
+    let (summary, said) = (
+        format!("wrote {} ", recording.sample_count),
+        stderr(&output),
+    );
+    assert!(said.replace(',', "").contains(&summary), "{said}");
     for function in ["in_main", "in_thread", "in_fork"] {
         assert!(work.samples_in(&recording, function) > 0, "{function}");
     }

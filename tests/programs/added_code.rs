@@ -150,9 +150,20 @@ fn changed_probes() {
             ),
         ],
     );
-    // A library's probes keep the flags in `rax`.
+    // A library's routine must pick one of its sets, and a place within that.
     let folder = built("nothing_is_free.c", "-fPIC -shared");
     folder.shell(INSTRUMENT);
+    const STORES: &str = "may store to the program's memory";
+    assert_catches(
+        &folder,
+        ".text.rbolt",
+        &[
+            ("c1 ee 1a", ".. .. 19", STORES),
+            ("81 e1 f8 ff", ".. .. .. .. ff", STORES),
+        ],
+    );
+    // With only one set, its probes keep the flags in `rax`.
+    folder.shell("rbolt app -instrument -o out");
     assert_catches(
         &folder,
         ".text.hot",

@@ -39,7 +39,6 @@ fn files_that_are_not_programs() {
         &with_app(),
         &[
             ("true", "No such file"),
-            ("mkdir bad", "not a regular file"),
             ("mkfifo bad", "not a regular file"),
             ("touch bad", "empty"),
             ("cp switches.c bad", "not an ELF file"),

@@ -9,7 +9,7 @@ crate::tests![the_readme_s_commands_run, every_link_has_its_file];
 fn the_readme_s_commands_run() {
     let folder = Folder::new();
     folder.write("app.c", "#include <stdio.h>\nint main(int c, char **v) { for (char *p = v[c - 1]; *p; p++) if (*p != '-') putchar(*p); }");
-    folder.shell("gcc -O2 app.c -o app");
+    folder.shell("gcc -O2 app.c -o app; mkdir -p myapp/bin; cp app myapp/bin");
     let readme = fs::read_to_string(project_path("README.md")).unwrap();
     let commands: Vec<_> = readme
         .lines()

@@ -15,7 +15,24 @@ use crate::released_files;
 type Lines = BTreeSet<String>;
 
 /// Each must write `out.json`.
-const JSON_OUTPUTS: [(&str, &str); 7] = [
+const JSON_OUTPUTS: [(&str, &str); 12] = [
+    (
+        "folder report",
+        "mkdir tree; cp app tree; rbolt tree -o fast --data counts --report=whole.json; sed 's/,\"report\":{.*/}]}/' whole.json >out.json",
+    ),
+    (
+        "folder report",
+        "cp fast/app tree/a; rbolt tree --dry-run --shuffle 1 --report=whole.json; sed 's/,\"report\":{.*/}]}/' whole.json >out.json",
+    ),
+    ("info", "rbolt info fast/app --json >out.json"),
+    (
+        "info",
+        "rbolt app -o out --with-libraries --shuffle 1; rbolt info out --json >out.json",
+    ),
+    (
+        "compare",
+        "rbolt compare app app --pairs 6 --run ': {}' --json >out.json",
+    ),
     (
         "report",
         "rbolt app -o out --data counts --skip-funcs skipped --report=out.json",

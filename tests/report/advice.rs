@@ -66,6 +66,7 @@ fn thin_and_stale_profiles() {
 fn time_in_a_library() {
     require(&["g++"]);
     let folder = profiled();
+    folder.shell("rbolt record -o recording -- ./app in-libc");
     let report = report(&folder, "--dry-run --data recording");
     let title = title(&report, "other_module").unwrap();
     assert!(
