@@ -146,7 +146,8 @@ class Bench:
 
 
 def print_table(benches: list[Bench], variants: list[str], rounds: int) -> None:
-    print(f"| Application | Files optimized | Covered | rbolt's time | {' | '.join(map(VARIANTS.__getitem__, variants))} |")
+    titles = " | ".join(VARIANTS[variant] for variant in variants)
+    print(f"| Application | Files optimized | Covered | rbolt's time | {titles} |")
     print(f"|---|--:|--:|--:|{'--:|' * len(variants)}")
     all_times = []
     for bench in benches:
@@ -163,7 +164,8 @@ def print_table(benches: list[Bench], variants: list[str], rounds: int) -> None:
     print(f"| Geometric mean | | | | {' | '.join(means)} |\n")
     for bench, times in zip(benches, all_times, strict=True):
         if {"rbolt", "by-hand"} <= set(variants):
-            print(f"- {bench.name}, one command against file by file: {time_ratio([(times['by-hand'], times['rbolt'])])}")
+            ratio = time_ratio([(times["by-hand"], times["rbolt"])])
+            print(f"- {bench.name}, one command against file by file: {ratio}")
         if "llvm-bolt" in variants:
             print((bench.folder / "notes").read_text(), end="")
 
@@ -172,7 +174,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="applications", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", type=lambda word: known(APPLICATIONS, word), help=f"default: {' '.join(APPLICATIONS)}")
-    add("--work", metavar="DIR", type=Path, default=Path("/var/tmp/rbolt-applications"), help="other users must reach it")
+    add("--work", metavar="DIR", type=Path, default=Path("/var/tmp/rbolt-applications"), help="open to all users")
     add("--rbolt", metavar="PATH", type=Path, help="default: a release build of this tree")
     add("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     add("--rounds", metavar="N", type=int, default=12, help="with 0, the trees are only made")

@@ -26,8 +26,8 @@ enum Leftover {
     Workload(i32),
     /// The second file is being overwritten with the first, and is useless until that is done.
     Copy(PathBuf, PathBuf),
-    /// A backup, whose files are to be put back by the function that the [`Guardian`] was given.
-    Backup(PathBuf),
+    /// A folder that may hold files of the user's, which the [`Guardian`]'s function puts back.
+    Rescue(PathBuf),
 }
 
 static LEFTOVERS: Mutex<Vec<Leftover>> = Mutex::new(Vec::new());
@@ -55,8 +55,8 @@ impl Watch {
         Self::new(Leftover::Workload(child as i32))
     }
 
-    pub fn backup(folder: &Path) -> Self {
-        Self::new(Leftover::Backup(folder.to_owned()))
+    pub fn rescue(folder: &Path) -> Self {
+        Self::new(Leftover::Rescue(folder.to_owned()))
     }
 
     /// Should the command end meanwhile, the copy is completed.
@@ -79,7 +79,7 @@ fn clean(list: &[Leftover], signal: i32) {
         match leftover {
             Leftover::Workload(child) => stop(*child, signal),
             Leftover::Copy(from, to) => drop(crate::output_file::overwrite(from, to)),
-            Leftover::Backup(folder) => guardian::restore(folder),
+            Leftover::Rescue(folder) => guardian::rescue(folder),
             Leftover::Path(path) => drop(remove(path)),
         }
     }

@@ -69,7 +69,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let _guardian = Guardian::start(|backup| drop(crate::driver::backup::restore(backup)));
+    let _guardian = Guardian::start(crate::driver::rescue);
     env_logger::Builder::from_env("RBOLT_LOG").init();
     let mut words = std::env::args_os();
     let program = words.next().unwrap_or_default();

@@ -206,8 +206,8 @@ impl Arguments {
             conclude(check.run(&rewritten)?, None, output)?;
             admit()?;
         }
-        if let Some((backup, name)) = &mut backup {
-            backup.keep(&[std::slice::from_ref(name)])?;
+        if let (Some((backup, name)), Some(content)) = (&mut backup, rewritten.path()) {
+            backup.keep(&[(std::slice::from_ref(name), content)])?;
         }
         let report = rewritten.finish()?;
         backup.map(|(backup, _)| backup.complete()).transpose()?;

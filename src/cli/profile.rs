@@ -6,7 +6,6 @@ use std::process::ExitCode;
 
 use super::{optimize::pattern, print, warn};
 use crate::counts::{FEW_SAMPLES, Format, Overview, Sources};
-use crate::driver::training::COUNTS_VARIABLE;
 use crate::instrument::Settings;
 use anyhow::Context;
 use rbolt_common::page::number::count;
@@ -168,13 +167,7 @@ impl Command {
                     folder.display()
                 );
             }
-            Self::Reset { folder: None } => match std::env::var_os(COUNTS_VARIABLE) {
-                Some(folder) => drop(crate::counts::reset(folder.as_ref())?),
-                // The same script may serve --check and `rbolt compare`.
-                None => super::note(
-                    "nothing is reset, as this is no workload of --train and no folder is given",
-                ),
-            },
+            Self::Reset { folder: None } => crate::driver::training::reset()?,
         }
         Ok(ExitCode::SUCCESS)
     }

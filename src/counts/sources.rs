@@ -132,7 +132,7 @@ pub fn read_all(
     }
     if found == 0 {
         let cause = if has_run {
-            "the instrumented file was loaded, but counted nothing; run a workload that uses it"
+            "the instrumented file was loaded, but counted nothing, or nothing since a reset; run a workload that uses it"
         } else if is_folder {
             "the folder holds no profile; run the instrumented program first"
         } else {
@@ -149,7 +149,9 @@ pub fn reset(folder: &Path) -> Result<usize> {
     let mut plans: BTreeMap<_, Vec<PathBuf>> = BTreeMap::new();
     for entry in walkdir::WalkDir::new(folder).max_depth(2) {
         let path = entry
-            .map_err(|error| Error::io("read it", folder, error.into()))?
+            .map_err(|error| {
+                Error::io("read it", folder, std::io::Error::from(error).kind().into())
+            })?
             .into_path();
         let header = counter_header(&path).filter(|_| !holds_plan(&path));
         if let Some(header) = header.filter(|it| it.is_known() && it.kind == plan::COUNTER_KIND) {

@@ -11,3 +11,10 @@ pub mod optimize;
 pub mod options;
 pub mod train;
 pub mod training;
+
+/// Puts back the user's files that a mirror or a backup holds, when a run is cut short.
+pub fn rescue(folder: &std::path::Path) {
+    if mirror::rescue(folder).is_none() {
+        let _ = backup::restore(folder);
+    }
+}

@@ -15,7 +15,9 @@ use crate::measure::shell::shell_command;
 use crate::measure::workload::Run;
 
 /// Tells `rbolt profile reset` in the workload where the counts are.
-pub const COUNTS_VARIABLE: &str = "RBOLT_TRAINING";
+const COUNTS_VARIABLE: &str = "RBOLT_TRAINING";
+/// The file that it makes there, so that the samples are reset too.
+const RESET_MARK: &str = "reset";
 /// Others may pass, but can't list the names, which they can't guess either.
 const PASSABLE: u32 = 0o711;
 /// Others may also add files, and remove only their own.
@@ -79,7 +81,7 @@ impl<'t> Training<'t> {
         shell
             .env_remove(FOLDER_VARIABLE)
             .env(COUNTS_VARIABLE, self.counts.path());
-        let run = Run::of(shell, is_sampled)?;
+        let run = Run::of(shell, is_sampled, &self.counts.path().join(RESET_MARK))?;
         let status = run.status;
         if run.was_killed() {
             warn(&format!(
@@ -108,6 +110,16 @@ impl<'t> Training<'t> {
         }
         fs::remove_dir_all(outer)
     }
+}
+
+/// From within a workload, leaves out all that it has done so far. Elsewhere it does nothing, so that the same script
+/// may serve `--check` and `rbolt compare`.
+pub fn reset() -> Result<()> {
+    if let Some(folder) = std::env::var_os(COUNTS_VARIABLE).map(PathBuf::from) {
+        crate::counts::reset(&folder)?;
+        fs::write(folder.join(RESET_MARK), "").context("can't write to the folder of counts")?;
+    }
+    Ok(())
 }
 
 pub fn has_counts(folder: &Path) -> bool {

@@ -186,9 +186,10 @@ pub fn update(
         .replaced
         .extend(link.map(|index| (index, None)));
     let Some(source) = &options.debug_file else {
-        changes.warnings.extend(link.map(|_| {
+        let could_be_updated = !options.no_update && !options.is_output_temporary;
+        changes.warnings.extend(link.filter(|_| could_be_updated).map(|_| {
             "the link to the separate debug file is dropped, as that file describes only the old code; \
-             --debug-file updates it"
+             --debug-file updates it, and --no-debug-update accepts that"
                 .to_owned()
         }));
         return Ok(changes);

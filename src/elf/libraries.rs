@@ -26,6 +26,11 @@ impl<'a> Binary<'a> {
         (self.texts_of(elf::DT_RUNPATH).last()).or(self.texts_of(elf::DT_RPATH).last())
     }
 
+    /// Whether the libraries that it loads go by its search path too, as they do unless that is `DT_RUNPATH`.
+    pub fn passes_search_path_on(&self) -> bool {
+        self.tag(elf::DT_RUNPATH).is_none()
+    }
+
     pub fn interpreter(&self) -> Option<&'a [u8]> {
         self.cursor(self.segment(elf::PT_INTERP)?.address)?
             .c_string()

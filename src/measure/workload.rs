@@ -1,7 +1,7 @@
 //! One run of the user's workload, to its end and that of any daemon that it starts.
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -29,14 +29,19 @@ pub struct Run {
 }
 
 impl Run {
-    /// Where the kernel allows it, the run `is_sampled`.
-    pub fn of(mut command: Command, is_sampled: bool) -> Result<Self> {
+    /// Where the kernel allows it, the run `is_sampled`, from the last time on that it makes the file `reset_mark`.
+    pub fn of(mut command: Command, is_sampled: bool, reset_mark: &Path) -> Result<Self> {
         let mut survey = is_sampled.then(Survey::start).flatten();
         let start = Instant::now();
         let mut family =
             Family::spawn(&mut command).context("can't start sh to run the workload")?;
         let mut pause = || match &mut survey {
-            Some(survey) => survey.follow(),
+            Some(survey) => {
+                survey.follow();
+                if std::fs::remove_file(reset_mark).is_ok() {
+                    survey.reset();
+                }
+            }
             None => std::thread::sleep(POLL),
         };
         let status = loop {

@@ -130,23 +130,23 @@ pub fn quoted(word: &str) -> String {
     shlex::try_quote(word).map_or_else(|_| word.to_owned(), Into::into)
 }
 
-/// The command for the smallest folder that holds both, or else for `other` alone.
-pub fn folder_remedy(own: &Path, other: &Path) -> String {
-    let own = own.canonicalize().unwrap_or_default();
-    // `/usr` and its like are no application's own.
-    let common = other
-        .ancestors()
-        .find(|it| own.starts_with(it))
-        .filter(|it| it.iter().count() > 2);
-    let (what, path) = match common {
-        Some(folder) => ("the folder that holds both", folder),
-        None => ("that file", other),
-    };
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let output = quoted(&format!("{name}.bolt"));
+/// The program's installation, if that holds `other` too. `/usr` and its like are no application's own.
+fn shared_folder(program: &Path, other: &Path) -> Option<String> {
+    let program = program.canonicalize().ok()?;
+    let mut folders = program.ancestors().skip(1).take(2);
+    let folder = folders.find(|it| other.starts_with(it) && it.iter().count() > 2)?;
+    Some(quoted(&folder.to_string_lossy()))
+}
+
+/// A recording suits any file, however it gets loaded.
+pub fn remedy_for(file: &Path) -> String {
+    let output = quoted(&format!(
+        "{}.bolt",
+        file.file_name().unwrap_or_default().display()
+    ));
+    let file = quoted(&file.to_string_lossy());
     format!(
-        "optimize {what}: rbolt {} -o {output} --train COMMAND",
-        quoted(&path.to_string_lossy())
+        "to optimize that, sample the workload with `rbolt record`, and run: rbolt {file} -o {output} --data perf.data"
     )
 }
 
@@ -174,9 +174,16 @@ impl Outcome<'_, '_> {
                     .map(|(path, it)| (path.clone(), *it as f64)),
             );
             let rival = Rival::find(own as f64, &elsewhere)?;
-            let remedy = match rival.kind == Kind::Library && binary.is_executable() {
-                true => with_libraries,
-                false => folder_remedy(path, &rival.path),
+            let is_loaded = rival.kind == Kind::Library && binary.is_executable();
+            let remedy = match (shared_folder(path, &rival.path), is_loaded) {
+                (Some(folder), true) => {
+                    format!("give the folder {folder} as the input, or {with_libraries}")
+                }
+                (Some(folder), false) => format!(
+                    "optimize the folder that holds both: rbolt {folder} -o OUT --train COMMAND"
+                ),
+                (None, true) => with_libraries,
+                (None, false) => remedy_for(&rival.path),
             };
             return Some((rival.warning(path, &remedy), Some(rival.own_share)));
         }

@@ -214,7 +214,8 @@ fn check_shape(old: &Image, new: &Image) -> Checked {
     // Linux before 6.7 clears an interpreter's zero-filled data only in its last segment, and the rest of that page.
     let fails_on_old_kernels = |image: &Image| {
         let mut loads = image.loads.iter().rev();
-        (loads.next()).is_some_and(|last| last.p_flags & PF_W == 0 && end(last) % page_size != 0)
+        (loads.next())
+            .is_some_and(|last| last.p_flags & PF_W == 0 && !end(last).is_multiple_of(page_size))
             || loads.any(|load| load.p_filesz < load.p_memsz)
     };
     require(

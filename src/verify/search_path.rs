@@ -12,7 +12,9 @@ pub fn added<'a>(old: &Image, new: &Image<'a>) -> Option<&'a [u8]> {
     let mut paths = new.dynamic();
     paths.retain(|&(tag, _)| tag == DT_RPATH || tag == DT_RUNPATH);
     paths.dedup();
-    (paths == [(DT_RPATH, old_size as u64)] && !folders.contains(&0)).then_some(folders)
+    let had_runpath = old.dynamic().iter().any(|&(tag, _)| tag == DT_RUNPATH);
+    let kind = if had_runpath { DT_RUNPATH } else { DT_RPATH };
+    (paths == [(kind, old_size as u64)] && !folders.contains(&0)).then_some(folders)
 }
 
 /// The dynamic entries of both files that must still agree.

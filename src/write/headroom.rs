@@ -203,6 +203,17 @@ impl Needs<'_, '_> {
                 self.vacate(index, &mut headroom)?;
             }
         }
+        // patchelf 0.14 moves what lies just behind the table, and loses track of the version definitions.
+        let is_exposed = |it: &Section| {
+            it.kind == elf::SHT_GNU_VERDEF && it.address < end + 8 * PROGRAM_HEADER_SIZE
+        };
+        if let Some((index, _)) = self
+            .sections_in(first)
+            .into_iter()
+            .find(|it| is_exposed(it.1))
+        {
+            self.vacate(index, &mut headroom);
+        }
         headroom.host = Some(first.address..end);
         self.reaches(first, end, holes).then_some(headroom)
     }

@@ -1,7 +1,7 @@
 //! Gives the output a new list of folders in which the loader looks for libraries.
 //!
-//! It is `DT_RPATH`, which unlike `DT_RUNPATH` also holds for what the libraries need. Its text goes at the end of the
-//! dynamic strings, which move to make room.
+//! It keeps its kind, since `DT_RPATH` also holds for what libraries need and `DT_RUNPATH` does not. A file that has
+//! neither gets the first. The text goes at the end of the dynamic strings, which move to make room.
 
 use object::elf;
 
@@ -52,7 +52,10 @@ impl SearchPath {
         }
         let text = [folders, b"\0"].concat();
         let size = table.size + text.len() as u64;
-        let paths = slots.into_iter().map(|it| (it, elf::DT_RPATH, table.size));
+        let kind = binary
+            .tag(elf::DT_RUNPATH)
+            .map_or(elf::DT_RPATH, |_| elf::DT_RUNPATH);
+        let paths = slots.into_iter().map(|it| (it, kind, table.size));
         let sizes = indexes(&[elf::DT_STRSZ]).map(|it| (it, elf::DT_STRSZ, size));
         let mut sections = binary.sections.iter();
         Some(Self {

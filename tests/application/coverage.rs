@@ -7,9 +7,7 @@ use crate::{WORK, with_tree};
 fn a_launcher_names_its_library_and_a_command_that_works() {
     let folder = with_tree("");
     let train = format!("--train '{{}} {WORK} > /dev/null'");
-    folder.shell(&format!(
-        "rbolt instrument tree/bin/app -o tree/bin/counting --profile-dir counts; tree/bin/counting"
-    ));
+    folder.shell("rbolt instrument tree/bin/app -o tree/bin/counting --profile-dir counts; tree/bin/counting");
     for (command, library) in [
         (
             format!("rbolt tree/bin/app -o out {train}"),

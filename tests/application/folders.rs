@@ -201,3 +201,26 @@ fn mistakes_are_refused_and_leave_nothing() {
     }
     assert_eq!(folder.shell("ls -A | grep rbolt || true"), "");
 }
+
+#[test]
+fn no_link_leads_the_workload_into_the_input_or_dangles() {
+    let folder = with_tree("");
+    let data = folder.shell(
+        "mkdir deeper; ln -s . alias; ln -s $PWD/tree/share outer; echo near > near
+        ln -s $PWD/alias/tree/share/data tree/a; ln -s ../outer tree/b; ln -s ./../near tree/c; ln -s $PWD/tree/../near tree/d
+        echo test > tree/share/twin; touch -r tree/share/{data,twin}
+        rbolt -q tree -o deeper/fast --train '{}/bin/app > /dev/null; echo x >> {}/a; rm {}/b/data; cp -p {}/share/twin {}/share/data'
+        cat tree/share/data deeper/fast/{a,b/data,c,d}",
+    );
+    assert_eq!(data, "data\ndata\ndata\nnear\nnear\n");
+}
+
+#[test]
+fn a_warm_up_does_not_choose_the_files() {
+    let folder = with_tree("");
+    folder.shell(&format!(
+        "gcc -O2 app.c middle.c work.c -o tree/bin/setup
+        rbolt tree -o fast --train '{{}}/bin/setup {WORK}; rbolt profile reset; sleep 0.1; {{}}/bin/app 100000'
+        rbolt info fast/lib/libwork.so; cmp {{tree,fast}}/bin/setup"
+    ));
+}

@@ -118,3 +118,21 @@ fn info_names_the_input_and_the_profile() {
     );
     folder.assert_refuses("rbolt info ./info", "rbolt did not make it");
 }
+
+#[test]
+fn a_copy_that_runs_the_originals_files_is_noticed() {
+    let folder = with_tree("");
+    let compare = "rbolt compare tree copy --pairs 6 --run {}/bin/app";
+    assert_eq!(
+        stderr(&folder.try_shell(&format!("cp -r tree copy; {compare}"))),
+        ""
+    );
+    let output = folder.try_shell(&format!(
+        "patchelf --set-rpath $PWD/tree/lib copy/bin/app; {compare}"
+    ));
+    assert!(
+        stderr(&output).contains("the run of copy used"),
+        "{}",
+        stderr(&output)
+    );
+}

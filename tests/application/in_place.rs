@@ -60,12 +60,12 @@ fn one_file_can_be_restored_too() {
 }
 
 #[test]
-fn a_file_that_was_upgraded_since_is_not_overwritten() {
+fn a_file_that_was_changed_since_is_not_overwritten() {
     let folder = with_tree("");
-    folder.shell("cp -r tree original; rbolt tree -o tree --backup old --shuffle 1; cp unsampled tree/bin/unused");
+    folder.shell("cp -r tree original; rbolt tree -o tree --backup old --shuffle 1; strip tree/bin/unused; cp tree/bin/unused changed");
     let output = folder.try_shell("rbolt restore old");
     assert_eq!(output.status.code(), Some(1));
-    folder.shell("cmp unsampled tree/bin/unused; cmp {original,old/originals}/bin/unused; cmp {original,tree}/bin/app");
+    folder.shell("cmp changed tree/bin/unused; cmp {original,old/originals}/bin/unused; cmp {original,tree}/bin/app");
     folder.assert_refuses("rbolt restore tree", "no backup");
 }
 

@@ -50,7 +50,7 @@ fn a_program_without_a_search_path_gets_one() {
 fn a_recording_serves_and_only_earlier_copies_are_replaced() {
     let folder = with_tree("");
     let optimize = "rbolt -q tree/bin/app -o out --with-libraries --data sampled";
-    folder.shell(&format!("rbolt record -o sampled -- tree/bin/app {WORK}; {optimize}; {optimize}; touch out.libs/mine"));
+    folder.shell(&format!("rbolt record -o sampled -- tree/bin/app {WORK}; {optimize}; {optimize}; cp out out.libs/mine"));
     assert_loads_copy(&folder, "./out");
     folder.assert_refuses(optimize, "files that rbolt did not make");
     folder.assert_refuses(
@@ -69,4 +69,38 @@ fn a_search_path_is_all_that_may_change_with_it() {
     let folder = with_tree("");
     folder.shell("rbolt -q tree/bin/app -o out --with-libraries --shuffle 1; sed 's/libmiddle.so/libmuddle.so/' out > wrong");
     folder.assert_refuses("rbolt verify tree/bin/app wrong", "verification failed");
+}
+
+#[test]
+fn a_library_is_loaded_once_under_any_name() {
+    for name in ["libwork.so.0", "$PWD/tree/lib/libwork.so"] {
+        let folder = with_tree("");
+        folder.write(
+            "twice.c",
+            r#"#include <dlfcn.h>
+            unsigned long work(long);
+            int main(void) { return work(9) == 0 || dlsym(dlopen(NAME, RTLD_NOW), "work") != (void *)work; }"#,
+        );
+        folder.shell(&format!(
+            "ln -s libwork.so tree/lib/libwork.so.0
+            gcc -O2 -DNAME=\\\"{name}\\\" twice.c -Ltree/lib -lwork -Wl,-rpath,$PWD/tree/lib -o twice; ./twice
+            rbolt twice -o out --with-libraries --shuffle 1; ./out"
+        ));
+    }
+}
+
+#[test]
+fn a_search_path_keeps_its_kind() {
+    for (flag, kind) in [
+        ("-Wl,--disable-new-dtags", "(RPATH)"),
+        ("-Wl,--enable-new-dtags", "(RUNPATH)"),
+    ] {
+        let entries = with_tree(flag).shell(
+            "rbolt -q tree/bin/app -o out --with-libraries --shuffle 1; readelf -d out | grep PATH",
+        );
+        assert!(
+            entries.contains(kind) && entries.lines().count() == 1,
+            "{entries}"
+        );
+    }
 }

@@ -148,3 +148,19 @@ fn a_duration_follows_a_daemon_and_ends_it() {
         stderr(&output)
     );
 }
+
+#[test]
+fn a_job_from_before_an_exec_is_left_running() {
+    let folder = with_server();
+    folder.shell("sh -c 'sleep 30 > /dev/null 2>&1 & echo $! > job; exec rbolt -q server -o out --train {}'; kill $(cat job)");
+}
+
+#[test]
+fn a_file_that_the_workload_moves_beside_the_program_is_not_lost() {
+    let folder = with_server();
+    let kept = folder.shell(
+        "mkdir inbox; echo work > inbox/job; touch -d yesterday inbox/job
+        rbolt -q server -o out --train '{}; cd $(dirname {}); mv inbox/job done'; cat done",
+    );
+    assert_eq!(kept, "work\n");
+}

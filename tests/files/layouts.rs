@@ -258,3 +258,14 @@ fn distributed_programs_verify_once_stripped() {
         ));
     }
 }
+
+#[test]
+fn patchelf_keeps_version_definitions_after_us() {
+    require(&["patchelf"]);
+    Folder::new().shell(
+        "echo 'int f(int x) { return x > 9 ? x : x / 7; }' > f.c; echo 'V1 { global: f; local: *; };' > versions
+        echo 'int f(int); int main(void) { return f(1); }' > main.c
+        gcc -O2 -fPIC -shared -fuse-ld=lld -Wl,--version-script=versions f.c -o libf.so; gcc main.c -L. -lf -o app
+        rbolt -q libf.so -o libf.so --shuffle 1; patchelf --set-rpath /a/path libf.so; LD_LIBRARY_PATH=. ./app",
+    );
+}

@@ -15,7 +15,8 @@ largest = 40 if sys.argv[1] == "train" else 25
 for _ in range(4000):
     order = etree.Element("order")
     for _ in range(generator.randint(4, largest)):
-        item = etree.SubElement(order, "item", name=f"part {generator.random():.4f}", price=str(generator.randint(1, 99)))
+        name, price = f"part {generator.random():.4f}", str(generator.randint(1, 99))
+        item = etree.SubElement(order, "item", name=name, price=price)
         item.text = "x" * generator.randint(1, 9)
     parsed = etree.fromstring(etree.tostring(order, pretty_print=True))
     prices = numpy.array(parsed.xpath("//item/@price"), dtype=float)

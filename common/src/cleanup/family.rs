@@ -6,7 +6,7 @@
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
-use std::sync::mpsc;
+use std::sync::{LazyLock, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -24,14 +24,29 @@ pub struct Family {
     _watch: Watch,
 }
 
+/// A shell that starts a job and then becomes rbolt leaves it that child. Its orphans could not be told from a
+/// workload's, so then none are adopted.
+static MAY_ADOPT: LazyLock<bool> = LazyLock::new(|| own_children().is_empty());
+
 fn adopt_orphans(is_on: bool) {
     // SAFETY: it takes no pointer.
-    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, libc::c_ulong::from(is_on)) };
+    unsafe {
+        libc::prctl(
+            libc::PR_SET_CHILD_SUBREAPER,
+            libc::c_ulong::from(is_on && *MAY_ADOPT),
+        )
+    };
+}
+
+fn own_children() -> Vec<i32> {
+    let mut children = processes::children(std::process::id() as i32);
+    children.retain(|&child| Some(child) != guardian::id());
+    children
 }
 
 fn orphans(head: i32) -> Vec<i32> {
-    let mut children = processes::children(std::process::id() as i32);
-    children.retain(|&child| child != head && Some(child) != guardian::id());
+    let mut children = own_children();
+    children.retain(|&child| child != head && *MAY_ADOPT);
     children
 }
 

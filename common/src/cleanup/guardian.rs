@@ -16,7 +16,7 @@ use super::{Leftover, clean};
 
 /// Our end of the connection, and its process id.
 static GUARDIAN: OnceLock<(UnixStream, i32)> = OnceLock::new();
-static RESTORE: OnceLock<fn(&Path)> = OnceLock::new();
+static RESCUE: OnceLock<fn(&Path)> = OnceLock::new();
 static IS_OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
 
 /// The process lives until this is dropped.
@@ -24,9 +24,9 @@ pub struct Guardian(());
 
 impl Guardian {
     /// Call it once, before any thread starts. `None` if no process can be had, which the command can do without.
-    /// `restore` puts back the files of a backup, and makes no [`Watch`](super::Watch).
-    pub fn start(restore: fn(&Path)) -> Option<Self> {
-        RESTORE.get_or_init(|| restore);
+    /// `rescue` puts back the user's files that a folder holds, and makes no [`Watch`](super::Watch).
+    pub fn start(rescue: fn(&Path)) -> Option<Self> {
+        RESCUE.get_or_init(|| rescue);
         let (ours, theirs) = UnixStream::pair()
             .ok()
             .filter(|_| GUARDIAN.get().is_none())?;
@@ -62,9 +62,9 @@ pub(super) fn id() -> Option<i32> {
     GUARDIAN.get().map(|&(_, id)| id)
 }
 
-pub(super) fn restore(backup: &Path) {
-    if let Some(restore) = RESTORE.get() {
-        restore(backup);
+pub(super) fn rescue(folder: &Path) {
+    if let Some(rescue) = RESCUE.get() {
+        rescue(folder);
     }
 }
 
@@ -107,7 +107,7 @@ pub(super) fn tell(list: &[Leftover]) {
         let mut add = |fields: &[&[u8]]| text.extend([&fields.join(&0)[..], &[0]].concat());
         match leftover {
             Leftover::Path(path) => add(&[b"p", path.as_os_str().as_bytes()]),
-            Leftover::Backup(path) => add(&[b"b", path.as_os_str().as_bytes()]),
+            Leftover::Rescue(path) => add(&[b"r", path.as_os_str().as_bytes()]),
             Leftover::Workload(child) => add(&[b"w", child.to_string().as_bytes()]),
             Leftover::Copy(from, to) => {
                 add(&[b"c", from.as_os_str().as_bytes(), to.as_os_str().as_bytes()])
@@ -132,7 +132,7 @@ fn read_list(input: &mut impl BufRead) -> Option<Vec<Leftover>> {
     loop {
         list.push(match field()?.to_str()? {
             "p" => Leftover::Path(field()?),
-            "b" => Leftover::Backup(field()?),
+            "r" => Leftover::Rescue(field()?),
             "w" => Leftover::Workload(field()?.to_str()?.parse().ok()?),
             "c" => Leftover::Copy(field()?, field()?),
             _ => return Some(list),

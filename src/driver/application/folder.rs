@@ -22,7 +22,7 @@ use rustix::fs::{Access, access};
 use super::site::{Member, Purpose, Replacement, Site};
 use super::tree::{Tree, TreeCopy};
 use crate::driver::backup::Backup;
-use crate::report::coverage::quoted;
+use crate::report::coverage::remedy_for;
 
 /// Enough for an ELF header, and for the lines in which a script names its interpreter.
 const HEAD_SIZE: u64 = 1024;
@@ -249,7 +249,9 @@ impl Folder {
             return Ok(Vec::new());
         };
         let names = |&(member, _): &Replacement| &self.links[member].1[..];
-        backup.keep(&Vec::from_iter(replacements.iter().map(names)))?;
+        backup.keep(&Vec::from_iter(
+            replacements.iter().map(|it| (names(it), it.1.as_path())),
+        ))?;
         let lost = replacements
             .iter()
             .map(|it| backup.replace(names(it), &it.1));
@@ -313,10 +315,7 @@ impl Site for Folder {
     }
 
     fn remedy(&self, outsider: &Path) -> String {
-        let outsider = quoted(&outsider.to_string_lossy());
-        format!(
-            "give a folder that holds that too, or run: rbolt {outsider} -o OUT --train COMMAND"
-        )
+        remedy_for(outsider)
     }
 
     fn assemble(&mut self, replacements: &[Replacement]) -> Result<Vec<String>> {

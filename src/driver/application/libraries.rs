@@ -7,7 +7,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -22,7 +22,7 @@ use crate::arch;
 use crate::base::output::{create_output, finish_output};
 use crate::driver::mirror::Mirror;
 use crate::elf::{MappedFile, RBOLT_NOTE, check_rewritable};
-use crate::report::coverage::folder_remedy;
+use crate::report::coverage::remedy_for;
 
 const PROGRAM: usize = 0;
 
@@ -30,7 +30,10 @@ const PROGRAM: usize = 0;
 struct Linkage {
     /// The name that others need it by.
     name: OsString,
+    /// Its other names in its folder, by which `dlopen` must find the same file.
+    aliases: Vec<OsString>,
     needs: Vec<OsString>,
+    passes_path_on: bool,
     search_path: Option<Vec<u8>>,
     /// What `$ORIGIN` is for the original.
     origin: PathBuf,
@@ -81,17 +84,52 @@ impl Linkage {
     fn read(name: OsString, path: &Path) -> Result<Option<Self>> {
         let file = MappedFile::open(path)?;
         let binary = arch::parse(&file.bytes).map_err(|error| error.in_file(path))?;
-        Ok(
-            (!binary.is_part_of_c_library() || name.is_empty()).then_some(Self {
-                name,
-                needs: binary
-                    .needed_libraries()
-                    .map(|it| OsStr::from_bytes(it).to_owned())
-                    .collect(),
-                search_path: binary.search_path().map(<[u8]>::to_vec),
-                origin: folder_of(path).canonicalize()?,
-            }),
-        )
+        if binary.is_part_of_c_library() && !name.is_empty() {
+            return Ok(None);
+        }
+        let stem = name
+            .as_bytes()
+            .split(|&byte| byte == b'.' || byte == b'-')
+            .next()
+            .unwrap_or_default();
+        let neighbours = fs::read_dir(folder_of(path))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|it| it.file_name());
+        let is_alias = |it: &OsString| {
+            *it != name
+                && it.as_bytes().starts_with(stem)
+                && is_same_name(&path.with_file_name(it), path)
+        };
+        Ok(Some(Self {
+            aliases: neighbours
+                .filter(|it| !name.is_empty() && is_alias(it))
+                .collect(),
+            name,
+            needs: binary
+                .needed_libraries()
+                .map(|it| OsStr::from_bytes(it).to_owned())
+                .collect(),
+            passes_path_on: binary.passes_search_path_on(),
+            search_path: binary.search_path().map(<[u8]>::to_vec),
+            origin: folder_of(path).canonicalize()?,
+        }))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &OsString> {
+        [&self.name].into_iter().chain(&self.aliases)
+    }
+
+    /// Whether one of `files` holds its whole path. Loaded by that, the original would come in beside the copy.
+    fn is_named_by_path(&self, path: &Path, files: &[MappedFile]) -> bool {
+        let paths = self
+            .names()
+            .flat_map(|name| [path.with_file_name(name), self.origin.join(name)]);
+        let patterns =
+            Vec::from_iter(paths.map(|it| regex::escape(&it.to_string_lossy()) + r"\x00"));
+        Regex::new(&patterns.join("|"))
+            .is_ok_and(|paths| files.iter().any(|file| paths.is_match(&file.bytes)))
     }
 
     /// Its search path, as it would mean the same anywhere.
@@ -107,13 +145,20 @@ impl Linkage {
     }
 }
 
-/// An earlier run's copies may be replaced, and nothing else.
-fn holds_only_copies(folder: &Path) -> bool {
+/// An earlier run's copies of these libraries may be replaced, and nothing else.
+fn holds_only_copies(folder: &Path, libraries: &[Linkage]) -> bool {
     let is_copy = |entry: io::Result<fs::DirEntry>| {
-        let file = MappedFile::open(&entry.ok()?.path()).ok()?;
+        let entry = entry.ok().filter(|it| {
+            libraries
+                .iter()
+                .flat_map(Linkage::names)
+                .any(|name| *name == it.file_name())
+        })?;
+        let file = MappedFile::open(&entry.path()).ok()?;
         arch::parse(&file.bytes).ok()?.section(RBOLT_NOTE).map(drop)
     };
-    fs::read_dir(folder).is_ok_and(|mut all| all.all(|it| is_copy(it).is_some()))
+    !folder.is_symlink()
+        && fs::read_dir(folder).is_ok_and(|mut all| all.all(|it| is_copy(it).is_some()))
 }
 
 fn copy_program(from: &Path, to: &Path) -> Result<()> {
@@ -153,19 +198,20 @@ impl Libraries {
             "{}: a search path can't hold a name with `:`, `;` or `$`; choose another",
             folder.display()
         );
-        ensure!(
-            output.is_none()
-                || folder.symlink_metadata().is_err()
-                || (!folder.is_symlink() && holds_only_copies(&folder)),
-            "{}: it exists, and holds files that rbolt did not make; move it away",
-            folder.display()
-        );
 
         let real = input.canonicalize()?;
         let libraries = loaded_by(&interpreter, &real).with_context(|| shown.to_string())?;
         let (mut members, mut linkages) = (Vec::new(), Vec::new());
-        for (name, path) in [(OsString::new(), real)].into_iter().chain(libraries) {
-            if let Some(linkage) = Linkage::read(name, &path)? {
+        let all = Vec::from_iter([(OsString::new(), real)].into_iter().chain(libraries));
+        let files = all
+            .iter()
+            .map(|it| MappedFile::open(&it.1))
+            .collect::<Result<Vec<_>, _>>()?;
+        for (name, path) in all {
+            let linkage = Linkage::read(name, &path)?;
+            if let Some(linkage) =
+                linkage.filter(|it| members.is_empty() || !it.is_named_by_path(&path, &files))
+            {
                 let name = if members.is_empty() {
                     input.to_owned()
                 } else {
@@ -178,6 +224,13 @@ impl Libraries {
                 linkages.push(linkage);
             }
         }
+        ensure!(
+            output.is_none()
+                || folder.symlink_metadata().is_err()
+                || holds_only_copies(&folder, &linkages),
+            "{}: it exists, and holds files that rbolt did not make for this program; move it away",
+            folder.display()
+        );
         let beside = output
             .as_deref()
             .map_or_else(std::env::temp_dir, |it| folder_of(it).to_owned());
@@ -199,10 +252,24 @@ impl Libraries {
     fn copy_libraries(&self, replacements: &[Replacement], folder: &Path) -> Result<()> {
         fs::create_dir(folder).with_context(|| format!("{}: can't make it", folder.display()))?;
         fs::set_permissions(folder, Permissions::from_mode(0o755))?;
-        let mut libraries = replacements.iter().filter(|it| it.0 != PROGRAM);
-        libraries.try_for_each(|(member, file)| {
-            copy_program(file, &folder.join(&self.linkages[*member].name))
-        })
+        for (member, file) in replacements.iter().filter(|it| it.0 != PROGRAM) {
+            let Linkage { name, aliases, .. } = &self.linkages[*member];
+            copy_program(file, &folder.join(name))?;
+            aliases
+                .iter()
+                .try_for_each(|alias| symlink(name, folder.join(alias)))?;
+        }
+        Ok(())
+    }
+
+    /// Whether `member` would load the system's `library`: the program has not loaded that by then, and its search
+    /// path doesn't come first.
+    fn would_miss(&self, member: usize, library: usize) -> bool {
+        let [program, member, library] = [PROGRAM, member, library].map(|it| &self.linkages[it]);
+        let is_needed_by = |it: &Linkage| library.names().any(|name| it.needs.contains(name));
+        is_needed_by(member)
+            && !is_needed_by(program)
+            && (member.search_path.is_some() || !program.passes_path_on)
     }
 }
 
@@ -240,21 +307,10 @@ impl Site for Libraries {
         self.places[member].clone()
     }
 
-    /// A library with a search path of its own would find the system's file, unless that is loaded by then.
     fn escorts(&self, chosen: &[usize]) -> Vec<usize> {
         let mut all = [chosen, &[PROGRAM]].concat();
-        let is_indirect = |member: usize| {
-            !self.linkages[PROGRAM]
-                .needs
-                .contains(&self.linkages[member].name)
-        };
         while let Some(escort) = (0..self.members.len()).find(|member| {
-            let Linkage {
-                needs, search_path, ..
-            } = &self.linkages[*member];
-            let is_needed =
-                |&other: &usize| is_indirect(other) && needs.contains(&self.linkages[other].name);
-            !all.contains(member) && search_path.is_some() && all.iter().any(is_needed)
+            !all.contains(member) && all.iter().any(|&library| self.would_miss(*member, library))
         }) {
             all.push(escort);
         }
@@ -266,7 +322,11 @@ impl Site for Libraries {
         let linkage = &self.linkages[member];
         let absolute = linkage.absolute_search_path();
         if member != PROGRAM {
-            return absolute.map(|rest| [b"$ORIGIN:", &rest[..]].concat());
+            let needs_path =
+                absolute.is_some() || (0..self.members.len()).any(|it| self.would_miss(member, it));
+            return needs_path.then(|| {
+                Vec::from_iter([b"$ORIGIN".to_vec()].into_iter().chain(absolute)).join(&b':')
+            });
         }
         // Beside the original, it can still move with its installation.
         let stays = self
@@ -284,8 +344,8 @@ impl Site for Libraries {
 
     fn remedy(&self, outsider: &Path) -> String {
         format!(
-            "the program does not load that as it starts, so {}",
-            folder_remedy(&self.input, outsider)
+            "that is loaded later, or by its path; {}",
+            remedy_for(outsider)
         )
     }
 
@@ -295,6 +355,10 @@ impl Site for Libraries {
         self.set_up(Purpose::Check, replacements)?;
         let after = loaded_by(&self.interpreter, &self.places[PROGRAM])
             .context("the output would not start")?;
+        ensure!(
+            after.len() <= before.len(),
+            "the output would load a library twice, under two names; give a folder instead"
+        );
         let mut warnings = Vec::new();
         for (name, old) in &before {
             let new = after.iter().find(|it| it.0 == *name).map(|it| &it.1);
@@ -306,7 +370,7 @@ impl Site for Libraries {
                     "the output would load another {} than the input does; unset LD_LIBRARY_PATH, or give a folder",
                     name.display()
                 );
-                warnings.push(format!("the output loads {} and not its copy, as another library's search path leads there", old.display()));
+                warnings.push(format!("the output loads {} and not its copy, as LD_LIBRARY_PATH or a library's search path leads there", old.display()));
             }
         }
         Ok(warnings)

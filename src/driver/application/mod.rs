@@ -82,7 +82,7 @@ impl<'j> Job<'j> {
             Vec::from_iter((0..self.fates.len()).filter(|&it| !self.profiles[it].is_empty()));
         ensure!(
             !used.is_empty(),
-            "{}: the profiles are of none of its files; one in llvm-bolt's format must have its file's name, as in libx.so.fdata",
+            "{}: the profiles are of none of its files; `rbolt profile show` says what they hold, and an fdata file must have its file's name",
             self.input.display()
         );
         let usable = self.without_refused(used)?;

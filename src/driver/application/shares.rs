@@ -88,7 +88,11 @@ impl Survey {
         let run = training.run(
             &subject,
             true,
-            "no file was changed yet, so the command must first pass on a plain copy",
+            if subject.is_dir() {
+                "{} was a plain copy of the folder, to be used as in {}/bin/app"
+            } else {
+                "no file had been changed yet"
+            },
         )?;
         let opened = opened.finish();
 

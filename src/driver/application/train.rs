@@ -35,15 +35,14 @@ impl Job<'_> {
             .elsewhere
             .iter()
             .filter(|it| it.1 >= ENOUGH_SAMPLES as f64);
-        let outsider = outsiders
-            .max_by(|a, b| a.1.total_cmp(&b.1))
-            .map(|it| it.0.display());
+        let outsider = outsiders.max_by(|a, b| a.1.total_cmp(&b.1)).map(|it| &it.0);
         if survey.used.is_empty() {
-            let but = outsider
-                .map(|it| format!(", and spent most time in {it}"))
-                .unwrap_or_default();
+            let remedy = match outsider {
+                Some(file) => format!("it spent most time in {}; {}", file.display(), self.site.remedy(file)),
+                None => "name the folder in the command as {}, and run a file in it that is no link to elsewhere".to_owned(),
+            };
             bail!(
-                "the workload used no program or library in {}{but}; name the folder in the command as {{}} or $RBOLT_APP",
+                "the workload used no program or library in {}; {remedy}",
                 self.input.display()
             );
         }

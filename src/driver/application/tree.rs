@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use rayon::prelude::*;
 use rbolt_common::cleanup;
-use rbolt_common::output_file::Attributes;
+use rbolt_common::output_file::{Attributes, folder_of};
 use rustc_hash::FxHashMap;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, mknodat, utimensat};
 use walkdir::WalkDir;
@@ -74,28 +74,27 @@ impl Tree {
 
     /// What a link must say in a copy at `place`, to lead to the copy of its target or else to the same thing.
     fn link_text(&self, name: &Path, place: &Path) -> io::Result<PathBuf> {
-        let text = self.root.join(name).read_link()?;
-        let depth = name.iter().count() - 1;
-        let ups = text
-            .components()
-            .take_while(|it| *it == Component::ParentDir)
-            .count();
-        let from = |root: &Path| {
-            let rest = PathBuf::from_iter(text.components().skip(ups));
-            root.ancestors()
-                .nth(ups - depth)
-                .unwrap_or(Path::new("/"))
-                .join(rest)
+        let (text, folder) = (self.root.join(name).read_link()?, name.with_file_name(""));
+        let depth = folder.iter().count();
+        let step = |depth: usize, part| match part {
+            Component::Normal(_) => Some(depth + 1),
+            Component::CurDir => Some(depth),
+            Component::ParentDir => depth.checked_sub(1),
+            _ => None,
         };
-        let target = match text.is_absolute() {
-            true => text.clone(),
-            false if ups > depth => from(&self.root),
-            false => return Ok(text),
-        };
-        let inside = self
-            .root_names
-            .iter()
-            .find_map(|root| target.strip_prefix(root).ok());
+        if text.components().try_fold(depth, step).is_some() {
+            return Ok(text);
+        }
+        // A link to one of the folder's own links should stay one.
+        let path = self.root.join(&folder).join(&text);
+        let (named, real) = (
+            resolved(folder_of(&path)).join(path.file_name().unwrap_or("..".as_ref())),
+            resolved(&path),
+        );
+        let is_plain = |it: &&Path| it.components().all(|it| matches!(it, Component::Normal(_)));
+        let inside = [&named, &real]
+            .into_iter()
+            .find_map(|it| it.strip_prefix(&self.root).ok().filter(is_plain));
         Ok(match inside {
             Some(inside) => {
                 let parts = std::iter::repeat_n(Path::new(".."), depth).chain([inside]);
@@ -103,21 +102,39 @@ impl Tree {
                     .filter(|it| it != Path::new(""))
                     .unwrap_or(".".into())
             }
-            None if text.is_relative() && target.exists() && from(place) != target => target,
+            None if text.is_relative() && real.exists() && place.parent() != self.root.parent() => {
+                named
+            }
             None => text,
         })
     }
 }
 
+/// With the links resolved in as much of it as exists.
+fn resolved(path: &Path) -> PathBuf {
+    let through = |start: &Path| {
+        Some(
+            start
+                .canonicalize()
+                .ok()?
+                .join(path.strip_prefix(start).ok()?),
+        )
+    };
+    path.ancestors()
+        .find_map(through)
+        .unwrap_or_default()
+        .components()
+        .collect()
+}
+
 /// What shows that a file has not been touched.
 fn stamp(metadata: &Metadata) -> impl PartialEq + use<> {
-    let owner = (metadata.uid(), metadata.gid());
     (
         metadata.ino(),
         metadata.size(),
         metadata.modified().ok(),
-        metadata.mode(),
-        owner,
+        metadata.ctime(),
+        metadata.ctime_nsec(),
     )
 }
 

@@ -36,6 +36,8 @@ pub struct Kept {
     /// Where the original is, in the backup.
     pub original: Name,
     pub inode: u64,
+    /// The hash of each content that rbolt may have given it.
+    pub replacements: Vec<String>,
 }
 
 /// A path, as text if it is UTF-8.

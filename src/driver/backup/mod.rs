@@ -19,6 +19,7 @@ use rbolt_common::output_file::folder_of;
 use self::manifest::{Kept, Manifest, Name};
 pub use self::restore::restore;
 use super::copying::{copy_like, link_or_copy};
+use crate::elf::MappedFile;
 
 const ORIGINALS: &str = "originals";
 /// A file's next version, beside it until it is complete.
@@ -30,6 +31,10 @@ pub struct Backup {
     manifest: Manifest,
     /// `None` once it is complete.
     watch: Option<Watch>,
+}
+
+fn hash(file: &MappedFile) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&file.bytes))
 }
 
 /// Gives `name` the file that `make` creates.
@@ -59,7 +64,7 @@ impl Backup {
             ),
         }
         let make = || -> io::Result<Self> {
-            let watch = Some(Watch::backup(&std::path::absolute(folder)?));
+            let watch = Some(Watch::rescue(&std::path::absolute(folder)?));
             let manifest = Manifest::new(root, is_temporary);
             uninterrupted(|| {
                 // It may hold files of a private folder.
@@ -94,30 +99,43 @@ impl Backup {
         self.manifest.files.iter().find(|it| it.names[0] == first)
     }
 
-    /// Each file is given as all its names under the root.
-    pub fn keep(&mut self, files: &[&[PathBuf]]) -> Result<()> {
-        self.change(|backup| {
-            for names in files {
-                if backup.find(names).is_none() {
-                    let (file, original) = (
-                        backup.manifest.root.path().join(&names[0]),
-                        Path::new(ORIGINALS).join(&names[0]),
-                    );
-                    let copy = backup.folder.join(&original);
-                    fs::create_dir_all(folder_of(&copy))?;
-                    let _ = fs::remove_file(&copy);
-                    link_or_copy(&file, &copy)?;
-                    File::open(folder_of(&copy))?.sync_all()?;
-                    backup.manifest.files.push(Kept {
-                        names: names.iter().map(|it| Name::of(it)).collect(),
-                        original: Name::of(&original),
-                        inode: file.metadata()?.ino(),
-                    });
-                }
-            }
-            backup.manifest.note_folder_times();
-            backup.manifest.write(&backup.folder)
-        })
+    /// Each file is given as all its names under the root, with a file that has its next content.
+    pub fn keep(&mut self, files: &[(&[PathBuf], &Path)]) -> Result<()> {
+        for &(names, content) in files {
+            let replacement = hash(&MappedFile::open(content)?);
+            self.change(|backup| backup.add(names, replacement))?;
+        }
+        self.manifest.note_folder_times();
+        self.change(|backup| backup.manifest.write(&backup.folder))
+    }
+
+    fn add(&mut self, names: &[PathBuf], replacement: String) -> io::Result<()> {
+        let first = Name::of(&names[0]);
+        if let Some(kept) = self
+            .manifest
+            .files
+            .iter_mut()
+            .find(|it| it.names[0] == first)
+        {
+            kept.replacements.push(replacement);
+            return Ok(());
+        }
+        let (file, original) = (
+            self.manifest.root.path().join(&names[0]),
+            Path::new(ORIGINALS).join(&names[0]),
+        );
+        let copy = self.folder.join(&original);
+        fs::create_dir_all(folder_of(&copy))?;
+        let _ = fs::remove_file(&copy);
+        link_or_copy(&file, &copy)?;
+        File::open(folder_of(&copy))?.sync_all()?;
+        self.manifest.files.push(Kept {
+            names: names.iter().map(|it| Name::of(it)).collect(),
+            original: Name::of(&original),
+            inode: file.metadata()?.ino(),
+            replacements: vec![replacement],
+        });
+        Ok(())
     }
 
     /// Gives a file that has been [kept](Self::keep) the bytes of `content`. Gives the attributes that it lost.

@@ -10,11 +10,9 @@ use rbolt_common::cleanup;
 use rbolt_common::output_file::folder_of;
 
 use super::manifest::{DRAFT, Kept, Manifest};
-use super::{ORIGINALS, SWAP, swap};
-use crate::arch;
+use super::{ORIGINALS, SWAP, hash, swap};
 use crate::driver::copying::link_or_copy;
-use crate::elf::{MappedFile, RBOLT_NOTE};
-use crate::ir::address_map::AddressMap;
+use crate::elf::MappedFile;
 
 #[derive(Default)]
 pub struct Restored {
@@ -73,7 +71,7 @@ pub(super) fn put_back(manifest: &mut Manifest, folder: &Path) -> Result<usize> 
     let root = manifest.root.path();
     ensure!(
         manifest.files.is_empty() || root.is_dir(),
-        "{}: the folder that the backup is of is gone",
+        "{}: the folder that the backup is of is gone; move it back there",
         root.display()
     );
     manifest.note_folder_times();
@@ -137,19 +135,11 @@ fn state_of(path: &Path, kept: &Kept, original: &MappedFile) -> State {
     let (Ok(metadata), Ok(file)) = (path.symlink_metadata(), MappedFile::open(path)) else {
         return State::Changed;
     };
-    let is_made_from_it = || {
-        let (old, new) = (
-            arch::parse(&original.bytes).ok()?,
-            arch::parse(&file.bytes).ok()?,
-        );
-        Some(AddressMap::makers(new.section(RBOLT_NOTE)?)?.1 == old.identity())
-    };
     match file.bytes[..] == original.bytes[..] {
         _ if !metadata.is_file() => State::Changed,
         true if metadata.ino() == kept.inode => State::Original,
         true => State::Replaced,
-        // `--check` tries an empty file.
-        false if file.bytes.is_empty() || is_made_from_it() == Some(true) => State::Replaced,
+        false if kept.replacements.contains(&hash(&file)) => State::Replaced,
         false => State::Changed,
     }
 }

@@ -72,7 +72,9 @@ impl Race<'_> {
             // The figure is meant to differ.
             (check.agreement, check.other_errors[0]) = (Agreement::Unchecked, true);
         }
-        let (first_of_b, second_of_a) = (b.run(&input)?, a.run(&input)?);
+        let mut warnings = Vec::new();
+        let first_of_b = b.run_apart_from(a, &input, &mut warnings)?;
+        let second_of_a = a.run_apart_from(b, &input, &mut warnings)?;
         check.first_program(&second_of_a)?;
         check.second_program(b, &first_of_b)?;
 
@@ -102,7 +104,7 @@ impl Race<'_> {
             values,
             has_failed: !reference.status.success(),
             agreement: check.agreement,
-            warnings: check.warnings(),
+            warnings: [warnings, check.warnings()].concat(),
         })
     }
 }

@@ -3,8 +3,9 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -14,7 +15,9 @@ use anyhow::{Context, Result, bail};
 use memmap2::Mmap;
 use rbolt_common::cleanup::Family;
 use tempfile::NamedTempFile;
+use walkdir::{DirEntry, WalkDir};
 
+use crate::measure::opened::Opened;
 use crate::measure::shell::shell_command;
 
 const LONGEST_QUOTATION: usize = 200;
@@ -137,11 +140,56 @@ impl<'a> Program<'a> {
         run().with_context(|| format!("cannot run {self}"))
     }
 
+    /// A folder may hold its own absolute path, and then its copy runs the original's programs. That gets a warning.
+    pub fn run_apart_from(
+        &self,
+        other: &Self,
+        input: &Input,
+        warnings: &mut Vec<String>,
+    ) -> Result<Output> {
+        let [own, theirs] =
+            [self, other].map(|it| it.path.canonicalize().ok().filter(|it| it.is_dir()));
+        let apart = own
+            .zip(theirs)
+            .filter(|(own, theirs)| !own.starts_with(theirs) && !theirs.starts_with(own));
+        let all = apart
+            .into_iter()
+            .flat_map(|(_, theirs)| WalkDir::new(theirs))
+            .flatten();
+        // A file with several links may be both sides'.
+        let single = all.filter(|it| {
+            it.metadata()
+                .is_ok_and(|it| it.is_file() && it.nlink() == 1)
+        });
+        let files = Vec::from_iter(single.map(DirEntry::into_path).filter(|it| is_elf(it)));
+        let opened = Opened::watch(&files);
+        let output = self.run(input)?;
+        if let Some((file, _)) = files
+            .iter()
+            .zip(opened.finish())
+            .find(|it| it.1 == Some(true))
+        {
+            warnings.push(format!(
+                "the run of {self} used {}, so both sides may be timing the same files; have the command put each at the path that its files name",
+                file.display()
+            ));
+        }
+        Ok(output)
+    }
+
     /// How it may refer to itself, the longer first.
     fn names(&self) -> [&[u8]; 2] {
         let path = self.path.as_os_str();
         [path, self.path.file_name().unwrap_or(path)].map(OsStrExt::as_bytes)
     }
+}
+
+fn is_elf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    File::open(path)
+        .and_then(|mut it| it.read_exact(&mut magic))
+        .is_ok()
+        && magic == object::elf::ELFMAG
 }
 
 fn is_in_path(name: &Path) -> bool {

@@ -16,6 +16,8 @@ pub struct Survey {
     file: File,
     /// `None` after a failure.
     writer: Option<Writer<File>>,
+    /// The samples to leave out.
+    baseline: Vec<(PathBuf, u64)>,
 }
 
 impl Survey {
@@ -28,6 +30,7 @@ impl Survey {
             sampler,
             file,
             writer,
+            baseline: Vec::new(),
         })
     }
 
@@ -46,10 +49,25 @@ impl Survey {
         });
     }
 
+    /// Leaves out the samples so far.
+    pub fn reset(&mut self) {
+        self.store();
+        self.baseline = self.tally().unwrap_or_default();
+    }
+
     /// Each file that was mapped as code, with its samples. Those in no file go to one named `[generated code]`.
     pub fn finish(mut self) -> Option<Vec<(PathBuf, u64)>> {
         self.store();
-        self.writer?.finish(&[]).ok()?;
+        self.writer.take()?.finish(&[]).ok()?;
+        let mut files = self.tally()?;
+        for (path, early) in &self.baseline {
+            let same = files.iter_mut().find(|it| it.0 == *path && it.1 >= *early);
+            same.into_iter().for_each(|it| it.1 -= early);
+        }
+        Some(files)
+    }
+
+    fn tally(&self) -> Option<Vec<(PathBuf, u64)>> {
         let recording =
             perf::read(format!("/proc/self/fd/{}", self.file.as_raw_fd()).as_ref()).ok()?;
         let of_object =
