@@ -162,7 +162,9 @@ fn check_symbol_sections(old: &Image, new: &Image) -> Checked {
             let section =
                 (image.sections).get(usize::from(u16::from_le_bytes([symbol[6], symbol[7]])))?;
             let value = u64::from_le_bytes(*symbol[8..].first_chunk()?);
-            (symbol[4] & 0xf == STT_OBJECT && value.wrapping_sub(section.sh_addr) < section.sh_size)
+            (symbol[4] & 0xf == STT_OBJECT
+                && section.is_alloc()
+                && value.wrapping_sub(section.sh_addr) < section.sh_size)
                 .then_some(section.sh_addr)
         };
         symbols.as_chunks().0.iter().map(section_of).collect()

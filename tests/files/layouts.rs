@@ -269,3 +269,14 @@ fn patchelf_keeps_version_definitions_after_us() {
         rbolt -q libf.so -o libf.so --shuffle 1; patchelf --set-rpath /a/path libf.so; LD_LIBRARY_PATH=. ./app",
     );
 }
+
+/// rustc's libraries have one. After `strip`, its index names the link to the debug file, which rbolt drops.
+#[test]
+fn an_exported_variable_may_lie_in_a_section_that_is_not_loaded() {
+    Folder::new().shell(
+        r#"echo 'int f(int x) { return x / 7; }' > f.c
+        echo '.section .gnu_debuglink; .globl m; .type m, @object; m: .asciz "f.debug"; .long 0' > m.s
+        gcc -O2 -fPIC -shared -Wl,-z,noexecstack f.c m.s -o libf.so; nm -D libf.so | grep ' m$'
+        rbolt libf.so -o out --shuffle 1"#,
+    );
+}
