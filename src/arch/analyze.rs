@@ -49,6 +49,12 @@ pub trait Body {
     /// check of the stack's limit and leave only this.
     fn follows_call_for_more_stack(&self, index: usize) -> bool;
 
+    /// What must come before the instruction in a copy, to keep a processor's erratum off. `is_in_line` says that the
+    /// one before it in the input surely runs just before it there.
+    fn spacer(&self, _index: usize, _is_in_line: bool) -> Option<Snippet> {
+        None
+    }
+
     /// What an instruction that is no call does to `register`.
     fn effect(&self, index: usize, register: Register) -> Effect;
 
@@ -88,15 +94,46 @@ pub trait Body {
     /// Whether the [`Body::cloned_load`] of a relocated table adds to the base register, and so changes the flags.
     fn adds_to_base(&self, load: &TableLoad) -> bool;
 
-    /// The load again, with a blank for the clone's address less what the base register holds. The loader fills in
-    /// a table that `is_relocated`, but not its clone, which therefore holds distances from the base register.
-    fn cloned_load(&self, load: &TableLoad, is_relocated: bool) -> Option<Vec<Snippet>>;
+    /// What the copy has in place of a load that has a [`Window`].
+    fn cloned_load(&self, request: &CloneRequest) -> Option<Replacement>;
+}
+
+pub struct CloneRequest<'r> {
+    pub load: &'r TableLoad,
+    /// What the old entries are added to.
+    pub base: Option<u64>,
+    /// The loader fills in such a table, but not its clone, which must therefore hold distances.
+    pub is_relocated: bool,
+    /// The registers to compare first, each with its address.
+    pub guards: &'r [(Register, u64)],
+    /// If the index must be compared too: how many entries the clone has.
+    pub count: Option<u32>,
+}
+
+/// Code that reads a clone, and leaves for the old load where a guard fails.
+pub struct Replacement {
+    pub code: Vec<(Snippet, Filling)>,
+    /// How many old instructions it stands for.
+    pub length: usize,
+    /// These three are as in [`Table`](crate::ir::Table).
+    pub register_value: u64,
+    pub base: Option<u64>,
+    pub entry_size: u64,
+}
+
+/// What goes in a snippet's blank, if it has one.
+#[derive(Clone, Copy)]
+pub enum Filling {
+    Clone,
+    Address(u64),
+    OldLoad,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Keeps,
-    Copies(Register),
+    /// To another register, plus a number.
+    Copies(Register, u64),
     /// To an address, or a number that may be one.
     Sets(u64),
     Unknown,
@@ -122,11 +159,39 @@ pub struct TableLoad {
     pub index: Register,
     /// How much the index register grows from one entry to the next.
     pub stride: u8,
+    pub form: EntryForm,
+}
+
+/// How an entry holds a distance. It says nothing of a table of whole addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EntryForm {
+    pub size: u8,
+    pub is_signed: bool,
+    /// How far it is shifted left.
+    pub shift: u8,
+}
+
+impl EntryForm {
+    pub const SIGNED_32: Self = Self {
+        size: 4,
+        is_signed: true,
+        shift: 0,
+    };
+
+    /// `entry` has [`Self::size`] bytes.
+    pub fn distance(self, entry: &[u8]) -> i64 {
+        let bits = (entry.iter()).fold(0u64, |bits, &byte| bits >> 8 | u64::from(byte) << 56);
+        let spare = 64 - 8 * u32::from(self.size);
+        match self.is_signed {
+            true => bits as i64 >> spare << self.shift,
+            false => ((bits >> spare) as i64) << self.shift,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dispatch {
-    /// To `base` plus a 32-bit entry, or without a base to a 64-bit one.
+    /// To `base` plus the distance in an entry, or without a base to a 64-bit entry.
     Table { load: TableLoad, base: Option<u64> },
     /// To an address that was stored somewhere: a function or a label.
     Pointer,
@@ -150,6 +215,8 @@ pub struct Window {
     pub leftovers: Leftovers,
     /// Whether it overwrites the flags from before the load. It never reads any.
     pub overwrites_flags: bool,
+    /// Whether its copy may push a register even without a guard of its base.
+    pub may_borrow: bool,
 }
 
 /// What has been shown of the whole file. Each includes those before it.

@@ -51,8 +51,16 @@ pub trait Decode {
     /// The `nop` that programs and tracers replace by a jump or a call.
     fn patch_site(&self) -> &'static [u8];
 
-    /// The instruction whose flow is [`Flow::BranchMark`].
-    fn branch_mark(&self) -> &'static [u8];
+    /// The instruction that `code` starts with, if its flow is [`Flow::BranchMark`].
+    fn branch_mark<'c>(&self, code: &'c [u8]) -> Option<&'c [u8]>;
+
+    /// The same, for the code after a call. `longjmp` may come there by a jump, so in a copy too it must follow at once.
+    fn return_mark<'c>(&self, _code: &'c [u8]) -> Option<&'c [u8]> {
+        None
+    }
+
+    /// The entries of a PLT, each with the slot of the GOT that it jumps through.
+    fn stubs(&self, code: &[u8], address: u64) -> Vec<(u64, u64)>;
 
     /// Profiles store these, so the result for given bytes may never change.
     fn fingerprint(&self, code: &[u8]) -> Fingerprint;

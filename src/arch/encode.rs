@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use rbolt_passes::layout::cdsplit::BranchSizes;
 
-use super::TableLoad;
+use crate::elf::Binary;
 use crate::ir::{Blank, Condition, Register, Snippet};
 
 /// A branch without a `condition` is a jump. A long one reaches any code, and a short one only its own fragment.
@@ -43,28 +43,38 @@ pub trait Encode {
     /// Instructions start at multiples of this.
     fn instruction_alignment(&self) -> u32;
 
+    /// Whether a jump replaces exactly one instruction, whichever that is. Then nothing can land inside it.
+    fn is_jump_one_instruction(&self) -> bool {
+        self.jump_size() == u64::from(self.instruction_alignment())
+    }
+
     /// These two keep the flags.
     fn load_address(&self, register: Register) -> Snippet;
     fn load_number(&self, register: Register, value: i32) -> Snippet;
 
-    /// Compares `register` with the blank address, and changes only the flags.
-    fn compare_address(&self, register: Register) -> Option<Vec<Snippet>>;
+    /// Whether any code that rbolt adds changes the flags. If none does, nobody asks where they are dead.
+    fn changes_flags(&self) -> bool;
 
-    /// After a comparison.
-    fn branch_if_different(&self) -> Snippet;
+    /// What a copy has for the instruction in `code`, whose operand is [near](crate::ir::Field::Near).
+    fn widened(&self, _code: &[u8]) -> Option<Snippet> {
+        None
+    }
 
-    /// Branches unless the index of `load` is that of one of the first `count` entries. It changes only the flags.
-    fn range_guard(&self, load: &TableLoad, count: u32) -> Snippet;
+    /// Whether a fragment is safe from the errata that depend on its address.
+    fn can_stand_at(&self, _code: &[u8], _address: u64) -> bool {
+        true
+    }
 }
 
 pub trait Promotion {
-    /// A call of the address that the blank word holds.
-    fn call_through_slot(&self) -> Snippet;
+    /// A call of the address that the blank word holds, if that is shorter than the way through the PLT.
+    fn call_through_slot(&self) -> Option<Snippet>;
 
     /// Whether an instruction can compare with this address as a number, and so needs no register for it.
     fn fits_in_comparison(&self, address: u64) -> bool;
 
-    /// Compares the target of the indirect call or jump in `code` with the blank address, and changes only the flags.
+    /// Compares the target of the indirect call or jump in `code` with the blank address, and changes only the flags
+    /// or the link register.
     fn compare_target(&self, code: &[u8], has_fixed_address: bool) -> Option<Vec<Snippet>>;
 
     /// What holds after that if they are the same.
@@ -83,6 +93,6 @@ pub trait HugePages: Sync {
     /// Code that moves the hot code onto huge pages, or quietly leaves it where it is.
     ///
     /// `pages` are those of the new code's segment, which starts with this code and has a huge page of free addresses
-    /// on each side. The hot code ends at `hot_end`, and the program goes on at `entry`. `None` if that is out of reach.
-    fn start_up(&self, pages: Range<u64>, hot_end: u64, entry: u64) -> Option<Vec<u8>>;
+    /// on each side. The hot code ends at `hot_end`, and the program goes on at its entry. `None` if that is out of reach.
+    fn start_up(&self, binary: &Binary, pages: Range<u64>, hot_end: u64) -> Option<Vec<u8>>;
 }

@@ -4,11 +4,13 @@
 //! A new instruction set is a folder that implements [`Arch`], an entry in [`ALL`], and a counterpart in
 //! `verify/isa`. `docs/architecture.md` has the steps.
 
+mod aarch64;
 mod analyze;
 mod decode;
 mod encode;
 mod probes;
 mod sampling;
+mod solve;
 mod x86_64;
 
 pub use analyze::*;
@@ -20,7 +22,7 @@ pub use sampling::*;
 use crate::base::error::Result;
 use crate::elf::{Abi, Binary};
 
-pub const ALL: [&dyn Arch; 1] = [&x86_64::X86_64];
+pub const ALL: [&dyn Arch; 2] = [&x86_64::X86_64, &aarch64::AArch64];
 
 /// One instruction set. Each optional part that it lacks costs one feature, and nothing else.
 pub trait Arch: Decode + Analyze + Encode + Sampling + Sync {

@@ -6,10 +6,26 @@ use crate::elf::Binary;
 use crate::ir::Snippet;
 use crate::unwind::Rows;
 
-/// A probe keeps every register, and the part of the stack that a function may use without claiming it.
+/// A probe keeps every live register, and the part of the stack that a function may use without claiming it.
 pub trait Probes: Sync {
+    /// Whether it has more than [`Sharing::Atomic`].
+    fn has_sets(&self) -> bool;
+
+    /// Whether the probes of a function with these rows can be unwound from.
+    fn can_describe(&self, rows: &Rows) -> bool;
+
+    /// The addresses of the instructions in `code`, a function, before which no probe may come. Ascending.
+    fn barred(&self, _code: &[u8], _address: u64) -> Vec<u64> {
+        Vec::new()
+    }
+
+    /// The registers that a probe before `address` needn't keep, as bits by DWARF's numbers.
+    fn free_registers(&self, _binary: &Binary, _address: u64) -> u32 {
+        0
+    }
+
     /// Adds one to the counter at the first blank address. A second blank is for [`RuntimeLayout::count`].
-    fn increment(&self, sharing: Sharing, keeping: Keeping) -> Vec<Snippet>;
+    fn increment(&self, sharing: Sharing, keeping: Keeping, free: u32) -> Vec<Snippet>;
 
     /// DWARF's number of the one that [`Keeping::InRegister`] borrows.
     fn borrowed_register(&self) -> u8;

@@ -5,6 +5,14 @@ use rbolt_profile::cpu::counts::Snapshot;
 use crate::ir::Condition;
 use crate::unwind::Frame;
 
+/// The time of an instruction that reads memory, a call, and any other, in average instructions.
+pub(super) const LOAD_TIME: f64 = 2.5;
+pub(super) const CALL_TIME: f64 = 1.2;
+pub(super) const PLAIN_TIME: f64 = 0.7;
+/// Things are more often different than equal, and seldom negative.
+pub(super) const EQUAL_CHANCE: f64 = 0.4;
+pub(super) const NEGATIVE_CHANCE: f64 = 0.16;
+
 /// Gives what a number of bytes at an address held when the sample was taken.
 pub type Memory<'m> = &'m dyn Fn(u64, usize) -> Option<u64>;
 
@@ -21,6 +29,10 @@ pub trait Sampling {
 
     /// That `condition` holds, if nothing else is known.
     fn chance(&self, condition: Condition) -> f64;
+
+    fn has_emulator(&self) -> bool {
+        false
+    }
 
     /// Without one, a sample's registers and stack go unused.
     fn emulator<'m>(

@@ -83,6 +83,7 @@ fn native(profile: Profile, input: &Input) -> Native {
         .collect();
     Native {
         identity: program.binary.identity(),
+        machine: program.binary.abi.machine,
         shapes,
         profile,
     }

@@ -144,6 +144,7 @@ fn into_profile(sums: Sums, plan: Plan) -> Native {
     profile.normalize();
     Native {
         identity: plan.identity,
+        machine: plan.machine,
         shapes: plan
             .functions
             .into_iter()

@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::fit::Fit;
+use super::native::other_architecture;
 use super::omitted::edges_to_omitted;
 use super::records::Profile;
 use super::sources::{ProfileFile, Sources, read_all};
 use super::{fdata, sampled, stale};
+use crate::arch;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::lift::Input;
 
@@ -37,9 +39,10 @@ pub fn load(sources: &Sources, input: &Input) -> Result<Loaded> {
 
 /// `path` is a file or a folder.
 fn load_one(path: &Path, sources: &Sources, input: &Input, loaded: &mut Loaded) -> Result<()> {
-    let identity = input.program.binary.identity();
+    let (binary, mut foreign) = (input.program.binary, None);
+    let identity = binary.identity();
     let (mut warnings, mut strangers, mut own_names) = (Vec::new(), Vec::new(), Vec::new());
-    let mut count = 0;
+    let (mut count, mut unused) = (0, 0);
     read_all(
         path,
         sources.leniency.most_samples,
@@ -56,6 +59,10 @@ fn load_one(path: &Path, sources: &Sources, input: &Input, loaded: &mut Loaded) 
                 }
                 ProfileFile::Recording(recording) => {
                     sampled::import_recording(&recording, input, sources, loaded)?
+                }
+                ProfileFile::Native(native) if native.machine != binary.abi.machine => {
+                    foreign = Some(native.machine);
+                    unused += 1;
                 }
                 ProfileFile::Native(native) if native.identity == identity => {
                     own_names.extend(program_name);
@@ -77,7 +84,6 @@ fn load_one(path: &Path, sources: &Sources, input: &Input, loaded: &mut Loaded) 
             .map(PathBuf::from)
             .filter(|own| strangers.iter().any(|(_, name)| name.as_ref() == Some(own))),
     );
-    let mut unused = 0;
     for (native, name) in &strangers {
         let is_namesake = name.as_ref().is_some_and(|name| own_names.contains(name));
         let may_fit = is_namesake || name.is_none() || own_names.is_empty();
@@ -96,7 +102,13 @@ fn load_one(path: &Path, sources: &Sources, input: &Input, loaded: &mut Loaded) 
             None => unused += 1,
         }
     }
-    if unused == count {
+    if let Some(machine) = foreign.filter(|_| unused == count) {
+        let mut known = arch::ALL.map(|it| it.abi()).into_iter();
+        let name = known
+            .find(|abi| abi.machine == machine)
+            .map_or("another architecture", |abi| abi.name);
+        return Err(other_architecture(name, binary).in_file(path));
+    } else if unused == count {
         let cause = format!(
             "the folder holds profiles of other programs only; instrument {} and run that",
             input.path.display()

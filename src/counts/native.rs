@@ -1,19 +1,25 @@
 //! rbolt's own profile format, which `docs/formats.md` describes.
 
+use object::elf::Machine;
+
 use super::records::{Profile, Transfer};
 use super::shape::Shape;
 use crate::base::bytes::{Append, Cursor};
 use crate::base::chunks;
 use crate::base::error::{Error, Result};
+use crate::elf::Binary;
 
 const MAGIC: &[u8; 8] = b"RBOLTPRF";
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
+/// That of the files from before formats named one.
+pub const FIRST_MACHINE: Machine = object::elf::EM_X86_64;
 
 /// A profile that stands alone: it needs no symbols to apply to its own build, and can be matched to another.
 #[derive(Debug, PartialEq)]
 pub struct Native {
     /// The [identity](crate::elf::Binary::identity) of the build that was profiled.
     pub identity: Vec<u8>,
+    pub machine: Machine,
     /// The functions that ran, by address.
     pub shapes: Vec<Shape>,
     pub profile: Profile,
@@ -22,6 +28,14 @@ pub struct Native {
 pub fn later_version(version: u32) -> Error {
     Error::profile(format!(
         "it has format version {version}, from a later rbolt; use that one"
+    ))
+}
+
+/// For a profile that was made on `theirs`.
+pub fn other_architecture(theirs: &str, binary: &Binary) -> Error {
+    Error::profile(format!(
+        "it is a profile of a program for {theirs}, and this one is for {}; profile this build",
+        binary.abi.name
     ))
 }
 
@@ -38,6 +52,7 @@ impl Native {
         let mut out = MAGIC.to_vec();
         out.put_u32(VERSION);
         out.put_counted_bytes(&self.identity);
+        out.extend(self.machine.0.to_le_bytes());
         out.extend(chunks::pack(&self.shapes, |out, shape| shape.encode(out)));
         out.extend(pack_transfers(&self.profile.jumps));
         out.extend(pack_transfers(&self.profile.calls));
@@ -76,6 +91,10 @@ impl Native {
 
     fn decode_content(cursor: &mut Cursor, version: u32) -> Option<Self> {
         let identity = cursor.counted_bytes()?.to_vec();
+        let machine = match version {
+            ..4 => FIRST_MACHINE,
+            _ => Machine(cursor.u16()?),
+        };
         let shapes = chunks::unpack(cursor, |cursor| Shape::decode(cursor).map(Some))?;
         let transfer = |cursor: &mut Cursor| {
             let from = cursor.address_number()?;
@@ -101,6 +120,7 @@ impl Native {
         };
         Some(Self {
             identity,
+            machine,
             shapes,
             profile,
         })

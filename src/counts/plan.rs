@@ -1,9 +1,11 @@
 //! The plan of an instrumented program: what each of its counters counts. The program writes it beside its counter
 //! files, so that a folder of them can be read without the program. `docs/formats.md` describes both.
 
+use object::elf::Machine;
 use rbolt_passes::flow;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::native::FIRST_MACHINE;
 use super::shape::Shape;
 use crate::arch::Sharing;
 use crate::base::bytes::{Append, Cursor};
@@ -17,8 +19,9 @@ pub const PLAN_EXTENSION: &str = "plan";
 
 const MAGIC: &[u8; 8] = b"RBOLTCNT";
 const FIRST_VERSION: u32 = 1;
-/// From this version on, a counter file holds several sets of counters. Plans are as they were.
+/// From this version on, a counter file holds several sets of counters, and a plan names its architecture.
 const WITH_SETS: u32 = 2;
+const WITH_MACHINE: u32 = 2;
 /// Here a set may hold counts though no thread has marked it as taken.
 const WITH_STRIPES: u32 = 3;
 pub const COUNTER_KIND: u32 = 0;
@@ -27,6 +30,7 @@ const BASELINE_KIND: u32 = 2;
 
 pub struct Plan {
     pub identity: Vec<u8>,
+    pub machine: Machine,
     /// The table of indirect transfers holds offsets from here.
     pub image_start: u64,
     pub table_bits: u32,
@@ -160,6 +164,7 @@ impl Plan {
         }
         Self {
             identity: binary.identity(),
+            machine: binary.abi.machine,
             image_start: binary.image().start,
             table_bits,
             counter_count,
@@ -199,6 +204,7 @@ impl Plan {
     pub fn encode(&self) -> (u64, Vec<u8>) {
         let mut body = Vec::new();
         body.put_counted_bytes(&self.identity);
+        body.extend(self.machine.0.to_le_bytes());
         [self.image_start, self.table_bits.into(), self.counter_count]
             .into_iter()
             .for_each(|number| body.put_uleb(number));
@@ -210,7 +216,7 @@ impl Plan {
             out.put_counted_bytes(&record);
         }));
         let id = xxh3_64(&body);
-        (id, [header(FIRST_VERSION, PLAN_KIND, id), body].concat())
+        (id, [header(WITH_MACHINE, PLAN_KIND, id), body].concat())
     }
 
     /// Reads all but the functions, and gives the place where they start. `None` unless it is the whole plan `id`.
@@ -221,7 +227,12 @@ impl Plan {
                 .filter(|body| xxh3_64(body) == id)?,
             0,
         );
-        let (identity, image_start) = (cursor.counted_bytes()?.to_vec(), cursor.address_number()?);
+        let identity = cursor.counted_bytes()?.to_vec();
+        let machine = match Header::read(bytes)?.version {
+            FIRST_VERSION => FIRST_MACHINE,
+            _ => Machine(cursor.u16()?),
+        };
+        let image_start = cursor.address_number()?;
         let (table_bits, counter_count) = (
             cursor.uleb32().filter(|&bits| bits < 32)?,
             cursor.address_number()?,
@@ -229,6 +240,7 @@ impl Plan {
         Some((
             Self {
                 identity,
+                machine,
                 image_start,
                 table_bits,
                 counter_count,

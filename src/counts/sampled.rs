@@ -7,6 +7,7 @@ use rbolt_profile::cpu::counts::{Arrival, Branch, Counts};
 use rbolt_profile::cpu::{perf, pre_aggregated};
 
 use super::load::Loaded;
+use super::native::other_architecture;
 use super::observed::Walker;
 use super::records::{OUTSIDE, Profile, Transfer};
 use super::sources::Sources;
@@ -256,6 +257,11 @@ pub fn import_recording(
     loaded: &mut Loaded,
 ) -> Result<()> {
     let (program, binary) = (input.program, input.program.binary);
+    let mut known = arch::ALL.map(|it| it.abi()).into_iter();
+    let theirs = known.find(|abi| recording.architecture.as_deref() == Some(abi.host_name));
+    if let Some(theirs) = theirs.filter(|abi| abi.machine != binary.abi.machine) {
+        return Err(other_architecture(theirs.name, binary));
+    }
     let mut is_found = false;
     for object in recording
         .objects

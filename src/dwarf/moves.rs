@@ -283,7 +283,8 @@ impl<'a> Moves<'a> {
         let (arch, mut tails) = (self.program.arch, Vec::new());
         let longest_call = arch
             .promotion()
-            .map_or(arch.call(), |it| it.call_through_slot());
+            .and_then(|it| it.call_through_slot())
+            .unwrap_or(arch.call());
         for piece in pieces
             .iter_mut()
             .filter(|piece| piece.role != MoveKind::Copied)

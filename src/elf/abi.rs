@@ -10,8 +10,13 @@ pub struct Abi {
     /// As [`std::env::consts::ARCH`] does.
     pub host_name: &'static str,
     pub machine: elf::Machine,
-    /// The largest that a kernel may use. Segments are aligned to it, and share none.
+    /// The largest that a kernel may use, and the smallest.
     pub page_size: u64,
+    pub least_page_size: u64,
+    /// How far a call reaches, as messages write it.
+    pub reach: &'static str,
+    /// Whether decoding finds every instruction that takes an address. If not, no function's address ever changes.
+    pub moves_pointers: bool,
     pub relocation_kind: fn(elf::RelocationType) -> RelocationKind,
     pub frames: FrameAbi,
 }
@@ -43,6 +48,8 @@ pub struct FrameAbi {
     pub return_column: u8,
     /// How many bytes a call pushes: the return address, or none if that goes in a register.
     pub pushed_by_call: u8,
+    /// Whether a function may sign its return address, which its rows then tell.
+    pub signs_return_address: bool,
     /// Those that added code may save on the stack and then change.
     pub borrowed: &'static [u8],
 }

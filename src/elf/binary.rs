@@ -14,6 +14,8 @@ const SEGMENT_LIMIT: usize = 1_000;
 pub struct Binary<'a> {
     pub data: &'a [u8],
     pub abi: &'static Abi,
+    /// The largest on which the file loads. New segments are aligned to it, and share none.
+    pub page_size: u64,
     pub header: elf::FileHeader64<Endian>,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section<'a>>,
@@ -117,6 +119,7 @@ impl<'a> Binary<'a> {
         let mut binary = Self {
             data,
             abi,
+            page_size: page_size(abi, &loads),
             header,
             segments,
             sections,
@@ -196,7 +199,7 @@ impl<'a> Binary<'a> {
     pub fn load_alignment(&self) -> u64 {
         let alignments = self.loads.iter().map(|load| load.alignment);
         let valid = alignments.filter(|it| it.is_power_of_two() && *it < ADDRESS_LIMIT);
-        valid.fold(self.abi.page_size, u64::max)
+        valid.fold(self.page_size, u64::max)
     }
 
     /// From the lowest loaded address to the end of the highest segment.
@@ -265,6 +268,14 @@ impl<'a> Binary<'a> {
     }
 }
 
+fn page_size(abi: &Abi, loads: &[Segment]) -> u64 {
+    let alignments = loads.iter().map(|load| {
+        let distance = load.address.wrapping_sub(load.offset);
+        1 << (distance | load.alignment.max(1) | abi.page_size).trailing_zeros()
+    });
+    alignments.min().unwrap_or(0).max(abi.least_page_size)
+}
+
 fn parse_header(
     data: &[u8],
     known: &[&'static Abi],
@@ -319,7 +330,7 @@ fn foreign_name(header: &elf::FileHeader64<Endian>) -> String {
         _ if header.e_ident.data != elf::ELFDATA2LSB => "a big-endian architecture",
         elf::EM_X86_64 if header.e_ident.class != elf::ELFCLASS64 => "the 32-bit x32 ABI",
         elf::EM_386 => "32-bit x86",
-        elf::EM_AARCH64 => "AArch64",
+        elf::EM_AARCH64 => "the 32-bit ABI of AArch64",
         elf::EM_ARM => "32-bit Arm",
         elf::EM_RISCV => "RISC-V",
         elf::EM_AMDGPU => "AMDGPU (see `rbolt gpu inspect`)",

@@ -98,7 +98,8 @@ impl<'a> Binary<'a> {
 
     /// Whether the program was linked with `--emit-relocs`, and still has them.
     pub fn has_static_relocations(&self) -> bool {
-        !self.symbols().is_empty()
+        self.abi.moves_pointers
+            && !self.symbols().is_empty()
             && self
                 .relocated_sections()
                 .any(|(target, _)| target.is(".text"))

@@ -30,6 +30,17 @@ impl<'a> Symbol<'a> {
             .unwrap_or_default()
     }
 
+    /// For one of Arm's mapping symbols, which say where code (`$x`) or data (`$d`) starts: its letter.
+    pub fn mapping(&self) -> Option<u8> {
+        match (self.kind, self.is_local) {
+            (elf::STT_NOTYPE, true) => match *self.name() {
+                [b'$', letter] | [b'$', letter, b'.', ..] => Some(letter),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     pub fn is_function(&self) -> bool {
         self.is_defined && matches!(self.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC)
     }

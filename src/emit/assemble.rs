@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::padding::Heat;
-use super::relax::{Place, Relaxed, relax};
+use super::relax::{Place, Relaxed, StandsFor, relax};
 use crate::base::rules::Rule;
 use crate::elf::Binary;
 use crate::ir::Field;
@@ -168,8 +168,11 @@ fn assemble_fragment(
             .iter()
             .map(|&branch| (branch, block.exit_origin, block.exit_row));
         let veneers = relaxed.veneers(id).map(|veneer| {
-            let first = &cfg[veneer.to].pieces[0];
-            (veneer.jump(arch), first.origin, first.row)
+            let (origin, row) = match veneer.stands_for {
+                StandsFor::Start(id) => (cfg[id].pieces[0].origin, cfg[id].pieces[0].row),
+                StandsFor::Exit(id) => (cfg[id].exit_origin, cfg[id].exit_row),
+            };
+            (veneer.jump(arch), origin, row)
         });
         for (branch, origin, row) in exits.chain(veneers) {
             set_row(fragment.size(), row);

@@ -27,10 +27,10 @@ pub fn add_start_up(binary: &Binary, pages: &dyn HugePages, linked: &mut Linked)
     ) else {
         return Ok(());
     };
-    let segment = start..end.next_multiple_of(binary.abi.page_size);
+    let segment = start..end.next_multiple_of(binary.page_size);
     let code = pages
-        .start_up(segment, hot_end, binary.entry())
-        .ok_or_else(out_of_reach)?;
+        .start_up(binary, segment, hot_end)
+        .ok_or_else(|| out_of_reach(binary))?;
     linked
         .sections
         .insert(0, NewSection::code(HUGE_PAGE_SECTION, start, code));

@@ -7,7 +7,7 @@ use super::place::{Placement, Setting};
 use super::unwind_tables::unwind_sections;
 use super::{redirect, sframe};
 use crate::base::error::{Error, Result};
-use crate::elf::{RBOLT_NOTE, SFRAME_SECTION};
+use crate::elf::{Binary, RBOLT_NOTE, SFRAME_SECTION};
 use crate::ir::Field;
 use crate::ir::address_map::{
     AddressMap, MappedFragment, MappedFunction, MappedTable, Span, Temperature,
@@ -58,7 +58,7 @@ pub fn link<'a>(
         },
     );
     let (Some(mut sections), Some(patches), Some(unwind)) = (code, patches, unwind) else {
-        return Err(out_of_reach());
+        return Err(out_of_reach(program.binary));
     };
     sections.extend(unwind);
     let end = |sections: &[NewSection]| sections.last().map_or(0, |last| last.addresses().end);
@@ -88,10 +88,11 @@ pub fn link<'a>(
     })
 }
 
-pub(super) fn out_of_reach() -> Error {
-    Error::unsupported(
-        "new code above its data would be out of the 2 GiB reach of its references; allocate the largest static arrays at run time",
-    )
+pub(super) fn out_of_reach(binary: &Binary) -> Error {
+    Error::unsupported(format!(
+        "new code above its data would be out of the {} reach of its references; allocate the largest static arrays at run time",
+        binary.abi.reach
+    ))
 }
 
 fn code_and_tables(placement: &Placement) -> Option<Vec<NewSection>> {

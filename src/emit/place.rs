@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::assemble::Object;
+use super::assemble::{Fragment, Object};
 use super::padding::{CACHE_LINE, last_line_heat, padding};
 use super::relax::Place;
 use crate::base::rules::Rule;
@@ -158,9 +158,7 @@ impl<'p, 'a> Placement<'p, 'a> {
             // C++ marks virtual members by an odd address.
             [] if !self.exported.contains(&entry) => 2,
             _ => self.program.binary.section_at(entry).map_or(2, |section| {
-                section
-                    .alignment
-                    .clamp(2, self.program.binary.abi.page_size)
+                section.alignment.clamp(2, self.program.binary.page_size)
             }),
         };
         1 << (entry | limit.max(self.program.arch.instruction_alignment().into())).trailing_zeros()
@@ -196,6 +194,7 @@ impl<'p, 'a> Placement<'p, 'a> {
                     shared,
                     self.setting.padding_price,
                 ));
+                address = self.past_errata(fragment, address);
                 shared = last_line_heat(&fragment.heat, address as u32, shared);
                 self.fragments[index][number] = address;
                 end = address + u64::from(fragment.size());
@@ -207,6 +206,15 @@ impl<'p, 'a> Placement<'p, 'a> {
                 section_start..end
             };
         }
+    }
+
+    /// The first address from `start` on at which the fragment may stand. Whole lines come first, if it is padded.
+    fn past_errata(&self, fragment: &Fragment, start: u64) -> u64 {
+        let (arch, page_size) = (self.program.arch, self.program.binary.abi.least_page_size);
+        let steps = |step: u32| (start..start + page_size).step_by(step as usize);
+        let lines = steps(CACHE_LINE).filter(|_| fragment.is_padded);
+        let mut addresses = lines.chain(steps(arch.instruction_alignment()));
+        (addresses.find(|&address| arch.can_stand_at(&fragment.code, address))).unwrap_or(start)
     }
 
     fn place_tables(&mut self) {

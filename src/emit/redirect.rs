@@ -14,10 +14,16 @@ use crate::write::Patch;
 pub fn patches(placement: &Placement) -> Option<Vec<Patch>> {
     let (program, arch) = (placement.program, placement.program.arch);
     let field_patch = |place: u64, field: Field, target: u64| {
+        let (size, mut bytes) = (field.size(), [0; 8]);
+        // A bit field shares its bytes with the opcode.
+        if let Some(old) = program.binary.read(place, size.into()) {
+            bytes[..old.len()].copy_from_slice(old);
+        }
+        field.write(&mut bytes, place, target)?;
         Some(Patch {
             address: place,
-            size: field.size(),
-            bytes: field.encode(place, target)?,
+            size,
+            bytes,
         })
     };
     // An instruction that a jump cuts into is dead.

@@ -27,14 +27,24 @@ pub struct Branch {
     pub is_long: bool,
     pub size: u32,
     /// The veneer that it goes by: the block that it follows, and its number there.
-    pub veneer: Option<(BlockId, u8)>,
+    pub veneer: Option<(BlockId, u16)>,
 }
 
 /// A long jump, by which short branches reach its target.
 #[derive(Clone, Copy)]
 pub struct Veneer {
-    pub to: BlockId,
+    to: Target,
+    pub stands_for: StandsFor,
     users: u32,
+}
+
+/// What a veneer is in the address map and the unwind tables.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StandsFor {
+    /// That of its target, which must be more than a branch itself. Such a veneer can be shared.
+    Start(BlockId),
+    /// That of the block that branches to it.
+    Exit(BlockId),
 }
 
 /// A block's fragment, and its bytes there.
@@ -65,7 +75,7 @@ pub struct Relaxed {
 
 impl Veneer {
     pub fn jump(&self, arch: &dyn Arch) -> Branch {
-        Branch::new(arch, None, Target::Block(self.to), true)
+        Branch::new(arch, None, self.to, true)
     }
 }
 

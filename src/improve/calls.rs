@@ -14,7 +14,11 @@ const LEAST_SHARE: u64 = 8;
 
 /// A call that ran reads the GOT slot itself, which is all that its PLT entry does. Binding stays as it was.
 pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&Block) -> bool) {
-    let Some(promotion) = program.arch.promotion() else {
+    let Some(through_slot) = program
+        .arch
+        .promotion()
+        .and_then(|it| it.call_through_slot())
+    else {
         return;
     };
     for id in cfg.ids() {
@@ -29,7 +33,7 @@ pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&
             else {
                 continue;
             };
-            let call = cfg.add_snippet(&promotion.call_through_slot(), Target::Old(slot), &piece);
+            let call = cfg.add_snippet(&through_slot, Target::Old(slot), &piece);
             cfg[id].pieces[number] = Piece {
                 role: Role::IndirectCall,
                 ..call
@@ -117,7 +121,11 @@ fn add_comparison(
     let has_fixed_address =
         !program.binary.is_position_independent() && promotion.fits_in_comparison(call.callee);
     let can_borrow = || (cfg.rows.as_ref()).is_none_or(|rows| rows.allows_borrowing(piece.row));
+    let link_register = program.binary.abi.frames.return_column;
+    let after = program.binary.cursor(call.site + u64::from(piece.size))?;
     if piece.origin != call.site
+        || (cfg.rows.as_ref()).is_some_and(|rows| rows.reads(&rows[piece.row], link_register))
+        || program.arch.return_mark(after.rest()).is_some()
         || !is_call
         || piece.fixup.is_some()
         || !(has_fixed_address || can_borrow())

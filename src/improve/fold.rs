@@ -58,7 +58,7 @@ fn describe(program: &Program, cfg: &Cfg) -> Description {
             recorder.write(cfg.bytes_of(program.binary, piece));
             if let Some(fixup) = piece.fixup {
                 let field = recorder.bytes.len() - usize::from(fixup.from_end);
-                recorder.bytes[field..][..fixup.field.size().into()].fill(0);
+                fixup.field.write(&mut recorder.bytes[field..], 0, 0);
                 fixup.from_end.hash(&mut recorder);
                 recorder.target(fixup.target);
             }

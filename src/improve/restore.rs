@@ -117,8 +117,8 @@ fn add_stub(
         });
     }
     pieces.first()?;
-    if program.binary.read(origin, arch.branch_mark().len() as u64) == Some(arch.branch_mark()) {
-        pieces.insert(0, cfg.add_code(arch.branch_mark(), &like));
+    if let Some(mark) = arch.branch_mark(program.binary.cursor(origin)?.rest()) {
+        pieces.insert(0, cfg.add_code(mark, &like));
     }
     cfg.blocks.push(Block {
         origin: origin..origin,

@@ -4,8 +4,12 @@
 //! nothing of what leaves. Likewise a block that is entered from elsewhere is counted for itself. With that, the
 //! counts add up whenever the program stops, and however.
 
-use rbolt_passes::flow::{self, counters::choose_probes};
+use std::ops::Range;
 
+use rbolt_passes::flow::{self, counters::choose_probes};
+use rustc_hash::FxHashSet;
+
+use crate::arch::Probes;
 use crate::counts::plan::{Link, PlannedEdge};
 use crate::ir::{Block, BlockId, Cfg, Edge, Exit, Role, Target};
 use crate::lift::Program;
@@ -13,6 +17,7 @@ use crate::lift::Program;
 const PROBE_COST: u32 = 2;
 const DETOUR_COST: u32 = 2;
 const KEEP_FLAGS_COST: u32 = 6;
+const BARRED_COST: u32 = 1000;
 
 #[derive(Clone, Copy)]
 pub enum Spot {
@@ -25,6 +30,8 @@ pub enum Spot {
 #[derive(Clone, Copy)]
 pub struct Probe {
     pub spot: Spot,
+    /// The old address of what runs next.
+    pub before: u64,
     pub keeps_flags: bool,
 }
 
@@ -35,7 +42,13 @@ pub struct Counting {
     pub probes: Vec<(u32, Probe)>,
 }
 
-pub fn choose(program: &Program, cfg: &Cfg) -> Counting {
+/// `None` if the counts would need a probe where none may come.
+pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Counting> {
+    let barred_in = |part: Range<u64>| {
+        let bytes = program.binary.read(part.start, part.end - part.start);
+        code.barred(bytes.unwrap_or_default(), part.start)
+    };
+    let barred: FxHashSet<_> = program.ranges(cfg.function).flat_map(barred_in).collect();
     let has_live_flags = |block: &Block| !program.are_flags_dead(block.start());
     let live_in: Vec<_> = cfg.blocks.iter().map(has_live_flags).collect();
     let is_dead_end = |edge: &Edge| matches!(edge.to, Target::Old(_));
@@ -71,12 +84,28 @@ pub fn choose(program: &Program, cfg: &Cfg) -> Counting {
         .filter_map(Edge::block)
         .for_each(|to| ways_in[to.index()] += 1);
 
-    let start = |block: BlockId| Probe {
-        spot: Spot::Start(block),
-        keeps_flags: live_in[block.index()],
+    // Callers from outside run the mark in the old body, so what would count the entry goes after it.
+    let past_mark = (cfg.past_mark).filter(|next| {
+        ways_in[next.index()] == 2
+            && ways_in[0] == 1
+            && cfg.target_sets.iter().all(|set| !set.contains(next))
+    });
+    if let Some(next) = past_mark {
+        (is_entered[next.index()], ways_in[next.index()]) = (false, 1);
+    }
+    let start = |block: BlockId| {
+        let block = past_mark
+            .filter(|_| block == BlockId::ENTRY)
+            .unwrap_or(block);
+        Probe {
+            spot: Spot::Start(block),
+            before: cfg[block].start(),
+            keeps_flags: live_in[block.index()],
+        }
     };
     let cost = |probe: &Probe| {
         PROBE_COST
+            + u32::from(barred.contains(&probe.before)) * BARRED_COST
             + u32::from(probe.keeps_flags) * KEEP_FLAGS_COST
             + u32::from(matches!(probe.spot, Spot::Detour(..))) * DETOUR_COST
     };
@@ -103,9 +132,9 @@ pub fn choose(program: &Program, cfg: &Cfg) -> Counting {
             .enumerate()
             .filter(|(_, edge)| !is_dead_end(edge))
         {
-            let (link, keeps_flags) = match edge.to {
-                Target::Block(to) => (Link::To(to.0), live_in[to.index()]),
-                Target::Code(address) => (Link::Leaves(address), !program.are_flags_dead(address)),
+            let (link, before, keeps_flags) = match edge.to {
+                Target::Block(to) => (Link::To(to.0), cfg[to].start(), live_in[to.index()]),
+                Target::Code(to) => (Link::Leaves(to), to, !program.are_flags_dead(to)),
                 _ => continue,
             };
             let is_only_exit = matches!(block.exit, Exit::Goto(_));
@@ -115,6 +144,7 @@ pub fn choose(program: &Program, cfg: &Cfg) -> Counting {
                     .map(start),
                 is_only_exit.then_some(Probe {
                     spot: Spot::End(id),
+                    before,
                     keeps_flags,
                 }),
                 (is_only_exit && is_closed).then(|| start(id)),
@@ -127,6 +157,7 @@ pub fn choose(program: &Program, cfg: &Cfg) -> Counting {
                     .min_by_key(cost)
                     .unwrap_or(Probe {
                         spot: Spot::Detour(id, number),
+                        before,
                         keeps_flags,
                     }),
             );
@@ -134,13 +165,17 @@ pub fn choose(program: &Program, cfg: &Cfg) -> Counting {
     }
     let graph: Vec<flow::Edge> = PlannedEdge::flow_graph(&edges, &is_open);
     let costs: Vec<_> = spots.iter().map(|probe| Some(cost(probe))).collect();
-    let probes = choose_probes(cfg.blocks.len(), &graph, &costs)
+    let probes: Vec<_> = choose_probes(cfg.blocks.len(), &graph, &costs)
         .into_iter()
         .map(|edge| (edge, spots[edge as usize]))
         .collect();
-    Counting {
+    // A trampoline leads to an entry check.
+    let checks = cfg.trampolines.iter().map(|&block| cfg[block].start());
+    let mut places = probes.iter().map(|(_, probe)| probe.before).chain(checks);
+    let is_barred = places.any(|address| barred.contains(&address));
+    (!is_barred).then_some(Counting {
         edges,
         is_open,
         probes,
-    }
+    })
 }

@@ -112,7 +112,7 @@ pub fn add_probes(input: &Input, settings: &Settings) -> Result<(Planned, Instru
     );
     linked.sections.extend([
         data.into_section(data_start),
-        NewSection::zeroed(COUNTER_SECTION, state, binary.abi.page_size, zeroed),
+        NewSection::zeroed(COUNTER_SECTION, state, binary.page_size, zeroed),
     ]);
     let summary = Instrumented {
         functions: objects.len(),
@@ -144,7 +144,8 @@ fn probing<'a>(program: &'a Program<'a>, settings: &Settings) -> Result<Probing<
             binary.abi.name
         ))
     })?;
-    let is_per_thread = naming == Naming::InFolder
+    let has_sets = naming == Naming::InFolder && code.has_sets();
+    let is_per_thread = has_sets
         && binary.is_executable()
         && (!program.needs_counter_base(code) || Rule::CounterBase.is_off());
     Ok(Probing {
@@ -152,7 +153,7 @@ fn probing<'a>(program: &'a Program<'a>, settings: &Settings) -> Result<Probing<
         code,
         sharing: if is_per_thread {
             Sharing::PerThread
-        } else if naming == Naming::InFolder && settings.expects_threads {
+        } else if has_sets && settings.expects_threads {
             Sharing::Striped
         } else {
             Sharing::Atomic
@@ -210,13 +211,9 @@ fn instrument_functions<'a>(
     let skipped = input.names.matching(skip_functions)?;
     let ((objects, plans), left_alone): ((Vec<_>, _), _) =
         program.functions().partition_map(|function| {
-            match lift_unless_skipped(program, function, &skipped) {
-                Ok(cfg) if cfg.rows.as_ref().is_some_and(|rows| !rows.can_be_lowered()) => {
-                    Either::Right(Reason::UnwindTable)
-                }
-                Ok(cfg) => Either::Left(probing.instrument(cfg, &input.names)),
-                Err(reason) => Either::Right(reason),
-            }
+            let cfg = lift_unless_skipped(program, function, &skipped);
+            (cfg.and_then(|cfg| probing.instrument(cfg, &input.names)))
+                .map_or_else(Either::Right, Either::Left)
         });
     if objects.is_empty() {
         return Err(no_functions());

@@ -11,7 +11,7 @@ use crate::improve::add_restoring_stubs;
 use crate::ir::Snippet;
 use crate::ir::address_map::Temperature;
 use crate::ir::{Block, BlockId, Cfg, Edge, Exit, Piece, Role, Source, Target};
-use crate::lift::{Names, Program};
+use crate::lift::{Names, Program, Reason};
 use crate::order::FragmentPlan;
 
 /// How many targets an indirect call is expected to have, for sizing their table.
@@ -117,9 +117,16 @@ fn add_block(cfg: &mut Cfg, pieces: Vec<Piece>, like: Piece, to: Target) -> Bloc
 }
 
 impl<'a> Probing<'a> {
-    pub fn instrument(&self, mut cfg: Cfg<'a>, names: &Names) -> (Object<'a>, FunctionPlan) {
+    pub fn instrument(
+        &self,
+        mut cfg: Cfg<'a>,
+        names: &Names,
+    ) -> Result<(Object<'a>, FunctionPlan), Reason> {
         let program = self.program;
-        let counting = edges::choose(program, &cfg);
+        if (cfg.rows.as_ref()).is_some_and(|rows| !self.code.can_describe(rows)) {
+            return Err(Reason::UnwindTable);
+        }
+        let counting = edges::choose(program, self.code, &cfg).ok_or(Reason::Exclusive)?;
         let (shape, calls) = (Shape::of(program, &cfg, names), known_calls(program, &cfg));
         let mut expected_transfers = 0;
         for id in cfg.ids() {
@@ -168,7 +175,7 @@ impl<'a> Probing<'a> {
         landings.sort_unstable();
         landings.dedup();
         let probes = counting.probes.iter().map(|&(edge, _)| edge).collect();
-        (
+        Ok((
             object,
             FunctionPlan {
                 shape,
@@ -184,7 +191,7 @@ impl<'a> Probing<'a> {
                 first_counter: 0,
                 expected_transfers,
             },
-        )
+        ))
     }
 
     /// Adds a block that sets the counters up, if they aren't yet, and goes on to `to`.
@@ -202,10 +209,17 @@ impl<'a> Probing<'a> {
             Spot::Start(id) => (id, self.after_branch_mark(cfg, id)),
             Spot::End(id) | Spot::Detour(id, _) => (id, at_exit(cfg, &cfg[id])),
         };
+        let mut free = self.code.free_registers(self.program.binary, probe.before);
+        if let Some(rows) = cfg.rows.as_ref().filter(|_| free != 0) {
+            let is_read =
+                |&number: &u8| free >> number & 1 != 0 && rows.reads(&rows[like.row], number);
+            free = (0..32)
+                .filter(is_read)
+                .fold(free, |free, number| free & !(1 << number));
+        }
         let mut writer = Writer::new(cfg, like);
-        let increment = self
-            .code
-            .increment(self.sharing, writer.keeping(self.code, probe.keeps_flags));
+        let keeping = writer.keeping(self.code, probe.keeps_flags);
+        let increment = self.code.increment(self.sharing, keeping, free);
         let routine = increment.len() - usize::from(self.sharing == Sharing::Striped);
         writer.put_all(&increment[..routine], Target::Counter(counter));
         writer.put_all(
@@ -219,7 +233,7 @@ impl<'a> Probing<'a> {
                     .pieces
                     .iter()
                     .take(1)
-                    .filter(|first| self.is_branch_mark(cfg, first))
+                    .filter(|first| self.branch_mark_size(cfg, first).is_some())
                     .count();
                 cfg[id].pieces.splice(position..position, pieces);
             }
@@ -234,18 +248,17 @@ impl<'a> Probing<'a> {
         None
     }
 
-    fn is_branch_mark(&self, cfg: &Cfg, piece: &Piece) -> bool {
+    fn branch_mark_size(&self, cfg: &Cfg, piece: &Piece) -> Option<u32> {
         let bytes = cfg.bytes_of(self.program.binary, piece);
-        bytes.starts_with(self.program.arch.branch_mark())
+        Some(self.program.arch.branch_mark(bytes)?.len() as u32)
     }
 
     /// Indirect branches must land on the branch mark, so it becomes a piece of its own that probes follow.
     fn after_branch_mark(&self, cfg: &mut Cfg, id: BlockId) -> Piece {
         let first = at_start(cfg, &cfg[id]);
-        if !self.is_branch_mark(cfg, &first) {
+        let Some(size) = self.branch_mark_size(cfg, &first) else {
             return first;
-        }
-        let size = self.program.arch.branch_mark().len() as u32;
+        };
         if first.size == size {
             let next = cfg[id].pieces.get(1).copied();
             return next.unwrap_or_else(|| at_exit(cfg, &cfg[id]));
@@ -337,6 +350,10 @@ impl<'a> Probing<'a> {
                 .is_some_and(|callee| program.imports.slot_of_stub(callee).is_some())
                 || (reads_import && piece.role == Role::IndirectCall);
             if self.watches_forks && (calls_import || clones) {
+                let after = program.binary.cursor(piece.origin + u64::from(piece.size));
+                if let Some(mark) = after.and_then(|it| program.arch.return_mark(it.rest())) {
+                    writer.put(&Snippet::plain(mark), Target::Old(piece.origin));
+                }
                 writer.check(self);
             }
         }

@@ -131,14 +131,14 @@ impl RuntimeData {
             features_path,
         };
         let code = probing.code.runtime(&runtime).ok_or_else(|| {
-            Error::unsupported(
-                "instrumented, it would span more than the 2 GiB that its code can reach",
-            )
+            Error::unsupported(format!(
+                "instrumented, it would span more than the {} that its code can reach",
+                probing.program.binary.abi.reach
+            ))
         })?;
         // A striped counter's offset is known only to be below a power of two.
         let slack = u64::from(probing.sharing == Sharing::Striped) * set_size;
-        let size =
-            (runtime.file_size() + slack).next_multiple_of(probing.program.binary.abi.page_size);
+        let size = (runtime.file_size() + slack).next_multiple_of(probing.program.binary.page_size);
         Ok((code, probing.code.layout().state_size + size))
     }
 }

@@ -42,6 +42,8 @@ pub struct Cfg<'a> {
     pub exceptions: Option<Exceptions<'a>>,
     /// Where the old body can safely take a jump to the copy.
     pub entry_patch: Option<Range<u64>>,
+    /// If the entry is an [active mark](super::Flow::ActiveMark): the block after it, which has a trampoline instead.
+    pub past_mark: Option<BlockId>,
     /// Whether the code could depend on its own address, or on a label's distance from it.
     pub needs_old_address: bool,
     /// Whether anything may give out an address inside it, to which an indirect jump may then lead.
@@ -165,7 +167,7 @@ pub enum Exit {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Table {
     pub address: u64,
-    /// What the load's base register holds; 0 if it has none.
+    /// What the copy's load adds to its blank: the value of its base register, or 0.
     pub register_value: u64,
     /// What the clone's entries are added to; `None` if they are whole addresses.
     pub base: Option<u64>,
@@ -350,7 +352,7 @@ impl Cfg<'_> {
     /// Gives a piece of `snippet` that stands where `like` does, and whose blank is for `target`.
     pub fn add_snippet(&mut self, snippet: &Snippet, target: Target, like: &Piece) -> Piece {
         Piece {
-            row: self.lowered_row(like, snippet.depth),
+            row: self.lowered_row(like, snippet),
             fixup: snippet.blank.map(|blank| blank.with(target)),
             ..self.add_code(&snippet.bytes, like)
         }
@@ -381,17 +383,18 @@ impl Cfg<'_> {
         }
     }
 
-    /// The row of code that stands where `like` does, and has lowered the stack pointer by `depth`.
-    fn lowered_row(&mut self, like: &Piece, depth: i32) -> RowId {
+    /// The row of a snippet that stands where `like` does.
+    fn lowered_row(&mut self, like: &Piece, snippet: &Snippet) -> RowId {
         let exceptions = self.exceptions.as_ref().zip(like.handler);
         let has_landing_pad = exceptions.is_some_and(|(exceptions, handler)| {
             exceptions.handlers[handler as usize].landing_pad.is_some()
                 && Rule::StackAtLandingPads.is_on()
         });
-        match self.rows.as_mut().filter(|_| depth != 0) {
-            Some(rows) => rows.lowered(like.row, depth, has_landing_pad),
-            None => like.row,
-        }
+        let Some(rows) = self.rows.as_mut().filter(|_| snippet.depth != 0) else {
+            return like.row;
+        };
+        let row = rows.lowered(like.row, snippet.depth, has_landing_pad);
+        (snippet.link_height).map_or(row, |height| rows.with_link_register_at(row, height.into()))
     }
 
     /// The handler of the old instruction at `address`. A signal may unwind the stack from any, even a branch.

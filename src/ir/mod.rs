@@ -3,10 +3,12 @@
 pub mod address_map;
 mod cfg;
 pub mod counter_file;
+mod field;
 mod instruction;
 pub mod origin;
 mod snippet;
 
 pub use cfg::*;
-pub use instruction::{Condition, Field, Flow, Instruction, Operand, Register};
+pub use field::Field;
+pub use instruction::{Condition, Flow, Instruction, Operand, Register};
 pub use snippet::{Blank, Snippet};

@@ -11,6 +11,8 @@ pub struct Snippet {
     pub blank: Option<Blank>,
     /// How far the snippets before it have lowered the stack pointer when it runs.
     pub depth: i32,
+    /// How far above the stack pointer they have saved the link register, if they have.
+    pub link_height: Option<u8>,
 }
 
 /// Where a run of code holds an address.

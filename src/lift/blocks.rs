@@ -8,7 +8,7 @@ use super::listing::Listing;
 use super::references::Use;
 use super::skeleton::Skeleton;
 use super::tables::Resolution;
-use crate::arch::Node;
+use crate::arch::{CloneRequest, Filling, Node, Replacement};
 use crate::ir::{
     Block, BlockId, Cfg, Edge, Exceptions, Exit, Fixup, Handler, Piece, Role, Source, Table, Target,
 };
@@ -21,8 +21,8 @@ struct Builder<'l, 'a> {
     cloned: &'l Clones,
     /// By node of the skeleton.
     ids: Vec<Option<BlockId>>,
-    /// The clones so far, by found table, base register's value and what their loads leave.
-    clones: BTreeMap<(usize, u64, Leftovers), u32>,
+    /// The clones so far, by found table, base register's value, base, and what their loads leave.
+    clones: BTreeMap<(usize, u64, Option<u64>, Leftovers), u32>,
     cfg: Cfg<'a>,
 }
 
@@ -183,10 +183,15 @@ impl Builder<'_, '_> {
             }
         };
         let mut pieces = Vec::new();
-        for index in first..=last {
-            if !(has_branch && index == last) {
-                self.add_instruction(&mut pieces, index)?;
-            }
+        let mut next = first;
+        while next < last + usize::from(!has_branch) {
+            next += self.add_instruction(&mut pieces, next)?;
+        }
+        let after = listing.program.binary.cursor(instruction.end());
+        if let (Flow::Call(_) | Flow::IndirectCall, Some(call)) = (instruction.flow, pieces.last())
+            && let Some(mark) = after.and_then(|it| listing.program.arch.return_mark(it.rest()))
+        {
+            pieces.push(self.cfg.add_code(mark, call));
         }
         pieces.shrink_to_fit();
         // Leading padding goes with the block, as that is where branches to it may point.
@@ -208,10 +213,11 @@ impl Builder<'_, '_> {
         })
     }
 
-    fn add_instruction(&mut self, pieces: &mut Vec<Piece>, index: usize) -> Option<()> {
+    /// Gives how many instructions it took.
+    fn add_instruction(&mut self, pieces: &mut Vec<Piece>, index: usize) -> Option<usize> {
         let instruction = &self.listing.instructions()[index];
         let role = match instruction.flow {
-            Flow::Padding => return Some(()),
+            Flow::Padding => return Some(1),
             Flow::Call(_) => Role::Call,
             Flow::IndirectCall => Role::IndirectCall,
             Flow::IndirectJump => Role::IndirectJump,
@@ -228,6 +234,13 @@ impl Builder<'_, '_> {
             fixup: None,
         };
         let arch = self.listing.program.arch;
+        let is_in_line = pieces
+            .last()
+            .is_some_and(|last| last.source == Source::Input)
+            && self.listing.instructions()[index - 1].flow == Flow::Next;
+        if let Some(spacer) = self.listing.body.spacer(index, is_in_line) {
+            pieces.push(self.cfg.add_code(&spacer.bytes, &piece));
+        }
         if is_marked_call(self.listing, index) {
             self.add_guard(pieces, &arch.jump(), &piece);
         } else if let Flow::Call(callee) = instruction.flow {
@@ -243,7 +256,13 @@ impl Builder<'_, '_> {
                     .add_snippet(&arch.call(), Target::Code(callee), &piece)
             });
         } else if let Some(jump) = self.cloned.loads.get(&index) {
-            self.add_table_load(pieces, jump, &piece)?;
+            return self.add_table_load(pieces, jump, &piece);
+        } else if let Some(near) = instruction.operands[0].filter(|it| it.field == Field::Near) {
+            let wide = arch.widened(self.cfg.bytes_of(self.listing.program.binary, &piece))?;
+            pieces.push(
+                self.cfg
+                    .add_snippet(&wide, Target::Old(near.target), &piece),
+            );
         } else {
             for operand in instruction
                 .operands
@@ -281,7 +300,7 @@ impl Builder<'_, '_> {
             }
             append(pieces, piece);
         }
-        Some(())
+        Some(1)
     }
 
     /// An absolute operand changes only if it is proven to be an address of code.
@@ -298,7 +317,7 @@ impl Builder<'_, '_> {
                 })
                 .is_ok()
         };
-        matches!(operand.field, Field::Relative(_)) || is_proven()
+        operand.field.is_relative() || is_proven()
     }
 
     /// `branch` leads to the old instruction.
@@ -310,10 +329,15 @@ impl Builder<'_, '_> {
     }
 
     /// The number of the clone that `cloned` reads.
-    fn clone_for(&mut self, cloned: &ClonedLoad) -> u32 {
+    fn clone_for(&mut self, cloned: &ClonedLoad, replacement: &Replacement) -> u32 {
         let (found, next) = (&self.resolution.tables[cloned.table], self.cfg.tables.len());
-        let register_value = cloned.load.register_value;
-        let key = (cloned.table, register_value, cloned.leftovers.clone());
+        let Replacement {
+            register_value,
+            base,
+            entry_size,
+            ..
+        } = *replacement;
+        let key = (cloned.table, register_value, base, cloned.leftovers.clone());
         let number = *self.clones.entry(key).or_insert(next as u32);
         if number as usize == next {
             let entry = |&old: &u64| {
@@ -325,8 +349,8 @@ impl Builder<'_, '_> {
             self.cfg.tables.push(Table {
                 address: found.address,
                 register_value,
-                base: found.base.or(cloned.is_relocated.then_some(register_value)),
-                entry_size: if found.base.is_some() { 4 } else { 8 },
+                base,
+                entry_size,
                 entries: found.targets.iter().map(entry).collect(),
                 leftovers: cloned.leftovers.clone(),
             });
@@ -339,27 +363,31 @@ impl Builder<'_, '_> {
         pieces: &mut Vec<Piece>,
         cloned: &ClonedLoad,
         old: &Piece,
-    ) -> Option<()> {
-        let (table, arch) = (self.clone_for(cloned), self.listing.program.arch);
-        for &(register, address) in &cloned.guards {
-            let comparison = arch.compare_address(register)?;
-            pieces.extend(
-                self.cfg
-                    .add_snippets(&comparison, Target::Old(address), old),
-            );
-            self.add_guard(pieces, &arch.branch_if_different(), old);
+    ) -> Option<usize> {
+        let found = &self.resolution.tables[cloned.table];
+        let replacement = self.listing.body.cloned_load(&CloneRequest {
+            load: &cloned.load,
+            base: found.base,
+            is_relocated: cloned.is_relocated,
+            guards: &cloned.guards,
+            count: cloned
+                .needs_range_guard
+                .then_some(found.targets.len() as u32),
+        })?;
+        let table = self.clone_for(cloned, &replacement);
+        for (snippet, filling) in &replacement.code {
+            match *filling {
+                Filling::OldLoad => self.add_guard(pieces, snippet, old),
+                Filling::Clone => {
+                    pieces.push(self.cfg.add_snippet(snippet, Target::Table(table), old))
+                }
+                Filling::Address(it) => {
+                    pieces.push(self.cfg.add_snippet(snippet, Target::Old(it), old))
+                }
+            }
         }
-        if cloned.needs_range_guard {
-            let count = self.cfg.tables[table as usize].entries.len() as u32;
-            self.add_guard(pieces, &arch.range_guard(&cloned.load, count), old);
-        }
-        let load = self
-            .listing
-            .body
-            .cloned_load(&cloned.load, cloned.is_relocated)?;
-        pieces.extend(self.cfg.add_snippets(&load, Target::Table(table), old));
         pieces.last_mut()?.role = old.role;
-        Some(())
+        Some(replacement.length)
     }
 }
 

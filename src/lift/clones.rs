@@ -8,7 +8,8 @@
 //! copy: entry = [base + 4 * index + distance]    jump base + entry
 //! ```
 //!
-//! The clone lies `distance` bytes from the table, and nothing else changes. That is right if the register does hold
+//! The clone lies `distance` bytes from the table, and nothing else changes. (A load that has no displacement, or reads
+//! narrow entries, becomes a few instructions to the same effect.) That is right if the register does hold
 //! the table's address, and the index stays within the clone. Each is proved, or else compared at run time by a guard,
 //! which leaves for the old load. A proof counts on all the ways into the code that it covers, so no trampoline may
 //! enter there.
@@ -176,7 +177,8 @@ impl Clones {
         }
         let has_guard = needs_range_guard || !guards.is_empty();
         let keeps_flags = !has_guard && !adds_to_base;
-        let can_borrow = guards.is_empty() || listing.can_lower_stack_at(load.instruction);
+        let can_borrow = (guards.is_empty() && !window.may_borrow)
+            || listing.can_lower_stack_at(load.instruction);
         if !can_borrow
             || !(keeps_flags || window.overwrites_flags || flags.are_dead(jump, &table.targets))
         {

@@ -42,8 +42,8 @@ impl<'c> Constants<'c> {
         position: usize,
     ) -> Option<Vec<Range<usize>>> {
         let (mut crossed, mut assumed) = (Vec::new(), FxHashSet::default());
-        let (mut open, mut work) = (vec![(node, position, register)], WORK_LIMIT);
-        'paths: while let Some((node, end, mut register)) = open.pop() {
+        let (mut open, mut work) = (vec![(node, position, register, value)], WORK_LIMIT);
+        'paths: while let Some((node, end, mut register, mut value)) = open.pop() {
             let run = &self.nodes[node as usize].instructions;
             let limit = (end + 1).min(run.end);
             for index in (run.start..end).rev() {
@@ -54,7 +54,9 @@ impl<'c> Constants<'c> {
                 }
                 match self.listing.body.effect(index, register) {
                     Effect::Keeps => {}
-                    Effect::Copies(source) => register = source,
+                    Effect::Copies(source, addend) => {
+                        (register, value) = (source, value.wrapping_sub(addend))
+                    }
                     Effect::Sets(found) if found == value => {
                         crossed.push(index + 1..limit);
                         continue 'paths;
@@ -69,7 +71,12 @@ impl<'c> Constants<'c> {
             for &from in predecessors {
                 let claim = (from, register, value);
                 if !self.proved.contains(&claim) && assumed.insert(claim) {
-                    open.push((from, self.nodes[from as usize].instructions.end, register));
+                    open.push((
+                        from,
+                        self.nodes[from as usize].instructions.end,
+                        register,
+                        value,
+                    ));
                 }
             }
         }

@@ -2,7 +2,7 @@
 //!
 //! A search from one place loses sight of control at an indirect call and at a return. Two facts about the whole file
 //! take it further: that no code which a pointer can call reads the flags it is called with, and that no code reads
-//! those that a call comes back with.
+//! those that a call comes back with. Where added code never changes the flags, they count as dead everywhere.
 
 use std::ops::Range;
 
@@ -20,6 +20,9 @@ const PART_LIMIT: usize = 8;
 impl Program<'_> {
     /// Whether the flags may be changed just before the instruction at `address`.
     pub fn are_flags_dead(&self, address: u64) -> bool {
+        if !self.arch.changes_flags() {
+            return true;
+        }
         let is_dead = |trust| {
             self.arch
                 .is_dead(self.binary, Subject::Flags(trust), address)
@@ -57,8 +60,10 @@ impl Program<'_> {
 
     /// Whether the code at `address` reads none of the flags before it overwrites them or leaves its function.
     pub fn ignores_flags(&self, address: u64) -> bool {
-        self.arch
-            .is_dead(self.binary, Subject::FlagsAtEntry, address)
+        !self.arch.changes_flags()
+            || self
+                .arch
+                .is_dead(self.binary, Subject::FlagsAtEntry, address)
     }
 
     fn do_entries_ignore_flags(&self) -> bool {
@@ -84,7 +89,9 @@ impl Program<'_> {
             !self.has_stray_reader()
                 && !self.parts.par_iter().any(|part| self.has_flag_reader(part))
         };
-        self.do_entries_ignore_flags() && *self.returns_ignore_flags.get_or_init(all_ignore_flags)
+        !self.arch.changes_flags()
+            || (self.do_entries_ignore_flags()
+                && *self.returns_ignore_flags.get_or_init(all_ignore_flags))
     }
 
     /// Whether code in `part` reads the flags that a call comes back with.

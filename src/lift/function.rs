@@ -12,8 +12,7 @@ use super::reason::Reason;
 use super::skeleton::Skeleton;
 use super::tables::{Resolution, resolve};
 use crate::arch::Idiom;
-use crate::ir::Cfg;
-use crate::ir::FunctionId;
+use crate::ir::{Cfg, Flow, FunctionId};
 
 pub fn lift_function<'a>(
     program: &'a Program<'a>,
@@ -65,6 +64,9 @@ fn lift<'a>(program: &'a Program<'a>, function: FunctionId) -> Result<Cfg<'a>, R
         "blocks keep their old order"
     );
     cfg.entry_patch = entry_patch;
+    let is_past_mark = listing.instructions()[0].flow == Flow::ActiveMark
+        && trampolines.first().copied() == listing.following(0);
+    cfg.past_mark = cfg.trampolines.first().copied().filter(|_| is_past_mark);
     let code = &listing.parts[0].0;
     cfg.needs_old_address = has_labels
         || (program.binary)

@@ -7,7 +7,6 @@ use object::elf;
 use super::parts::is_linkage_table;
 use crate::arch;
 use crate::elf::{Binary, Relocation, RelocationKind, Symbol};
-use crate::ir::Flow;
 
 /// A mistake here costs only speed, as the copy still has a way on after such a call.
 const NEVER_RETURN: &[&str] = &[
@@ -53,13 +52,7 @@ impl<'a> Imports<'a> {
             .iter()
             .filter(|section| section.is_code() && is_linkage_table(section))
         {
-            let mut mark = None;
-            arch::of(binary).decode(section.data, section.address, &(0..0), &mut |instruction| {
-                if let (Flow::IndirectJump, Some(slot)) = (instruction.flow, instruction.slot()) {
-                    stubs.push((mark.unwrap_or(instruction.address), slot));
-                }
-                mark = (instruction.flow == Flow::BranchMark).then_some(instruction.address);
-            });
+            stubs.extend(arch::of(binary).stubs(section.data, section.address));
         }
         stubs.sort_unstable();
         let symbols = binary.dynamic_symbols();

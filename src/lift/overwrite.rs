@@ -60,6 +60,20 @@ impl<'o, 'a> Overwriter<'o, 'a> {
     fn is_barred(&self, index: usize) -> bool {
         (self.clones.barred.contains(index) && Rule::ProvedStretch.is_on())
             || is_marked_call(self.listing, index)
+            || self.is_mark(index)
+    }
+
+    /// Whether an indirect branch may need the instruction to land on.
+    fn is_mark(&self, index: usize) -> bool {
+        let instruction = self.listing.instructions().get(index);
+        instruction.is_some_and(|it| matches!(it.flow, Flow::BranchMark | Flow::ActiveMark))
+    }
+
+    /// Whether an entry patch would replace a mark. A trampoline past it then takes its place.
+    fn is_entry_marked(&self) -> bool {
+        let first = self.listing.instructions()[0].flow;
+        self.listing.program.arch.is_jump_one_instruction()
+            && self.is_mark((first == Flow::BranchMark).into())
     }
 
     /// Whether the copy leaves for the instruction, and would come straight back by a jump over it.
@@ -69,10 +83,13 @@ impl<'o, 'a> Overwriter<'o, 'a> {
             || is_marked_call(self.listing, index)
     }
 
-    /// Whether the function's start is surely the entry of one.
+    /// Whether the function's start is surely the entry of one, or that doesn't matter.
     fn is_entered_as_function(&self) -> bool {
         let (listing, program) = (self.listing, self.listing.program);
         let part = program.main_part(listing.function);
+        if program.arch.is_jump_one_instruction() {
+            return true;
+        }
         // Only a table that we can't see might lead into a fragment that was taken for a function.
         let is_function = part.is_called
             || part.symbol == SymbolKind::Function
@@ -89,7 +106,10 @@ impl<'o, 'a> Overwriter<'o, 'a> {
             _ => own_part.start,
         };
         let end = start + self.jump_size;
-        if !self.is_entered_as_function() || (end > own_part.end && !self.can_use_padding(end)) {
+        if !self.is_entered_as_function()
+            || self.is_entry_marked()
+            || (end > own_part.end && !self.can_use_padding(end))
+        {
             return None;
         }
         let inside = start + 1..end;
@@ -171,7 +191,10 @@ impl<'o, 'a> Overwriter<'o, 'a> {
                     .flatten(),
             );
         }
-        if entry_patch.is_none() && self.is_open && self.is_entered_as_function() {
+        if entry_patch.is_none()
+            && (self.is_open || self.is_entry_marked())
+            && self.is_entered_as_function()
+        {
             open.extend(listing.arrival(listing.entry()));
         }
         if open.is_empty() {
@@ -220,6 +243,9 @@ impl<'o, 'a> Overwriter<'o, 'a> {
         let Some(rows) = &listing.rows else {
             return false;
         };
+        if listing.program.arch.is_jump_one_instruction() {
+            return !self.is_open;
+        }
         // A case's address may go through memory where we lose sight of it, and then looks like a function's.
         let may_load_entry = LazyCell::new(|| listing.body.may_load_entry());
         let is_tail_call =
@@ -264,7 +290,6 @@ impl<'o, 'a> Overwriter<'o, 'a> {
             let next_pad = pads.get(pads.partition_point(|&pad| pad <= start));
             cfg[id].has_room_for_jump = cfg.is_intact(id)
                 && end <= cfg[id].origin.end
-                && listing.instructions()[first].flow != Flow::BranchMark
                 && next_pad.is_none_or(|&pad| pad >= end)
                 && !self.is_barred(first)
                 && !covered.any(|index| self.is_fallback(index))

@@ -226,7 +226,8 @@ impl Parts {
             if part.fde.is_none() && symbol.name().starts_with(b"Builtins_") {
                 part.skip_reason = Some(Reason::Embedded);
             }
-            if symbol.kind == object::elf::STT_OBJECT && symbol.size != 0 {
+            let is_object = symbol.kind == object::elf::STT_OBJECT && symbol.size != 0;
+            if is_object || symbol.mapping() == Some(b'd') {
                 part.skip_reason.get_or_insert(Reason::DataInCode);
             }
         }

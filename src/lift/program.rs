@@ -86,7 +86,10 @@ impl<'a> Program<'a> {
 
         let mut probes: Vec<_> = binary.probes().map(|(address, _)| address).collect();
         probes.sort_unstable();
-        let mut landings = table_landings(binary, &parts, &scan);
+        let mut landings = match arch.is_jump_one_instruction() {
+            true => Vec::new(),
+            false => table_landings(binary, &parts, &scan),
+        };
         landings.append(&mut scan.landings);
         landings.append(&mut parts.side_entries);
         landings.par_sort_unstable();
@@ -288,7 +291,7 @@ impl<'a> Program<'a> {
     pub(super) fn is_in_relro(&self, address: u64) -> bool {
         let (relro, page_size) = (
             self.binary.segment(elf::PT_GNU_RELRO),
-            self.binary.abi.page_size,
+            self.binary.abi.least_page_size,
         );
         relro.is_some_and(|it| {
             (it.address..it.addresses().end / page_size * page_size).contains(&address)

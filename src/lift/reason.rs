@@ -18,6 +18,7 @@ pub enum Reason {
     UnwindTable,
     ExceptionTable,
     Empty,
+    Exclusive,
 }
 
 impl Reason {
@@ -26,7 +27,9 @@ impl Reason {
             Self::Skipped => "named by --skip-funcs",
             Self::UnknownInstruction => "holds data, or an instruction that rbolt doesn't know",
             Self::OverlappingInstructions => "branches into the middle of an instruction",
-            Self::RareBranch => "uses loop, jrcxz or xbegin, or jumps by returning",
+            Self::RareBranch => {
+                "has a branch that can't be widened, such as loop or xbegin, or jumps by returning"
+            }
             Self::SplitStack => "is compiled with -fsplit-stack",
             Self::CallsItsOwnMiddle => "calls into its own middle, as a retpoline does",
             Self::DataInCode => "its bytes are read as data",
@@ -38,6 +41,7 @@ impl Reason {
             Self::UnwindTable => "its unwind information can't describe a copy",
             Self::ExceptionTable => "its exception table is in a form that rbolt doesn't know",
             Self::Empty => "holds no instruction",
+            Self::Exclusive => "would need a probe between an exclusive load and its store",
         }
     }
 }

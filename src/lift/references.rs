@@ -251,7 +251,7 @@ fn loader_references(binary: &Binary, parts: &Parts, dynamic: &[Relocation], sca
         .all_symbols()
         .filter(|symbol| symbol.is_defined && is_marker(symbol.kind))
     {
-        if parts.starting_at(symbol.address).is_some() {
+        if parts.starting_at(symbol.address).is_some() && symbol.mapping().is_none() {
             reference(symbol.address, 0, Use::Fixed);
         }
     }

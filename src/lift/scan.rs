@@ -10,7 +10,7 @@ use super::references::{Reference, Use};
 use crate::arch::{self, Arch, Idiom, Skimmed};
 use crate::base::rules::Rule;
 use crate::elf::{Binary, Relocation, RelocationKind};
-use crate::ir::{Field, Flow, Instruction, Operand};
+use crate::ir::{Flow, Instruction, Operand};
 
 const PARTS_PER_TASK: usize = 256;
 /// A compiler folds a small constant into a function's address, as in `pc - 1 - f`.
@@ -284,7 +284,7 @@ impl Scanner<'_> {
     /// Notes the address of code that `instruction` comes by through `operand`, which leads into `part` or to data.
     #[inline]
     fn note_taker(&mut self, instruction: &Instruction, operand: &Operand, part: Option<usize>) {
-        let is_relative = matches!(operand.field, Field::Relative(_));
+        let is_relative = operand.field.is_relative();
         let target = match part.map(|part| &self.parts[part]) {
             // Another function's number is not likely to be a label.
             Some(part) => {
@@ -323,10 +323,13 @@ impl Scanner<'_> {
                 }
                 continue;
             }
-            let usage = match (operand.field, operand.is_access) {
-                (Field::Relative(_), true) => Use::Access,
-                (Field::Relative(_), false) => Use::Code(operand.field),
-                (field, is_access) => Use::Number { field, is_access },
+            let Operand {
+                field, is_access, ..
+            } = *operand;
+            let usage = match (field.is_relative(), is_access) {
+                (true, true) => Use::Access,
+                (true, false) => Use::Code(field),
+                (false, _) => Use::Number { field, is_access },
             };
             self.found.references.push(Reference {
                 target: operand.target,

@@ -13,7 +13,7 @@ use fixedbitset::FixedBitSet;
 
 use super::listing::Listing;
 use super::skeleton::{Destinations, Skeleton};
-use crate::arch::{Bound, Dispatch, TableLoad};
+use crate::arch::{Bound, Dispatch, EntryForm, TableLoad};
 use crate::ir::Flow;
 
 const ENTRY_LIMIT: u64 = 1 << 20;
@@ -25,6 +25,7 @@ const ROUND_LIMIT: usize = 16;
 pub struct FoundTable {
     pub address: u64,
     pub base: Option<u64>,
+    form: EntryForm,
     /// Where each entry leads.
     pub targets: Vec<u64>,
 }
@@ -170,7 +171,7 @@ impl Findings {
             let table = if given_up.contains(instruction) {
                 None
             } else {
-                findings.table(listing, load.table, base, bound)
+                findings.table(listing, &load, base, bound)
             };
             let Some(table) = table else {
                 findings.computed.extend(base.map(|_| instruction));
@@ -196,10 +197,11 @@ impl Findings {
     fn table(
         &mut self,
         listing: &Listing,
-        address: u64,
+        load: &TableLoad,
         base: Option<u64>,
         bound: Bound,
     ) -> Option<usize> {
+        let (address, form) = (load.table, load.form);
         let mut lengths = self
             .known
             .range((address, base, None)..=(address, base, Some(u64::MAX)));
@@ -216,8 +218,8 @@ impl Findings {
             Bound::Checked(limit) | Bound::Masked(limit) => Some(limit),
             Bound::Unknown => None,
         };
-        *self.known.entry((address, base, limit)).or_insert_with(|| {
-            let targets = read_entries(listing, address, base, bound);
+        let found = *self.known.entry((address, base, limit)).or_insert_with(|| {
+            let targets = read_entries(listing, load, base, bound);
             let mut set: Vec<_> = targets
                 .iter()
                 .filter_map(|&target| listing.arrival(target))
@@ -235,21 +237,23 @@ impl Findings {
             self.tables.push(FoundTable {
                 address,
                 base,
+                form,
                 targets,
             });
             Some(self.tables.len() - 1)
-        })
+        });
+        found.filter(|&table| self.tables[table].form == form)
     }
 }
 
 /// Without a check in the code, a table is taken to end at the next object, or at an entry that leads elsewhere.
-fn read_entries(listing: &Listing, address: u64, base: Option<u64>, bound: Bound) -> Vec<u64> {
-    let program = listing.program;
-    let entry_size = if base.is_some() { 4 } else { 8 };
+fn read_entries(listing: &Listing, load: &TableLoad, base: Option<u64>, bound: Bound) -> Vec<u64> {
+    let (program, address, form) = (listing.program, load.table, load.form);
+    let entry_size = base.map_or(8, |_| form.size.into());
     let places = (0..).map_while(move |number| address.checked_add(number * entry_size));
     let entries = places.map_while(move |place| match base {
         Some(base) if program.binary.is_read_only(place) => {
-            Some(base.wrapping_add_signed((program.binary.cursor(place)?.u32()? as i32).into()))
+            Some(base.wrapping_add_signed(form.distance(program.binary.read(place, entry_size)?)))
         }
         Some(_) => None,
         None => program.constant_pointer(place),

@@ -102,7 +102,7 @@ fn left_alone(report: &Report) -> impl Iterator<Item = Advice> {
 
 fn relocations(outcome: &Outcome) -> Option<Advice> {
     let (program, selection) = (outcome.input.program, outcome.selection);
-    if program.has_static_relocations {
+    if program.has_static_relocations || !program.binary.abi.moves_pointers {
         return None;
     }
     let is_pointed_to = |entry: u64| !program.references(entry..entry + 1).is_empty();

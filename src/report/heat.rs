@@ -34,7 +34,7 @@ impl Report {
         };
         (self.summary.cache_lines, self.summary.pages) = rayon::join(
             || footprint(CACHE_LINE),
-            || footprint(outcome.input.program.binary.abi.page_size),
+            || footprint(outcome.input.program.binary.abi.least_page_size),
         );
 
         let sections = outcome.input.program.binary.sections.iter();

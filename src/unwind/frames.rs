@@ -1,6 +1,5 @@
 //! An index of the input's `.eh_frame`, or of its `.debug_frame`.
 
-use super::opcodes::{CODE_FACTOR, DATA_FACTOR};
 use super::pointer::Encoding;
 use crate::base::bytes::Cursor;
 use crate::base::error::{Error, Result};
@@ -11,6 +10,8 @@ pub(super) const DEBUG_CIE_ID: u32 = u32::MAX;
 pub struct Frames<'a> {
     /// In `.debug_frame`, CIEs have another mark, and are named by their offset and not their distance.
     is_debug: bool,
+    /// Whether a CIE asks for the second key for return addresses, or for tagged stacks. The verifier can't read one.
+    has_rare_protection: bool,
     pub(super) abi: &'static FrameAbi,
     pub(super) address: u64,
     pub(super) bytes: &'a [u8],
@@ -36,8 +37,10 @@ pub(super) struct Cie<'a> {
     address_encoding: Encoding,
     lsda_encoding: Encoding,
     personality: Option<Personality>,
-    /// Whether it has the usual factors and return column, and is no signal frame.
+    /// Whether it has likely factors and the usual return column, and is no signal frame.
     pub is_ordinary: bool,
+    pub code_factor: u64,
+    pub data_factor: i64,
     /// Its addresses are offsets in the section, here and in an FDE.
     pub instructions: Cursor<'a>,
 }
@@ -90,6 +93,7 @@ impl<'a> Frames<'a> {
         }
         let mut frames = Self {
             is_debug,
+            has_rare_protection: false,
             address,
             bytes,
             abi,
@@ -106,6 +110,11 @@ impl<'a> Frames<'a> {
                     "the entry at offset {offset:#x} of .eh_frame can't be read"
                 ))
             })?;
+        }
+        if frames.has_rare_protection {
+            return Err(Error::unsupported(
+                "its unwind tables are for the B key or for tagged stacks; compile it without `+b-key` and `-fsanitize=memtag-stack`",
+            ));
         }
         frames.bytes = &bytes[..bytes.len() - cursor.rest().len()];
         Ok(frames)
@@ -168,7 +177,7 @@ impl<'a> Frames<'a> {
             4 if self.is_debug && entry.array()? == [8, 0] => {}
             _ => return None,
         }
-        let factors = (entry.uleb()?, entry.sleb()?);
+        let (code_factor, data_factor) = (entry.uleb()?, entry.sleb()?);
         let return_column = if version == 1 {
             entry.u8()?.into()
         } else {
@@ -180,7 +189,9 @@ impl<'a> Frames<'a> {
             address_encoding: Encoding::ABSOLUTE,
             lsda_encoding: Encoding::OMITTED,
             personality: None,
-            is_ordinary: factors == (CODE_FACTOR.into(), DATA_FACTOR.into())
+            code_factor,
+            data_factor,
+            is_ordinary: matches!((code_factor, data_factor), (1 | 4, -4 | -8))
                 && return_column == u64::from(self.abi.return_column),
             instructions: entry,
         };
@@ -199,6 +210,7 @@ impl<'a> Frames<'a> {
                         });
                     }
                     b'S' => cie.is_ordinary = false,
+                    b'B' | b'G' => self.has_rare_protection = true,
                     _ => return None,
                 }
             }

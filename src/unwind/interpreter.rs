@@ -10,6 +10,7 @@ use super::frames::{Fde, Frames};
 use super::opcodes::*;
 use super::rows::{Cfa, Frame, RegisterRule, Row, Rows, expression_reads};
 use crate::base::bytes::Cursor;
+use crate::elf::FrameAbi;
 
 /// Far deeper than compilers nest `DW_CFA_remember_state`.
 const STATE_LIMIT: usize = 64;
@@ -36,7 +37,8 @@ impl<'a> Frames<'a> {
             ..Row::at_entry(self.abi)
         };
         let mut interpreter = Interpreter {
-            return_column: self.abi.return_column,
+            abi: self.abi,
+            data_factor: cie.data_factor as i32,
             row: blank.clone(),
             initial: blank,
             saved: Vec::new(),
@@ -62,7 +64,7 @@ impl<'a> Frames<'a> {
                     interpreter.row.rule(self.abi.return_column)?;
                 }
                 let wants_more = visit(address, &interpreter.row);
-                address = address.saturating_add(advance);
+                address = address.saturating_add(advance.saturating_mul(cie.code_factor));
                 if !wants_more || address >= fde.start + fde.size {
                     return Some(());
                 }
@@ -109,7 +111,8 @@ impl<'a> Frames<'a> {
 }
 
 struct Interpreter<'a> {
-    return_column: u8,
+    abi: &'static FrameAbi,
+    data_factor: i32,
     row: Row<'a>,
     initial: Row<'a>,
     saved: Vec<Row<'a>>,
@@ -121,11 +124,16 @@ impl<'a> Interpreter<'a> {
         let register = |cursor: &mut Cursor| u8::try_from(cursor.uleb()?).ok();
         let unsigned = |cursor: &mut Cursor| i32::try_from(cursor.uleb()?).ok();
         let signed = |cursor: &mut Cursor| i32::try_from(cursor.sleb()?).ok();
+        let in_bytes = |offset: i32| offset.checked_mul(self.data_factor);
+        let slots = |offset: i32| {
+            let bytes = in_bytes(offset)?;
+            (bytes % DATA_FACTOR == 0).then(|| bytes / DATA_FACTOR)
+        };
         // An expression over the program counter, as in a PLT, would be wrong in a copy.
         let expression = |cursor: &mut Cursor<'a>| {
             cursor
                 .counted_bytes()
-                .filter(|bytes| !expression_reads(bytes, self.return_column))
+                .filter(|bytes| !expression_reads(bytes, self.abi.return_column))
         };
         let offset_of_expression = |cursor: &mut Cursor<'a>| {
             let offset = cursor.address() as u32;
@@ -143,7 +151,10 @@ impl<'a> Interpreter<'a> {
             ADVANCE_2 => return cursor.u16().map(u64::from),
             ADVANCE_4 => return cursor.u32().map(u64::from),
             NOP => {}
-            OFFSET => row.set(operand, Some(RegisterRule::Offset(unsigned(cursor)?))),
+            OFFSET => row.set(
+                operand,
+                Some(RegisterRule::Offset(slots(unsigned(cursor)?)?)),
+            ),
             RESTORE | RESTORE_EXTENDED => {
                 let number = if opcode == RESTORE_EXTENDED {
                     register(cursor)?
@@ -154,7 +165,7 @@ impl<'a> Interpreter<'a> {
             }
             OFFSET_EXTENDED => row.set(
                 register(cursor)?,
-                Some(RegisterRule::Offset(unsigned(cursor)?)),
+                Some(RegisterRule::Offset(slots(unsigned(cursor)?)?)),
             ),
             UNDEFINED => row.set(register(cursor)?, Some(RegisterRule::Undefined)),
             SAME_VALUE => row.set(register(cursor)?, Some(RegisterRule::SameValue)),
@@ -168,15 +179,15 @@ impl<'a> Interpreter<'a> {
             ),
             OFFSET_EXTENDED_SF => row.set(
                 register(cursor)?,
-                Some(RegisterRule::Offset(signed(cursor)?)),
+                Some(RegisterRule::Offset(slots(signed(cursor)?)?)),
             ),
             VAL_OFFSET => row.set(
                 register(cursor)?,
-                Some(RegisterRule::ValueOffset(unsigned(cursor)?)),
+                Some(RegisterRule::ValueOffset(slots(unsigned(cursor)?)?)),
             ),
             VAL_OFFSET_SF => row.set(
                 register(cursor)?,
-                Some(RegisterRule::ValueOffset(signed(cursor)?)),
+                Some(RegisterRule::ValueOffset(slots(signed(cursor)?)?)),
             ),
             VAL_EXPRESSION => row.set(
                 register(cursor)?,
@@ -192,8 +203,7 @@ impl<'a> Interpreter<'a> {
             }
             DEF_CFA => row.cfa = Cfa::Register(register(cursor)?, unsigned(cursor)?),
             DEF_CFA_SF => {
-                row.cfa =
-                    Cfa::Register(register(cursor)?, signed(cursor)?.checked_mul(DATA_FACTOR)?)
+                row.cfa = Cfa::Register(register(cursor)?, slots(signed(cursor)?)? * DATA_FACTOR)
             }
             DEF_CFA_EXPRESSION => row.cfa = Cfa::Expression(expression(cursor)?),
             DEF_CFA_REGISTER | DEF_CFA_OFFSET | DEF_CFA_OFFSET_SF => {
@@ -203,10 +213,11 @@ impl<'a> Interpreter<'a> {
                 match opcode {
                     DEF_CFA_REGISTER => *number = register(cursor)?,
                     DEF_CFA_OFFSET => *offset = unsigned(cursor)?,
-                    _ => *offset = signed(cursor)?.checked_mul(DATA_FACTOR)?,
+                    _ => *offset = slots(signed(cursor)?)? * DATA_FACTOR,
                 }
             }
             ARGS_SIZE => row.argument_size = cursor.uleb32()?,
+            NEGATE_RA_STATE if self.abi.signs_return_address => row.is_signed ^= true,
             _ => return None,
         }
         Some(0)
@@ -216,7 +227,6 @@ impl<'a> Interpreter<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::elf::FrameAbi;
     use crate::unwind::{NewFde, RowWriter, write_frames};
 
     const SP: u8 = 7;
@@ -224,6 +234,7 @@ mod tests {
         stack_pointer: SP,
         return_column: 16,
         pushed_by_call: 8,
+        signs_return_address: true,
         borrowed: &[0],
     };
 
@@ -288,7 +299,7 @@ mod tests {
     #[test]
     fn rows_written_in_another_order_are_read_back_the_same() {
         let steps: [&[u8]; 5] = [
-            &[DEF_CFA_OFFSET, 16, OFFSET | 6, 2],
+            &[DEF_CFA_OFFSET, 16, OFFSET | 6, 2, NEGATE_RA_STATE],
             &[DEF_CFA_REGISTER, 6, REGISTER, 3, 12, ARGS_SIZE, 8],
             &[
                 DEF_CFA_SF,
@@ -310,7 +321,16 @@ mod tests {
                 1,
                 RESTORE | 6,
             ],
-            &[DEF_CFA, SP, 8, SAME_VALUE, 2, RESTORE_EXTENDED, 70],
+            &[
+                DEF_CFA,
+                SP,
+                8,
+                SAME_VALUE,
+                2,
+                RESTORE_EXTENDED,
+                70,
+                NEGATE_RA_STATE,
+            ],
         ];
         let old = section(&steps.join(&(ADVANCE | 1)));
         let backwards = rows_of(&old).unwrap().into_iter().rev().map(|(_, row)| row);

@@ -1,6 +1,6 @@
 //! The numbers in call-frame programs (DWARF 5, section 6.4.2), as bytes that a pattern can match.
 
-/// What distances in code, and offsets on the stack, are multiplied by.
+/// What distances in code, and offsets on the stack, are multiplied by in the entries that rbolt writes.
 pub const CODE_FACTOR: u8 = 1;
 pub const DATA_FACTOR: i32 = -8;
 
@@ -33,6 +33,7 @@ pub const VAL_OFFSET: u8 = gimli::DW_CFA_val_offset.0;
 pub const VAL_OFFSET_SF: u8 = gimli::DW_CFA_val_offset_sf.0;
 pub const VAL_EXPRESSION: u8 = gimli::DW_CFA_val_expression.0;
 pub const ARGS_SIZE: u8 = gimli::DW_CFA_GNU_args_size.0;
+pub const NEGATE_RA_STATE: u8 = gimli::DW_CFA_AARCH64_negate_ra_state.0;
 
 /// The operation of an expression that gives a register plus an offset.
 pub fn plus_register(register: u8) -> u8 {

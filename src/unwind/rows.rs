@@ -38,6 +38,8 @@ pub struct Row<'a> {
     pub(super) argument_size: u32,
     /// What to add to the stack pointer that the CFA's expression starts with.
     pub(super) lowered: i32,
+    /// Whether the return address is signed, so that an unwinder must authenticate it.
+    pub(super) is_signed: bool,
 }
 
 /// A row of the usual kind. Registers have DWARF's numbers.
@@ -79,6 +81,7 @@ impl<'a> Row<'a> {
                 .collect(),
             argument_size: 0,
             lowered: 0,
+            is_signed: false,
         }
     }
 
@@ -151,6 +154,38 @@ impl<'a> Rows<'a> {
         self.intern(&row)
     }
 
+    /// The row that holds once added code has saved the link register this far above the stack pointer, where
+    /// [`Rows::can_save_link_register`]. Nothing changes if the function has saved its return address itself.
+    pub fn with_link_register_at(&mut self, id: RowId, height: i32) -> RowId {
+        let mut row = self[id].clone();
+        if let (true, Cfa::Register(_, offset)) = (self.needs_link_register(&row), row.cfa) {
+            let slot = RegisterRule::Offset((offset - height) / 8);
+            row.set(self.abi.return_column, Some(slot));
+        }
+        self.intern(&row)
+    }
+
+    /// Whether the return address is still in the register where the call put it.
+    fn needs_link_register(&self, row: &Row) -> bool {
+        self.abi.pushed_by_call == 0
+            && matches!(
+                row.rule(self.abi.return_column),
+                None | Some(RegisterRule::SameValue)
+            )
+    }
+
+    /// Whether added code may borrow registers and make a call, anywhere in the function.
+    pub fn can_save_link_register(&self) -> bool {
+        let follows_stack = |row: &Row| matches!(row.cfa, Cfa::Register(base, offset) if base == self.abi.stack_pointer && offset % 8 == 0);
+        (0..).zip(&self.rows).all(|(id, row)| {
+            self.allows_borrowing(RowId(id))
+                && match self.needs_link_register(row) {
+                    true => follows_stack(row),
+                    false => !self.reads(row, self.abi.return_column),
+                }
+        })
+    }
+
     /// If a DWARF expression starts with the stack pointer plus an offset: that offset, and the rest.
     pub(super) fn past_stack_pointer<'e>(&self, expression: &'e [u8]) -> Option<(i64, &'e [u8])> {
         let mut cursor = Cursor::new(
@@ -187,6 +222,7 @@ impl<'a> Rows<'a> {
             ),
         };
         in_cfa
+            || (register == self.abi.return_column && self.needs_link_register(row))
             || row.rules.iter().any(|&(_, rule)| match rule {
                 RegisterRule::Register(holder) => holder == register,
                 RegisterRule::Expression(offset) | RegisterRule::ValueExpression(offset) => {

@@ -111,6 +111,9 @@ fn write_difference(out: &mut Vec<u8>, rows: &Rows, from: &Row, to: &Row) {
     {
         write_rule(out, rows, register, rule);
     }
+    if from.is_signed != to.is_signed {
+        out.push(NEGATE_RA_STATE);
+    }
     if from.argument_size != to.argument_size {
         out.push(ARGS_SIZE);
         out.put_uleb(to.argument_size.into());

@@ -46,10 +46,13 @@ impl<'a> FrameIndex<'a> {
         let (bytes, address) = image.section(".eh_frame").map_or((&[][..], 0), |section| {
             (image.content(section), section.sh_addr)
         });
+        let mut section = EhFrame::new(bytes, LittleEndian);
+        // This only has gimli read the instruction for signed return addresses.
+        section.set_vendor(gimli::Vendor::AArch64);
         let mut index = Self {
             image,
             bytes,
-            section: EhFrame::new(bytes, LittleEndian),
+            section,
             bases: BaseAddresses::default().set_eh_frame(address),
             entries: Vec::new(),
             tables: Vec::new(),
@@ -158,7 +161,7 @@ impl<'a> FrameIndex<'a> {
             let describe = |index: &Self, fde: &Fde| {
                 // A null pointer that counts from its own place reads as that place.
                 let table = fde.lsda().filter(|table| index.has_table(fde, table.pointer()));
-                (fde.initial_address(), fde.len(), table, fde.personality(), fde.is_signal_trampoline(), fde.cie().data_alignment_factor())
+                (fde.initial_address(), fde.len(), table, fde.personality(), fde.is_signal_trampoline(), fde.cie().code_alignment_factor(), fde.cie().data_alignment_factor())
             };
             Ok(describe(self, &before) == describe(new, &after) && self.programs(&before)? == new.programs(&after)?)
         };
@@ -235,6 +238,7 @@ impl<'a> FrameIndex<'a> {
         let reader = RowReader {
             section: &self.section,
             stack_pointer: self.image.abi.stack_pointer,
+            link_register: self.image.abi.link_register,
             is_signal_frame: fde.is_signal_trampoline(),
         };
         let mut rows = Vec::new();

@@ -213,7 +213,7 @@ impl<'a> Image<'a> {
     pub fn is_in_relro(&self, address: u64) -> bool {
         self.segment(PT_GNU_RELRO).is_some_and(|relro| {
             let end = relro.p_vaddr + relro.p_memsz;
-            (relro.p_vaddr..end - end % self.abi.page_size).contains(&address)
+            (relro.p_vaddr..end - end % self.abi.least_page_size).contains(&address)
         })
     }
 

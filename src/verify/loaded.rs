@@ -158,8 +158,14 @@ fn check_filler(old: &Image, new: &Image, filler: Range<u64>) -> Checked {
 
 /// The output's segments can be mapped, take no page from one another, and add no permission.
 fn check_shape(old: &Image, new: &Image) -> Checked {
-    let page_size = old.abi.page_size;
     let distance = |load: &ProgramHeader| load.p_vaddr.wrapping_sub(load.p_offset);
+    // The output must load on each size of page that the input was linked for.
+    let mut page_size = old.abi.page_size;
+    while page_size > old.abi.least_page_size
+        && (old.loads.iter()).any(|it| (distance(it) | it.p_align.max(1)) % page_size != 0)
+    {
+        page_size /= 2;
+    }
     let old_end = old.loads.iter().map(end).max().unwrap_or(0);
     let counters = super::routines::counters(new).map(|counters| counters.start);
     for load in &new.loads {

@@ -21,6 +21,7 @@ mod routines;
 mod rows;
 mod search_path;
 mod unwinder;
+mod values;
 mod walk;
 
 use std::fmt;

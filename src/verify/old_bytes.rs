@@ -214,7 +214,9 @@ impl Judge<'_> {
             let mark = marks.find(|mark| region.old[..start].ends_with(mark))?;
             self.counterparts.entry(address - mark.len() as u64)
         });
-        copy == Some(target) || self.counterparts.is_trampoline(address)
+        let mut kept = self.old.abi.kept_marks.iter();
+        (copy == Some(target) || self.counterparts.is_trampoline(address))
+            && !kept.any(|mark| region.old[start..].starts_with(mark))
     }
 
     /// Like [`Self::code_patch`], for a code address that is used as a value.

@@ -33,7 +33,9 @@ pub fn check(
     let two_addresses = |address: u64| {
         format!("the code at {address:#x} now has two addresses: some uses moved and some did not")
     };
-    if let Some(&address) = findings.moved.intersection(&findings.kept).min() {
+    let may_be_kept =
+        |address: &&u64| !old.abi.finds_all_addresses || findings.kept.contains(address);
+    if let Some(&address) = findings.moved.iter().filter(may_be_kept).min() {
         return Err(two_addresses(address));
     }
     for &ChangedValue { place, old: value } in &findings.changed_values {

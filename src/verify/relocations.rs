@@ -156,7 +156,7 @@ impl<'a> Image<'a> {
     }
 
     /// The tables that `--emit-relocs` kept for loaded sections other than the unwind tables. Empty unless `.text`
-    /// has one, and there are symbols to read them by.
+    /// has one, there are symbols to read them by, and addresses may change.
     pub fn linker_tables(&self) -> Vec<&SectionHeader> {
         let subject = |table: &SectionHeader| self.sections.get(table.sh_info as usize);
         let is_wanted = |table: &&SectionHeader| {
@@ -169,7 +169,7 @@ impl<'a> Image<'a> {
         let tables: Vec<_> = self.sections.iter().filter(is_wanted).collect();
         let covers_text = (tables.iter().filter_map(|table| subject(table)))
             .any(|subject| self.name_of(subject) == b".text");
-        match covers_text && self.symbols().get(0).is_some() {
+        match covers_text && self.abi.finds_all_addresses && self.symbols().get(0).is_some() {
             true => tables,
             false => Vec::new(),
         }

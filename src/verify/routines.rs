@@ -16,7 +16,8 @@ pub struct Runtime {
     pub counters: Range<u64>,
     /// The most that a thread adds to a counter's address, to reach its own copy. 0 if no counter base is ever set.
     pub greatest_counter_base: u64,
-    /// For each routine, how many of its caller's words it pops. It keeps every register and flag.
+    /// For each routine, what its callers must allow for, in the instruction set's own terms: how many of their words it
+    /// pops, or which registers it changes. It keeps all else.
     pub routines: FxHashMap<u64, usize>,
 }
 

@@ -35,6 +35,10 @@ pub struct RowBasis {
     reads: u32,
     /// Whether the stack pointer is one of them.
     reads_stack_pointer: bool,
+    /// The link register, if the return address is still in it.
+    link_register: Option<u16>,
+    /// The CFA's offset from the stack pointer, if it is just that.
+    frame_size: Option<i64>,
 }
 
 /// What added code has taken for itself, at one of its instructions.
@@ -44,6 +48,8 @@ pub struct Borrowed {
     pub stack: u64,
     /// As bits by DWARF's numbers.
     pub registers: u32,
+    /// How far below the first stack pointer it has saved the link register.
+    pub link_depth: Option<u64>,
 }
 
 /// A register whose caller's value lies at an offset from the CFA.
@@ -61,6 +67,7 @@ enum Rule<'a> {
     Expression(&'a [u8]),
     ValExpression(&'a [u8]),
     SameValue,
+    Constant(u64),
     Other,
 }
 
@@ -68,13 +75,25 @@ enum Rule<'a> {
 pub struct RowReader<'a> {
     pub section: &'a EhFrame<Slice<'a>>,
     pub stack_pointer: u16,
+    pub link_register: Option<u16>,
     pub is_signal_frame: bool,
 }
 
 impl RowBasis {
     /// What `row` must become within added code; `None` if no row can say it. On the way to a landing pad, the
     /// unwinder must pop the borrowed bytes as arguments.
-    pub fn adjusted(self, row: u64, borrowed: Borrowed, has_pad: bool) -> Option<u64> {
+    pub fn adjusted(mut self, mut row: u64, borrowed: Borrowed, has_pad: bool) -> Option<u64> {
+        match (self.link_register, borrowed.link_depth) {
+            (Some(link), Some(depth)) => {
+                let offset = self
+                    .frame_size?
+                    .checked_add_unsigned(depth)?
+                    .checked_neg()?;
+                row = row.wrapping_add(hash_of((link, Rule::Offset(offset))));
+            }
+            (Some(link), None) => self.note(link),
+            (None, _) => {}
+        }
         let is_disturbed = self.reads & borrowed.registers != 0
             || (self.reads_stack_pointer && borrowed.stack != 0);
         let depth_if = |holds| if holds { borrowed.stack } else { 0 };
@@ -109,21 +128,26 @@ impl RowBasis {
 impl<'a> RowReader<'a> {
     pub fn read(&self, row: &UnwindTableRow<usize>, argument_size: u64) -> Row {
         let (mut basis, mut rules) = (RowBasis::default(), 0u64);
+        basis.link_register = self.link_register;
         for (register, rule) in row.registers() {
-            let rule = self.rule(rule);
+            let (rule, is_link) = (self.rule(rule), Some(register.0) == self.link_register);
             match rule {
+                // These say what no rule does: that the return address is unsigned, and where it came.
+                Rule::Constant(0) => continue,
+                Rule::SameValue if is_link => continue,
                 Rule::Register(holder) => basis.note(holder),
                 Rule::Expression(bytes) | Rule::ValExpression(bytes) => {
                     basis.note_expression(bytes)
                 }
                 _ => {}
             }
+            basis.link_register.take_if(|_| is_link);
             // A sum, as gimli keeps the rules in the order that they were given.
             rules = rules.wrapping_add(hash_of((register.0, rule)));
         }
         let (cfa, offset) = self.read_cfa(row.cfa(), &mut basis);
         basis.reads_stack_pointer = basis.reads >> self.stack_pointer & 1 != 0;
-        let hash = hash_of((cfa, rules, self.is_signal_frame));
+        let hash = hash_of((cfa, self.is_signal_frame)).wrapping_add(rules);
         Row {
             start: row.start_address(),
             hash: with_offsets(hash, offset as u64, argument_size),
@@ -136,6 +160,7 @@ impl<'a> RowReader<'a> {
         match rule {
             &CfaRule::RegisterAndOffset { register, offset } => {
                 basis.follows_stack = register.0 == self.stack_pointer;
+                basis.frame_size = basis.follows_stack.then_some(offset);
                 if !basis.follows_stack {
                     basis.note(register.0);
                 }
@@ -169,6 +194,7 @@ impl<'a> RowReader<'a> {
             RegisterRule::Expression(it) => Rule::Expression(self.expression(it)),
             RegisterRule::ValExpression(it) => Rule::ValExpression(self.expression(it)),
             RegisterRule::SameValue => Rule::SameValue,
+            RegisterRule::Constant(value) => Rule::Constant(*value),
             _ => Rule::Other,
         }
     }
@@ -184,7 +210,7 @@ pub fn plain_row(
         .map(|saved| hash_of((saved.register.0, Rule::Offset(saved.offset))))
         .fold(0, u64::wrapping_add);
     let is_signal_frame = false;
-    let hash = hash_of((hash_of(register.0), rules, is_signal_frame));
+    let hash = hash_of((hash_of(register.0), is_signal_frame)).wrapping_add(rules);
     with_offsets(hash, offset as u64, 0)
 }
 

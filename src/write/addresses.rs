@@ -38,7 +38,7 @@ pub fn first_free_address(binary: &Binary) -> u64 {
         strays.map(|it| it.address + 1).fold(end, u64::max),
         loaded_end(binary) + zeros_in_file(binary),
     ]
-    .map(|end| end.next_multiple_of(binary.abi.page_size));
+    .map(|end| end.next_multiple_of(binary.page_size));
     address + offset.wrapping_sub(address) % segment_alignment(binary)
 }
 
@@ -50,7 +50,7 @@ pub fn next_segment_address(binary: &Binary, end: u64) -> u64 {
 /// Where writable memory may start, if the new read-only sections end at `end`. The writer may yet add a build id, the
 /// loader's tables with more symbols, and the program headers.
 pub fn address_after_additions(binary: &Binary, end: u64) -> u64 {
-    let page_size = binary.abi.page_size;
+    let page_size = binary.page_size;
     let movable: u64 = (binary.sections.iter())
         .filter(|section| section.is_loaded() && section.kind != object::elf::SHT_PROGBITS)
         .map(|section| 3 * section.data.len() as u64 + page_size)

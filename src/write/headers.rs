@@ -49,7 +49,7 @@ fn old_segments(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> V
     for segment in &mut segments {
         segment.offset = headroom.offset(segment.offset);
         // Once the headers are out of its way, `strip` would move a segment of `ld -N` off its place in the page.
-        let page_size = binary.abi.page_size;
+        let page_size = binary.page_size;
         if segment.kind == elf::PT_LOAD && segment.address % page_size == segment.offset % page_size
         {
             segment.alignment = segment.alignment.max(page_size);
@@ -118,7 +118,7 @@ fn new_loads(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> Vec<
     added.sort_by_key(|it| (it.address, it.size));
     let load_of = |group: &[Section]| {
         let alignment = match group[0].kind {
-            elf::SHT_NOBITS => binary.abi.page_size,
+            elf::SHT_NOBITS => binary.page_size,
             _ => segment_alignment(binary),
         };
         segment_of(elf::PT_LOAD, &group[0], &group[group.len() - 1], alignment)
@@ -129,7 +129,7 @@ fn new_loads(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> Vec<
             [PADDING_SECTION, HEADER_SECTION].map(|name| table.made(name))
     {
         // With an alignment beyond its offset, no tool can move it down the file.
-        let page_size = binary.abi.page_size;
+        let page_size = binary.page_size;
         let alignment = Some(headers.offset.next_power_of_two())
             .filter(|&it| it <= GREATEST_ALIGNMENT && binary.base().is_multiple_of(it));
         let first = segment_of(

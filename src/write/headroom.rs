@@ -165,7 +165,7 @@ impl Needs<'_, '_> {
     fn reaches(&self, load: &Segment, end: u64, holes: &Holes) -> bool {
         let (binary, size) = (self.binary, end - load.address);
         let is_clear = |other: &Segment| {
-            let page = other.address - other.address % binary.abi.page_size;
+            let page = other.address - other.address % binary.page_size;
             (other.address <= load.address || end <= page)
                 && (other.offset + other.file_size <= load.offset + load.file_size
                     || load.offset + size <= other.offset)
@@ -173,7 +173,7 @@ impl Needs<'_, '_> {
         size <= load.file_size
             || (load.file_size == load.memory_size
                 && !holes.contains(load.addresses().end)
-                && end <= binary.image().end.next_multiple_of(binary.abi.page_size)
+                && end <= binary.image().end.next_multiple_of(binary.page_size)
                 && binary.loads().iter().all(is_clear))
     }
 
@@ -219,7 +219,7 @@ impl Needs<'_, '_> {
     }
 
     fn lower(&self, holes: &Holes) -> Option<Headroom> {
-        let (binary, page_size) = (self.binary, self.binary.abi.page_size);
+        let (binary, page_size) = (self.binary, self.binary.page_size);
         // Offsets must still agree with their addresses. Where there is no room for that, one page is a segment.
         let (first, shift) = (binary.loads()[0], binary.load_alignment());
         let has_room = |size: &u64| first.address >= LOWEST_ADDRESS + size;

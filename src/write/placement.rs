@@ -188,7 +188,7 @@ pub fn add_new_sections<'a>(
             entry.header.size += path.text.len() as u64;
         }
         let end = added.last().map_or(0, |last| last.header.addresses().end);
-        let alignment = entry.header.alignment.clamp(1, binary.abi.page_size);
+        let alignment = entry.header.alignment.clamp(1, binary.page_size);
         entry.header.address = end.next_multiple_of(alignment);
         added.push(entry);
     }
@@ -210,7 +210,7 @@ pub fn add_new_sections<'a>(
     }
     // Linux before 6.7 clears the rest of an interpreter's last page, and fails if that is read-only.
     let must_fill_page = zeroed.is_none() && binary.is_interpreter();
-    let page_size = binary.abi.page_size;
+    let page_size = binary.page_size;
     let rest = |end: u64| u64::from(must_fill_page) * (end.next_multiple_of(page_size) - end);
     let end = previous.map_or(0, |last| last.addresses().end);
     if headroom.place == Place::OwnSegment {
@@ -228,7 +228,7 @@ pub fn add_new_sections<'a>(
         });
     }
     if let Some(mut entry) = zeroed {
-        entry.header.offset = next_offset(&entry.header, contents, binary.abi.page_size);
+        entry.header.offset = next_offset(&entry.header, contents, binary.page_size);
         contents.size = entry.header.offset;
         entries.push(Entry {
             is_added: true,

@@ -202,7 +202,7 @@ impl<'a> SectionTable<'a> {
             let (offset, copied) = (
                 contents
                     .size
-                    .next_multiple_of(header.alignment.clamp(1, binary.abi.page_size)),
+                    .next_multiple_of(header.alignment.clamp(1, binary.page_size)),
                 header.data.len() as u64,
             );
             contents.copy(header.offset..header.offset + copied, offset);

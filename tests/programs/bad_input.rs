@@ -76,7 +76,6 @@ fn other_architectures() {
     assert_inputs_refused(
         &Folder::new(),
         &[
-            (&build("aarch64-linux"), "AArch64"),
             (&build("i386-linux"), "32-bit x86"),
             (&build("x86_64-linux-gnux32"), "x32"),
             (&build("riscv64-linux"), "RISC-V"),

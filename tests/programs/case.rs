@@ -4,17 +4,24 @@ use std::fs;
 use std::process::Output;
 use std::sync::Arc;
 
+use crate::architecture::Architecture;
 use crate::common::address_map::Origin;
 use crate::common::{Folder, project_path, stderr, stdout};
 use crate::inspect::{self, Elf};
 use crate::matrix::{AXES, Row};
 
 const KEYS: &[&str] = &[
-    "flags", "library", "build", "moved", "alone", "stays", "check", "refused",
+    "flags",
+    "library",
+    "build",
+    "moved",
+    "alone",
+    "stays",
+    "check",
+    "refused",
+    "architecture",
+    "x86-64 only",
 ];
-const TRAP: u8 = 0xcc;
-const END_BRANCH: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
-const JUMP: u8 = 0xe9;
 
 pub struct Case {
     pub name: String,
@@ -68,9 +75,24 @@ impl Case {
         )
     }
 
+    /// Leaves out the `values` that have flags which `architecture` lacks.
+    pub fn possible_on<'v>(
+        &self,
+        architecture: Architecture,
+        mut values: Vec<&'v str>,
+    ) -> Vec<&'v str> {
+        let lacking = self
+            .values("x86-64 only")
+            .filter(|_| architecture != Architecture::X86_64);
+        values.retain(|value| !(lacking.iter().flatten()).any(|flag| value.contains(flag)));
+        values
+    }
+
     /// The lines of `key` that hold for `row`. One may start with conditions: `[gcc !O0] rest`.
     fn lines_for<'c>(&'c self, key: &'c str, row: &'c Row) -> impl Iterator<Item = &'c str> {
-        let has = |value: &str| AXES.iter().any(|(axis, _)| row.get(axis) == value);
+        let has = |value: &str| {
+            value == row.architecture.name() || AXES.iter().any(|(axis, _)| row.get(axis) == value)
+        };
         let holds = move |condition: &str| {
             condition
                 .strip_prefix('!')
@@ -98,10 +120,20 @@ impl Case {
             ("clang", true) => "clang++",
             (compiler, _) => compiler,
         };
+        let (compiler, gcc) = (
+            row.architecture.tool(compiler),
+            row.architecture.tool("gcc"),
+        );
         let flags = self.words("flags", row).collect::<Vec<_>>().join(" ");
         let mut steps: Vec<_> = self.lines_for("build", row).map(str::to_owned).collect();
         if steps.is_empty() {
             let mut libraries = "";
+            // The cross compiler finds only GNU's linkers.
+            let linker = if row.architecture == Architecture::X86_64 {
+                "-fuse-ld=$LINKER"
+            } else {
+                ""
+            };
             if let Some(flags) = self.lines_for("library", row).next() {
                 steps.push(format!(
                     "$CC -fPIC -shared -DLIBRARY $SOURCE {flags} -o libcase.so"
@@ -110,7 +142,7 @@ impl Case {
             }
             steps.push(match row.get("link") {
                 // The start-up code finds `main` in the library.
-                "shared" => format!("$CC $LINK $SOURCE {libraries} -o libmain.so; gcc -fuse-ld=$LINKER -L. -Wl,-rpath-link,. -lmain -o app"),
+                "shared" => format!("$CC $LINK $SOURCE {libraries} -o libmain.so; {gcc} {linker} -L. -Wl,-rpath-link,. -lmain -o app"),
                 _ => format!("$CC $LINK $SOURCE {libraries} -o app"),
             });
         }
@@ -139,9 +171,13 @@ impl Case {
             .shell("cp -r full old; cp -r full new; cd full; ls app; ls | grep '[.]so$' || true");
         let files: Vec<_> = listing.lines().collect();
         if row.get("evidence") == "stripped" {
-            folder.shell(&format!("cd old; strip {}", files.join(" ")));
+            folder.shell(&format!(
+                "cd old; {} {}",
+                row.architecture.tool("strip"),
+                files.join(" ")
+            ));
         }
-        let expected = run_app(&folder, "old");
+        let expected = run_app(&folder, row, "old");
         let is_trained = row.get("layout") == "trained";
         let rewrite = |file: &str| match is_trained {
             true => {
@@ -172,7 +208,7 @@ impl Case {
             for file in &files {
                 folder.shell(&instrument(file));
             }
-            assert_eq!(run_app(&folder, "new"), expected, "instrumented");
+            assert_eq!(run_app(&folder, row, "new"), expected, "instrumented");
         }
 
         let mut unseen: Vec<_> = ["moved", "stays"]
@@ -186,7 +222,7 @@ impl Case {
         for file in &files {
             folder.shell(&rewrite(file));
             if row.get("after") != "as-is" {
-                let after = row.get("after");
+                let after = row.architecture.tool(row.get("after"));
                 folder.shell(&format!(
                     "cp old/{file} ships; {after} ships || exit 0
                     cp new/{file} ships; {after} ships; rbolt verify old/{file} ships"
@@ -198,21 +234,25 @@ impl Case {
             self.check_file(&folder, row, file, &full);
         }
         assert!(unseen.is_empty(), "the program lacks {unseen:?}");
-        assert_eq!(run_app(&folder, "new"), expected);
+        assert_eq!(run_app(&folder, row, "new"), expected);
         self.lines_for("check", row)
             .for_each(|script| drop(folder.shell(script)));
 
         if row.get("after") != "as-is" {
             for file in &files {
                 // The tools complain of some inputs too.
-                let [before, after] = ["old", "new"]
-                    .map(|side| folder.try_shell(&format!("{} {side}/{file}", row.get("after"))));
+                let [before, after] = ["old", "new"].map(|side| {
+                    folder.try_shell(&format!(
+                        "{} {side}/{file}",
+                        row.architecture.tool(row.get("after"))
+                    ))
+                });
                 let is_clean =
                     |output: &Output| output.status.success() && output.stderr.is_empty();
                 assert!(is_clean(&after) || !is_clean(&before), "{}", stderr(&after));
             }
             assert_eq!(
-                run_app(&folder, "new"),
+                run_app(&folder, row, "new"),
                 expected,
                 "after {}",
                 row.get("after")
@@ -262,15 +302,14 @@ impl Case {
             let Some(old) = inspect::symbol(full, name) else {
                 continue;
             };
-            let body = inspect::bytes_at(&new, old.clone());
-            let mark = if body.starts_with(END_BRANCH) {
-                END_BRANCH.len()
-            } else {
-                0
-            };
-            let entry = (body[mark] == JUMP).then_some(old.start..old.start + mark as u64 + 5);
-            let trampolines = map.trampolines.iter().map(|&start| start..start + 5);
-            let jumps: Vec<_> = trampolines.chain(entry).collect();
+            let architecture = row.architecture;
+            let entry = old.start
+                ..old.start + architecture.entry_size(inspect::bytes_at(&new, old.clone()));
+            let trampolines = map
+                .trampolines
+                .iter()
+                .map(|&start| start..start + architecture.jump_size());
+            let jumps: Vec<_> = trampolines.chain([entry]).collect();
             let cold = inspect::symbol(full, &format!("{name}.cold"));
             let is_replaced = |origin: &&Origin| {
                 origin.is_copied
@@ -281,7 +320,8 @@ impl Case {
                     && !jumps.iter().any(|jump| jump.contains(&origin.old))
             };
             for origin in map.origins.iter().filter(is_replaced) {
-                trapped[inspect::file_range(&new, origin.old..origin.old).start] = TRAP;
+                trapped[inspect::file_range(&new, origin.old..origin.old).start] =
+                    architecture.trap();
             }
         }
         // Through another process, as one that this one forked meanwhile would keep the file busy.
@@ -291,9 +331,10 @@ impl Case {
 }
 
 /// What `app` in this subfolder prints. It must succeed.
-fn run_app(folder: &Folder, subfolder: &str) -> String {
+fn run_app(folder: &Folder, row: &Row, subfolder: &str) -> String {
     let output = folder.try_shell(&format!(
-        "cd {subfolder}; ulimit -c 0; LD_LIBRARY_PATH=. timeout 20 ./app"
+        "cd {subfolder}; ulimit -c 0; LD_LIBRARY_PATH=. timeout 20 {} ./app",
+        row.architecture.runner()
     ));
     assert!(
         output.status.success(),

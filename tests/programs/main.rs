@@ -1,6 +1,8 @@
 //! Builds small programs, rewrites them, and runs both. See docs/testing.md.
 
+mod aarch64;
 mod added_code;
+mod architecture;
 mod bad_input;
 mod case;
 mod check;
@@ -38,6 +40,8 @@ const TOOLS: &[&str] = &[
     "eu-strip",
     "llvm-bolt",
     "gdb",
+    "aarch64-linux-gnu-g++",
+    "qemu-aarch64",
     "zstd",
 ];
 
@@ -64,6 +68,7 @@ fn trial(name: String, test: impl FnOnce() + Send + 'static) -> Trial {
 fn main() -> std::process::ExitCode {
     let mut trials = Vec::new();
     for &(name, test) in [
+        aarch64::TESTS,
         added_code::TESTS,
         bad_input::TESTS,
         check::TESTS,
@@ -84,9 +89,9 @@ fn main() -> std::process::ExitCode {
             test,
         ));
     }
-    let mut selector = matrix::Selector::default();
+    let mut selectors = architecture::Architecture::ALL.map(matrix::Selector::new);
     for case in case::all() {
-        for row in selector.rows(&case) {
+        for row in selectors.iter_mut().flat_map(|it| it.rows(&case)) {
             let case = case.clone();
             trials.push(trial(format!("{}::{row}", case.name), move || {
                 case.run(&row)

@@ -7,6 +7,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
+use crate::architecture::{Architecture, with_bti};
 use crate::case::Case;
 
 /// Each axis and its values. A case's header may narrow them, and gives the values of `each`.
@@ -34,9 +35,12 @@ pub const AXES: [(&str, &[&str]); 9] = [
 /// How many random rows compete for each place.
 const CANDIDATES: usize = 60;
 const LEAST_ROWS: usize = 3;
+/// Programs are slow under QEMU, so a case that also runs natively gets no more rows there.
+const EMULATED_ROWS: usize = 3;
 
 /// One value for each axis.
 pub struct Row {
+    pub architecture: Architecture,
     values: Vec<String>,
     pub seed: u64,
 }
@@ -70,7 +74,20 @@ impl Row {
             "rebased" => link != "static-pie",
             _ => true,
         };
+        let suits_architecture = self.architecture == Architecture::X86_64
+            || match self.get("code") {
+                _ if self.get("form") == "rosegment"
+                    || (compiler == "gcc" && !matches!(linker, "bfd" | "gold")) =>
+                {
+                    false
+                }
+                // The static C library has no marks.
+                "cet" => !is_static && matches!(linker, "bfd" | "lld"),
+                "relr" => linker == "lld" && !is_static,
+                _ => true,
+            };
         has_code
+            && suits_architecture
             && has_form
             && (linker, link) != ("gold", "static-pie")
             && (self.get("evidence") != "relocs" || keeps_relocations)
@@ -91,6 +108,7 @@ impl Row {
             "Os" => "-Os",
             "lto" => "-O3 -flto",
             "no-plt" => "-O2 -fno-plt -Wl,-z,now",
+            "cet" if self.architecture == Architecture::AArch64 => &format!("-O2 {}", with_bti()),
             "cet" => "-O2 -fcf-protection=full",
             "relr" => "-O2 -Wl,-z,pack-relative-relocs",
             "crel" => "-O2 -Wa,--crel,--allow-experimental-crel",
@@ -125,22 +143,25 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.values.join(",").replace(",,", ","))
+        let values = self.values.join(",").replace(",,", ",");
+        write!(out, "{},{values}", self.architecture.name())
     }
 }
 
 /// Gives each case a few rows, preferring pairs of settings that no case has had yet. With `$RBOLT_MATRIX` set to a
 /// seed, every case gets every pair.
 pub struct Selector {
+    architecture: Architecture,
     random: Xoshiro256PlusPlus,
     is_exhaustive: bool,
     covered: HashSet<(String, String)>,
 }
 
-impl Default for Selector {
-    fn default() -> Self {
+impl Selector {
+    pub fn new(architecture: Architecture) -> Self {
         let seed = std::env::var("RBOLT_MATRIX").ok();
         Self {
+            architecture,
             is_exhaustive: seed.is_some(),
             random: Xoshiro256PlusPlus::seed_from_u64(
                 seed.map_or(0, |seed| seed.parse().expect("a seed")),
@@ -148,14 +169,20 @@ impl Default for Selector {
             covered: HashSet::new(),
         }
     }
-}
 
-impl Selector {
     pub fn rows(&mut self, case: &Case) -> Vec<Row> {
+        let architectures = case.values("architecture");
+        if (architectures.as_ref()).is_some_and(|it| !it.contains(&self.architecture.name())) {
+            return Vec::new();
+        }
+        let is_capped = self.architecture == Architecture::AArch64
+            && architectures.is_none()
+            && !self.is_exhaustive;
         if self.is_exhaustive {
             self.covered.clear();
         }
         let axes = AXES.map(|(axis, values)| case.values(axis).unwrap_or(values.to_vec()));
+        let axes = axes.map(|values| case.possible_on(self.architecture, values));
         // These change the code most, so each case sees all their values.
         let mut wanted: HashSet<&str> = [0, 2, 3, 6, 7]
             .iter()
@@ -164,6 +191,7 @@ impl Selector {
         let mut rows: Vec<Row> = Vec::new();
         loop {
             let candidates = std::iter::repeat_with(|| Row {
+                architecture: self.architecture,
                 values: axes
                     .iter()
                     .map(|values| values.choose(&mut self.random).unwrap().to_string())
@@ -193,7 +221,7 @@ impl Selector {
             let is_repeat = rows.iter().any(|row| row.values == best.values);
             let wants_more =
                 values > 0 || rows.len() < LEAST_ROWS || (self.is_exhaustive && pairs > 0);
-            if is_repeat || !wants_more {
+            if is_repeat || !wants_more || (is_capped && rows.len() == EMULATED_ROWS) {
                 return rows;
             }
             wanted.retain(|value| !best.values.iter().any(|chosen| chosen == value));

@@ -20,13 +20,13 @@ crate::tests!(
 );
 
 /// A sound output, of which copies are damaged.
-struct Subject {
+pub struct Subject {
     folder: Folder,
     bytes: Vec<u8>,
 }
 
 impl Subject {
-    fn new(compiler: &str, case: &str, flags: &str) -> Self {
+    pub fn new(compiler: &str, case: &str, flags: &str) -> Self {
         let folder = Folder::new();
         folder.compile(
             compiler,
@@ -43,11 +43,11 @@ impl Subject {
         Self { folder, bytes }
     }
 
-    fn elf(&self) -> Elf<'_> {
+    pub fn elf(&self) -> Elf<'_> {
         inspect::parse(&self.bytes)
     }
 
-    fn section(&self, name: &str) -> Range<u64> {
+    pub fn section(&self, name: &str) -> Range<u64> {
         let elf = self.elf();
         let section = elf.section_by_name(name).unwrap();
         section.address()..section.address() + section.size()
@@ -55,7 +55,7 @@ impl Subject {
 
     /// Flips bits of the byte at each address in turn. Every flip must be caught, and at least one as `cause`.
     #[track_caller]
-    fn assert_catches(&self, addresses: impl IntoIterator<Item = u64>, bits: u8, cause: &str) {
+    pub fn assert_catches(&self, addresses: impl IntoIterator<Item = u64>, bits: u8, cause: &str) {
         let elf = self.elf();
         let mut causes = Vec::new();
         for address in addresses {

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from arm64 import arm64_programs, arm64_sweep
 from commands import gcc, itself, libraries
 from cpython import python_debian, python_linked
 from foreign import foreign
@@ -34,6 +35,8 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "perl": lambda session: Perl(session).check(session.options.perl_tests),
     "php": lambda session: Php(session).check(session.options.php_tests),
     "gcc": gcc,
+    "arm64-programs": arm64_programs,
+    "arm64-sweep": arm64_sweep,
     "itself": itself,
 }
 QUICK_PARTS = ["libraries", "sweep", "python-debian"]

@@ -27,13 +27,13 @@ LEFT_ALONE_LIMIT = 0.01
 LEFT_ALONE_COUNTED_PER_FILE = 20
 
 
-def is_linked_file(path: Path) -> bool:
-    """Whether it is an executable or a shared library for x86-64."""
+def is_linked_file(path: Path, machine: bytes = b">") -> bool:
+    """Whether it is an executable or a shared library for the machine with this number, by default x86-64."""
     if path.is_symlink() or not path.is_file() or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
         header = file.read(20)
-    return header.startswith(b"\x7fELF\2") and header[16:] in (b"\2\0>\0", b"\3\0>\0")
+    return header.startswith(b"\x7fELF\2") and header[16:] in (b"\2\0%b\0" % machine, b"\3\0%b\0" % machine)
 
 
 def linked_files(size_limit: int) -> Iterator[Path]:
@@ -49,8 +49,10 @@ def sweep(session: Session) -> None:
     size_limit = int((options.megabytes or (0.5 if options.quick else 8)) * 2**20)
     others = [path for path in linked_files(size_limit) if path not in harmless]
     random.Random(options.seed).shuffle(others)
-    files = (harmless + others)[: options.files or (60 if options.quick else 600)]
+    sweep_files(session, (harmless + others)[: options.files or (60 if options.quick else 600)], harmless)
 
+
+def sweep_files(session: Session, files: list[Path], harmless: list[Path]) -> None:
     def try_file(index: int, path: Path) -> dict[str, Any] | Failure:
         try:
             copy, report = session.shuffle(path, f"{index}/{path.name}")

@@ -13,11 +13,15 @@ pub static ABI: Abi = Abi {
     host_name: "x86_64",
     machine: elf::EM_X86_64,
     page_size: 0x1000,
+    least_page_size: 0x1000,
+    reach: "2 GiB",
+    moves_pointers: true,
     relocation_kind,
     frames: FrameAbi {
         stack_pointer: Dwarf::RSP.0 as u8,
         return_column: Dwarf::RA.0 as u8,
         pushed_by_call: 8,
+        signs_return_address: false,
         borrowed: &[Dwarf::RAX.0 as u8, Dwarf::RDX.0 as u8, Dwarf::RCX.0 as u8],
     },
 };

@@ -7,9 +7,11 @@ use iced_x86::{Code, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
 use super::decode::decode_raw;
 use super::dispatch::{constant_of, writes};
-use super::{encode, named, numbered};
-use crate::arch::{Body, Bound, Dispatch, Effect, Node, TableLoad, Window};
-use crate::ir::{self, Instruction, Snippet};
+use super::{clones, named, numbered};
+use crate::arch::{
+    Body, Bound, CloneRequest, Dispatch, Effect, Node, Replacement, TableLoad, Window,
+};
+use crate::ir::{self, Instruction};
 
 pub struct Decoded {
     raw: Vec<iced_x86::Instruction>,
@@ -76,7 +78,7 @@ impl Body for Decoded {
         } else if matches!(raw.code(), Code::Mov_r64_rm64 | Code::Mov_rm64_r64)
             && raw.op1_kind() == OpKind::Register
         {
-            Effect::Copies(numbered(raw.op1_register()))
+            Effect::Copies(numbered(raw.op1_register()), 0)
         } else {
             constant_of(raw).map_or(Effect::Unknown, Effect::Sets)
         }
@@ -122,10 +124,10 @@ impl Body for Decoded {
     }
 
     fn adds_to_base(&self, load: &TableLoad) -> bool {
-        encode::adds_to_base(&self.raw[load.instruction], load)
+        clones::adds_to_base(&self.raw[load.instruction], load)
     }
 
-    fn cloned_load(&self, load: &TableLoad, is_relocated: bool) -> Option<Vec<Snippet>> {
-        encode::cloned_load(self.raw[load.instruction], load, is_relocated)
+    fn cloned_load(&self, request: &CloneRequest) -> Option<Replacement> {
+        clones::replacement(self.raw[request.load.instruction], request)
     }
 }

@@ -119,8 +119,19 @@ impl Decode for X86_64 {
         &idioms::PATCH_SITE
     }
 
-    fn branch_mark(&self) -> &'static [u8] {
-        idioms::BRANCH_MARK
+    fn branch_mark<'c>(&self, code: &'c [u8]) -> Option<&'c [u8]> {
+        (code.starts_with(idioms::BRANCH_MARK)).then_some(idioms::BRANCH_MARK)
+    }
+
+    fn stubs(&self, code: &[u8], address: u64) -> Vec<(u64, u64)> {
+        let (mut stubs, mut mark) = (Vec::new(), None);
+        decode_raw(code, address, &(0..0), |instruction, _| {
+            if let (Flow::IndirectJump, Some(slot)) = (instruction.flow, instruction.slot()) {
+                stubs.push((mark.unwrap_or(instruction.address), slot));
+            }
+            mark = (instruction.flow == Flow::BranchMark).then_some(instruction.address);
+        });
+        stubs
     }
 
     fn fingerprint(&self, code: &[u8]) -> Fingerprint {

@@ -6,14 +6,14 @@
 //!
 //! The result is a guess, as it trusts callees and memory. What the copy relies on is then proved, or guarded.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
 use super::body::Function;
 use super::numbered;
-use crate::arch::{Dispatch, Node, TableLoad};
+use crate::arch::solve::solve;
+use crate::arch::{Dispatch, EntryForm, Node, TableLoad};
 use crate::ir::Flow;
 
 const SLOT_LIMIT: usize = 32;
@@ -134,6 +134,7 @@ impl State {
             base: (base != Register::None).then(|| numbered(base)),
             index: numbered(index),
             stride: (entry_size / scale) as u8,
+            form: EntryForm::SIGNED_32,
         })
     }
 
@@ -346,51 +347,20 @@ impl Function<'_> {
     }
 
     fn solve(&self, nodes: &[Node], order: &[u32]) -> Vec<(usize, Dispatch)> {
-        let mut ranks = vec![0; nodes.len()];
-        for (rank, &node) in order.iter().enumerate() {
-            ranks[node as usize] = rank;
-        }
-        let mut states: Vec<Option<State>> = vec![None; order.len()];
-        let mut found = vec![None; order.len()];
         let mut factory = InstructionInfoFactory::new();
-        let mut pending = BTreeSet::new();
-        for root in 0..order.len() {
-            if states[root].is_none() {
-                states[root] = Some(State::UNKNOWN);
-                pending.insert(root);
-            }
-            // Sweeping on before going back lets one pass carry the changes of many back edges.
-            let mut rank = root;
-            while let Some(&next) = pending.range(rank..).next().or(pending.first()) {
-                rank = next;
-                pending.remove(&rank);
-                let node = &nodes[order[rank] as usize];
-                let mut state = states[rank].clone().unwrap_or(State::UNKNOWN);
-                let mut flow_to = |target: u32, state: &State| {
-                    let rank = ranks[target as usize];
-                    let known = &mut states[rank];
-                    if known.as_mut().is_none_or(|known| known.join(state)) {
-                        known.get_or_insert_with(|| state.clone());
-                        pending.insert(rank);
-                    }
-                };
-                let mut pads = node.landing_pads.iter().peekable();
-                for index in node.instructions.clone() {
-                    let flow = self.instructions[index].flow;
-                    if flow == Flow::IndirectJump {
-                        found[rank] = Some((index, self.dispatch(&state, index)));
-                    }
-                    state.step(&self.raw[index], index, flow, &mut factory);
-                    if let Some(&(_, pad)) = pads.next_if(|&&(thrower, _)| thrower == index) {
-                        flow_to(pad, &state);
-                    }
-                }
-                for &successor in &node.successors {
-                    flow_to(successor, &state);
-                }
-            }
-        }
-        found.into_iter().flatten().collect()
+        solve(
+            nodes,
+            order,
+            &State::UNKNOWN,
+            State::join,
+            |state, index| {
+                let flow = self.instructions[index].flow;
+                let found =
+                    (flow == Flow::IndirectJump).then(|| (index, self.dispatch(state, index)));
+                state.step(&self.raw[index], index, flow, &mut factory);
+                found
+            },
+        )
     }
 }
 

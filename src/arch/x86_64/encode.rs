@@ -2,12 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
+use iced_x86::{Encoder, IcedError, Instruction, Register};
 use rbolt_passes::layout::cdsplit::BranchSizes;
 
 use super::abi::RED_ZONE;
-use super::{X86_64, named, numbered};
-use crate::arch::{Encode, TableLoad};
+use super::{X86_64, numbered};
+use crate::arch::Encode;
 use crate::base::rules::Rule;
 use crate::ir::{self, Blank, Condition, Field, Snippet};
 
@@ -24,16 +24,12 @@ const PUSH: u8 = 0x50;
 const POP: u8 = 0x58;
 const LOAD_ADDRESS: u8 = 0x8d;
 const LOAD_NUMBER: u8 = 0xc7;
-const WITH_BYTE: u8 = 0x83;
-const WITH_WORD: u8 = 0x81;
 /// The prefix for 64-bit operands. Its low bits extend the numbers of registers.
-const WIDE: u8 = 0x48;
+pub const WIDE: u8 = 0x48;
 // Operand bytes, to which a register's number is added.
 pub const RELATIVE_OPERAND: u8 = 0x05;
 const REGISTER_OPERAND: u8 = 0xc0;
-const COMPARED_REGISTER: u8 = 0xf8;
 
-const ABOVE_OR_EQUAL: Condition = Condition(3);
 pub const EQUAL: Condition = Condition(4);
 pub const NEGATIVE: Condition = Condition(8);
 
@@ -137,28 +133,8 @@ impl Encode for X86_64 {
         ])
     }
 
-    fn compare_address(&self, register: ir::Register) -> Option<Vec<Snippet>> {
-        with_address(&[named(register)], true, |address, _| {
-            Instruction::with2(Code::Cmp_rm64_r64, named(register), address)
-        })
-    }
-
-    fn branch_if_different(&self) -> Snippet {
-        relative(&[ESCAPE, LONG_BRANCH | EQUAL.inverse().0 as u8, 0, 0, 0, 0])
-    }
-
-    /// `cmp $limit, index; jae`
-    fn range_guard(&self, load: &TableLoad, count: u32) -> Snippet {
-        let (number, limit) = (load.index.0, count * u32::from(load.stride));
-        let (opcode, size) = if limit <= i8::MAX as u32 {
-            (WITH_BYTE, 1)
-        } else {
-            (WITH_WORD, 4)
-        };
-        let mut bytes = vec![WIDE | number >> 3, opcode, COMPARED_REGISTER | number & 7];
-        bytes.extend(&limit.to_le_bytes()[..size]);
-        self.put_branch(&mut bytes, Some(ABOVE_OR_EQUAL), true, 0);
-        relative(&bytes)
+    fn changes_flags(&self) -> bool {
+        true
     }
 }
 
@@ -198,44 +174,11 @@ pub fn with_address(
     Some(snippets)
 }
 
-/// Whether `raw`, the load, leaves no other register to hold a distance in.
-pub fn adds_to_base(raw: &Instruction, load: &TableLoad) -> bool {
-    raw.code() == Code::Jmp_rm64 || Some(raw.op0_register()) == load.base.map(named)
-}
-
-pub fn cloned_load(
-    mut raw: Instruction,
-    load: &TableLoad,
-    is_relocated: bool,
-) -> Option<Vec<Snippet>> {
-    let indexed = |raw| Some(Snippet::ending_in(Field::Absolute32, &encoded(raw)?));
-    let plain = |raw| Some(Snippet::plain(&encoded(raw)?));
-    raw.set_memory_displacement64(0);
-    raw.set_memory_displ_size(8);
-    if !is_relocated {
-        return Some(vec![indexed(raw)?]);
-    }
-    let base = named(load.base?);
-    if !adds_to_base(&raw, load) {
-        let sum = MemoryOperand::with_base_index(base, raw.op0_register());
-        let sum = Instruction::with2(Code::Lea_r64_m, raw.op0_register(), sum).ok()?;
-        return Some(vec![indexed(raw)?, plain(sum)?]);
-    }
-    let entry = MemoryOperand::with_base_index_scale_displ_size(base, named(load.index), 8, 0, 8);
-    let sum = indexed(Instruction::with2(Code::Add_r64_rm64, base, entry).ok()?)?;
-    if raw.code() != Code::Jmp_rm64 {
-        return Some(vec![sum]);
-    }
-    let mut jump = Instruction::with1(Code::Jmp_rm64, base).ok()?;
-    // This may be `notrack`.
-    jump.set_segment_prefix(raw.segment_prefix());
-    Some(vec![sum, plain(jump)?])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::arch::Decode;
+    use crate::arch::x86_64::named;
 
     /// At address 0x100, with the blank filled by 0x200.
     fn text(snippet: Snippet) -> String {
@@ -255,20 +198,6 @@ mod tests {
                 text(X86_64.load_number(register, 7)),
                 format!("mov {name}, 7")
             );
-            let load = TableLoad {
-                instruction: 0,
-                table: 0,
-                register_value: 0,
-                base: None,
-                index: register,
-                stride: 1,
-            };
-            for count in [0x7f, 0x80] {
-                assert_eq!(
-                    text(X86_64.range_guard(&load, count)),
-                    format!("cmp {name}, {count:#x}; jae 0x200")
-                );
-            }
         }
     }
 }

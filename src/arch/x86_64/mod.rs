@@ -3,6 +3,7 @@
 mod abi;
 mod body;
 mod bounds;
+mod clones;
 mod decode;
 mod dispatch;
 mod emulator;

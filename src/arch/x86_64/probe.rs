@@ -16,7 +16,15 @@ use crate::unwind::Rows;
 const PUSH_NUMBER: u8 = 0x68;
 
 impl Probes for X86_64 {
-    fn increment(&self, sharing: Sharing, keeping: Keeping) -> Vec<Snippet> {
+    fn has_sets(&self) -> bool {
+        true
+    }
+
+    fn can_describe(&self, rows: &Rows) -> bool {
+        rows.can_be_lowered()
+    }
+
+    fn increment(&self, sharing: Sharing, keeping: Keeping, _: u32) -> Vec<Snippet> {
         const SAVED: i32 = RED_ZONE + 8;
         let add = relative(match sharing {
             // incq %gs:counter(%rip)

@@ -9,13 +9,9 @@ use rbolt_profile::cpu::counts::Snapshot;
 use super::X86_64;
 use super::emulator::Machine;
 use super::encode::{EQUAL, NEGATIVE};
+use crate::arch::sampling::{CALL_TIME, EQUAL_CHANCE, LOAD_TIME, NEGATIVE_CHANCE, PLAIN_TIME};
 use crate::arch::{Emulator, Memory, Sampling};
 use crate::ir::Condition;
-
-/// The time of an instruction that reads memory, a call, and any other, in average instructions.
-const LOAD_TIME: f64 = 2.5;
-const CALL_TIME: f64 = 1.2;
-const PLAIN_TIME: f64 = 0.7;
 
 impl Sampling for X86_64 {
     fn reported_times(
@@ -54,15 +50,18 @@ impl Sampling for X86_64 {
         }
     }
 
-    /// Things are more often different than equal, and seldom negative.
     fn chance(&self, condition: Condition) -> f64 {
         match (condition, condition.inverse()) {
-            (EQUAL, _) => 0.4,
-            (_, EQUAL) => 0.6,
-            (NEGATIVE, _) => 0.16,
-            (_, NEGATIVE) => 0.84,
+            (EQUAL, _) => EQUAL_CHANCE,
+            (_, EQUAL) => 1.0 - EQUAL_CHANCE,
+            (NEGATIVE, _) => NEGATIVE_CHANCE,
+            (_, NEGATIVE) => 1.0 - NEGATIVE_CHANCE,
             _ => 0.5,
         }
+    }
+
+    fn has_emulator(&self) -> bool {
+        true
     }
 
     fn emulator<'m>(

@@ -39,6 +39,7 @@ impl Function<'_> {
             expects: SmallVec::new(),
             leftovers: SmallVec::new(),
             overwrites_flags: false,
+            may_borrow: false,
         };
         window
             .expects

@@ -65,6 +65,7 @@ pub fn record(request: &Request) -> Result<Outcome> {
     let limit = sampler::highest_frequency().unwrap_or(u64::MAX);
     let actual_frequency = frequency.unwrap_or(DEFAULT_FREQUENCY).min(limit);
     let attached = running::with_descendants(request.processes)?;
+    let with_state = with_state && crate::arch::host().is_some_and(|it| it.has_emulator());
     let mut sampler = Sampler::open(actual_frequency, with_state, request.processes.is_empty())?;
     if with_state && sampler.trigger == Trigger::Timer {
         // They hold the program's data.

@@ -4,6 +4,7 @@
 //! A new instruction set is a folder that implements [`Isa`], and an entry in [`ALL`]. It takes nothing from its
 //! counterpart in `arch`, not even a constant, since a mistake that both sides share would pass unseen.
 
+mod aarch64;
 mod outline;
 mod x86_64;
 
@@ -24,21 +25,28 @@ use super::relocations::RelocationKind;
 use super::routines::Runtime;
 use super::walk::Files;
 
-const ALL: [&dyn Isa; 1] = [&x86_64::X86_64];
+const ALL: [&dyn Isa; 2] = [&x86_64::X86_64, &aarch64::AArch64];
 
 /// The facts of an instruction set that are plain data.
 pub struct Abi {
     /// As messages write it.
     pub name: &'static str,
     pub machine: u16,
-    /// The largest that a kernel may use.
+    /// The largest that a kernel may use, and the smallest.
     pub page_size: u64,
+    pub least_page_size: u64,
+    /// Whether [`Isa::sweep`] surely finds every address that code takes. If not, none may change.
+    pub finds_all_addresses: bool,
+    /// DWARF's number of the register in which a call leaves its return address, if it pushes none.
+    pub link_register: Option<u16>,
     /// DWARF's number for it, below 32.
     pub stack_pointer: u16,
     /// Of the jump that is patched over old code. At most a word.
     pub jump_size: u64,
     /// The instructions that mark where an indirect branch may land. An entry patch follows one, and leaves it whole.
     pub branch_marks: &'static [&'static [u8]],
+    /// Those that no jump may replace, though it would fit.
+    pub kept_marks: &'static [&'static [u8]],
     pub relocation_kind: fn(u32) -> RelocationKind,
     /// How far past its place a [`RelocationKind::Distance`] in an instruction counts from.
     pub distance_bias: u64,

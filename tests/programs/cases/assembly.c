@@ -1,4 +1,5 @@
 // What hand-written code does: several entries, falling off the end, tiny functions, and odd branches.
+//@ architecture: x86-64
 //@ code: O2 cet relr
 //@ moved: two_entries falls_through tiny loops_at_entry conditional_tail
 //@ alone: counts_down rare_branch

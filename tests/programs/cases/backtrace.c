@@ -1,4 +1,5 @@
 // The unwinder finds every caller from each instruction of the new code, by single steps.
+//@ architecture: x86-64
 //@ flags: -fno-optimize-sibling-calls
 //@ code: O2 Os no-plt cet relr crel
 //@ stays: stepped realigned

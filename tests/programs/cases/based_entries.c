@@ -1,4 +1,5 @@
 // Code is entered at a function's address plus an offset, after that address has been on the stack or been returned.
+//@ architecture: x86-64
 //@ link: pie no-pie
 //@ code: O2 O0
 //@ evidence: relocs stripped

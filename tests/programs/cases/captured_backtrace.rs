@@ -1,4 +1,5 @@
 // The standard library drops a backtrace's frames up to the one whose function captured it, which it knows by address.
+//@ architecture: x86-64
 //@ compiler: gcc
 //@ linker: bfd lld
 //@ link: pie

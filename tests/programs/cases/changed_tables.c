@@ -1,4 +1,5 @@
 // A table of labels that the loader protects is changed all the same, and a record gives a function and an offset to patch.
+//@ architecture: x86-64
 //@ link: pie
 //@ compiler: clang
 //@ code: O2

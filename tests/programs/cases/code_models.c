@@ -2,6 +2,7 @@
 //@ link: pie no-pie shared
 //@ linker: bfd lld
 //@ code: O2 O0 Os
+//@ x86-64 only: -mcmodel=large
 //@ each: -mcmodel=large | -fstack-protector-all -fstack-clash-protection | -fno-omit-frame-pointer -falign-loops=64 | -ffunction-sections -Wl,--gc-sections,-z,noseparate-code | -Wl,-z,max-page-size=0x200000,-z,norelro
 //@ moved: [shuffled] choose
 #include <stdio.h>

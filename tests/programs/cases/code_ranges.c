@@ -1,4 +1,5 @@
 // Programs copy code between two labels, and ask whether a return address lies in a section.
+//@ architecture: x86-64
 //@ code: O2 O0 cet relr
 //@ alone: stub bounds_in_use
 //@ alone: in_section bounds_in_use

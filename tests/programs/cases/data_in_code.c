@@ -1,4 +1,5 @@
 // Hand-written assembly with a table inside the function's own bytes.
+//@ architecture: x86-64
 //@ code: O2 O0 cet relr
 //@ alone: lookup data_in_code
 __asm__(".text\n"

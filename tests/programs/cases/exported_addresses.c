@@ -1,4 +1,5 @@
 // A library reaches its own labels and functions through the loader, and keeps tags in the functions' addresses.
+//@ architecture: x86-64
 //@ library: -Wl,--emit-relocs
 //@ link: pie no-pie
 //@ code: O2 O0

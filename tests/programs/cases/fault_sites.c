@@ -1,4 +1,5 @@
 // A signal handler knows a load by its address, which the file gives in a way that looks like any other data.
+//@ architecture: x86-64
 //@ link: pie no-pie
 //@ code: O2 O0
 //@ each: -DIN_RODATA | -DIN_CODE_SECTION | -DBY_ONE_WORD | -DBY_UNALIGNED_WORD | -DBEFORE_TAIL_CALL | -DAT_ENTRY

@@ -1,4 +1,5 @@
 // Only code that the program generates uses gs, which an instrumented copy must then leave to it.
+//@ architecture: x86-64
 //@ link: pie no-pie static
 //@ code: O2 O0
 //@ layout: trained

@@ -1,4 +1,5 @@
 // New code goes above .bss, which takes no room in the file, and which may put it out of reach.
+//@ architecture: x86-64
 //@ link: pie no-pie static
 //@ code: O2 O0
 //@ form: usual rosegment

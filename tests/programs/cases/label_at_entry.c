@@ -1,6 +1,7 @@
 // The label that others are counted from is the function's entry, and only data holds it.
 //@ compiler: gcc
 //@ code: O2 Os
+//@ x86-64 only: -mindirect-branch
 //@ each: -DAPART | -DIN_LINE | -DIN_LINE -mindirect-branch=thunk -fcf-protection=none
 #include <stdio.h>
 

@@ -1,4 +1,5 @@
 // Labels keep their values: other functions add old distances to them, and compare them with return addresses.
+//@ architecture: x86-64
 //@ code: O2 O0 Os cet
 //@ moved: calls_back
 //@ moved: [gcc] interpret

@@ -1,4 +1,5 @@
 // Another C library, with its own loader and start-up code.
+//@ architecture: x86-64
 //@ compiler: gcc
 //@ linker: bfd
 //@ link: pie static

@@ -1,5 +1,6 @@
 // Hand-written code may keep anything anywhere: here every register, the flags and the red zone are live across an
 // indirect jump to a function, an indirect call, a return and a system call. One thread unmaps its own stack.
+//@ architecture: x86-64
 //@ code: O2 cet
 //@ flags: -pthread
 //@ moved: fills continues passes_through

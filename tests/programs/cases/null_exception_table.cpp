@@ -1,4 +1,5 @@
 // When GCC writes unwind entries itself, a function without an exception table gets a null pointer to one.
+//@ architecture: x86-64
 //@ compiler: gcc
 //@ link: pie no-pie
 //@ code: O2 Os

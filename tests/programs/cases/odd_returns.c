@@ -1,4 +1,5 @@
 // Calls and returns that only assembly makes.
+//@ architecture: x86-64
 //@ code: O2 cet
 //@ evidence: relocs symbols
 //@ alone: jumps_by_return rare_branch

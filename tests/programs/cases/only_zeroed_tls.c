@@ -1,4 +1,5 @@
 // With .tbss and no .tdata, mold gives the RELRO segment an offset of 0.
+//@ architecture: x86-64
 //@ linker: mold
 //@ link: pie no-pie shared
 //@ each: -DALIGNMENT=4 | -DALIGNMENT=64

@@ -1,4 +1,5 @@
 // Exceptions with libc++abi, with basic-block sections, and with Clang's own splitting.
+//@ architecture: x86-64
 //@ compiler: clang
 //@ linker: lld
 //@ link: pie no-pie shared

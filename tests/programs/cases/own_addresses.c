@@ -1,5 +1,6 @@
 // Compilers compute with the addresses of code too: the large model finds the GOT from the function's own, kCFI reads
 // a hash before the callee's, and load hardening compares each return address with a label.
+//@ architecture: x86-64
 //@ compiler: gcc clang
 //@ evidence: relocs
 //@ linker: bfd lld

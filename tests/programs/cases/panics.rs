@@ -1,4 +1,5 @@
 // Rust: panics through clean-ups, backtraces, calls through the GOT, and jump tables with no bound.
+//@ architecture: x86-64
 //@ compiler: gcc
 //@ linker: bfd lld
 //@ link: pie

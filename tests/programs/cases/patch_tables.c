@@ -1,4 +1,5 @@
 // A program switches branches on by writing over the places that a table lists, in any form and any section.
+//@ architecture: x86-64
 //@ link: pie no-pie static
 //@ linker: bfd lld mold
 //@ code: O2 O0 cet

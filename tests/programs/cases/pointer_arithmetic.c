@@ -1,5 +1,6 @@
 // With relocations a function's address may move, but not if it is more than a pointer: a base, an addend's symbol, the
 // bound of a range, or the way to data that lies before it.
+//@ architecture: x86-64
 //@ evidence: relocs
 //@ code: O2 O0 no-plt cet
 //@ alone: first bounds_in_use

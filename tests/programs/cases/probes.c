@@ -3,7 +3,7 @@
 //@ code: O2 O0 Os cet
 //@ moved: [shuffled] probed
 //@ check: [!shared shuffled] test "$(readelf -n new/app | grep -c 'Name: tick')" = $((2 * $(readelf -n old/app | grep -c 'Name: tick')))
-//@ check: [!shared] gdb -nx -batch -ex 'break -probe-stap case:tick' -ex run -ex 'print $_probe_arg0' new/app | grep -F '$1 = 41'
+//@ check: [!shared x86-64] gdb -nx -batch -ex 'break -probe-stap case:tick' -ex run -ex 'print $_probe_arg0' new/app | grep -F '$1 = 41'
 #include <sys/sdt.h>
 
 __attribute__((noinline, used)) int probed(int x) {

@@ -1,4 +1,5 @@
 // Code that is read as data keeps its bytes, and so do V8's builtins, which it finds by their offsets.
+//@ architecture: x86-64
 //@ code: O2 O0 cet
 //@ evidence: relocs symbols
 //@ alone: template data_in_code

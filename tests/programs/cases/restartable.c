@@ -1,4 +1,5 @@
 // The kernel knows an rseq critical section by its addresses, and checks the four bytes before its abort handler.
+//@ architecture: x86-64
 //@ link: pie no-pie static shared
 //@ code: O2 O0 cet relr
 //@ alone: increment listed_by_address

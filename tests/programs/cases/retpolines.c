@@ -1,4 +1,5 @@
 // Indirect branches and returns made of a call whose return address is overwritten.
+//@ architecture: x86-64
 //@ code: O2 O0 Os relr
 //@ link: pie no-pie static shared
 //@ flags: [gcc] -mindirect-branch=thunk -mfunction-return=thunk -fcf-protection=none

@@ -1,4 +1,5 @@
 // musl and Android return from signal handlers through code with no unwind entry, which libgcc knows by its bytes.
+//@ architecture: x86-64
 //@ link: pie no-pie static
 //@ code: O2 O0
 //@ alone: [!stripped] restore data_in_code

@@ -1,4 +1,5 @@
 // __morestack returns to one byte past its caller's return address.
+//@ architecture: x86-64
 //@ compiler: gcc
 //@ linker: gold
 //@ link: pie no-pie

@@ -1,4 +1,5 @@
 // A table is not always the one that the code seems to read, and a case may read what the jump left in a register.
+//@ architecture: x86-64
 //@ code: O2 O0 Os cet
 //@ moved: through_slot swapped_by_callee reads_its_address
 #include <stdio.h>

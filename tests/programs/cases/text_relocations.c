@@ -1,4 +1,5 @@
 // The loader would edit the old code, and not the copy.
+//@ architecture: x86-64
 //@ compiler: gcc
 //@ linker: bfd lld
 //@ link: shared

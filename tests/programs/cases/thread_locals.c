@@ -1,6 +1,7 @@
 // Every model of thread-local storage. The linker relaxes these sequences, and keeps relocations for the old ones.
 //@ flags: -pthread
 //@ link: pie no-pie shared
+//@ x86-64 only: -mtls-dialect=gnu2
 //@ each: -ftls-model=global-dynamic | -mtls-dialect=gnu2 | -ftls-model=initial-exec
 //@ library: -fno-lto
 //@ stays: in_library in_program

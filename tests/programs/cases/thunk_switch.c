@@ -1,4 +1,5 @@
 // A switch goes through a retpoline, so no jump shows its cases, and one of them lies just past the start of a block.
+//@ architecture: x86-64
 //@ compiler: gcc
 //@ code: O2 Os
 //@ flags: -mindirect-branch=thunk -fjump-tables

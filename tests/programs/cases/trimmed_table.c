@@ -1,4 +1,5 @@
 // A second check rules out the last index, so the table is shorter than its bound. The word after it is no case.
+//@ architecture: x86-64
 //@ link: pie no-pie shared
 //@ code: O2
 //@ moved: pick other

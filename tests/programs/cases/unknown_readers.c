@@ -1,4 +1,5 @@
 // Stripped and without unwind entries, main is no function to rbolt. It still copies one, and reads another.
+//@ architecture: x86-64
 //@ flags: -fno-asynchronous-unwind-tables
 //@ code: O2 O0
 //@ alone: copied bounds_in_use

@@ -1,5 +1,6 @@
 // Asynchronous cancellation unwinds the stack from any instruction, added ones too. Here each thread steps through a
 // loop and leaves from a signal handler, one instruction later than the last, and must land with its frame intact.
+//@ architecture: x86-64
 //@ flags: -pthread -fexceptions
 //@ code: O2 cet
 //@ moved: by_stack_pointer by_frame_pointer by_expression

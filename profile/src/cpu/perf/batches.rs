@@ -62,6 +62,7 @@ pub struct Batches<R> {
     lost_samples: u64,
     damaged_records: u64,
     has_hardware_trace: bool,
+    pub architecture: Option<String>,
 }
 
 impl<R: Read> Batches<R> {
@@ -81,6 +82,7 @@ impl<R: Read> Batches<R> {
             lost_samples: 0,
             damaged_records: 0,
             has_hardware_trace: false,
+            architecture: None,
         }
     }
 
@@ -139,6 +141,9 @@ impl<R: Read> Batches<R> {
                 Arc::make_mut(&mut self.events).add(attributes, body);
             }
             records::BUILD_ID => header::add_build_id(record, &mut self.objects.recorded_ids)?,
+            records::FEATURE if { record.body }.u64() == Some(header::ARCHITECTURE.into()) => {
+                self.architecture = header::text(&record.body.0[8..])
+            }
             records::HARDWARE_TRACE => self.has_hardware_trace = true,
             _ => {}
         }
@@ -176,7 +181,7 @@ impl<R: Read> Batches<R> {
         if self.has_hardware_trace {
             faults.push(
                 "rbolt does not decode the hardware trace in it \
-                 (`perf inject --itrace=i100usle` turns one into branch stacks)"
+                 (`perf inject --itrace=i100usle` turns one into branch stacks; for Arm's SPE, `--itrace=bl`)"
                     .to_owned(),
             );
         }
@@ -202,6 +207,7 @@ impl<R: Read> Batches<R> {
         }
         let counts = tally::merge(tallies, self.objects.count());
         Ok(Recording {
+            architecture: self.architecture,
             objects: self.objects.with_counts(counts),
             sample_count,
             warnings,

@@ -15,6 +15,8 @@ pub const FILE_HEADER_SIZE: u64 = 104;
 /// An offset and a size.
 pub const SECTION_SIZE: u64 = 16;
 pub const FEATURE_BUILD_IDS: u64 = 1 << 2;
+/// The number of that feature.
+pub const ARCHITECTURE: u32 = 6;
 const FEATURE_DIRECTORY: u64 = 1 << 24;
 /// In a build-id record: the byte after the id is its size.
 pub const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
@@ -60,11 +62,17 @@ pub fn add_build_id(record: &Record, build_ids: &mut BuildIds) -> Option<()> {
     Some(())
 }
 
+/// The content of a feature that is one string, after its size.
+pub fn text(feature: &[u8]) -> Option<String> {
+    Some(String::from_utf8_lossy(Bytes(feature.get(4..)?).text()?).into_owned())
+}
+
 pub struct FileHeader {
     pub events: Events,
     /// Where the records are. It lies within the file.
     pub data: Range<u64>,
     pub build_ids: BuildIds,
+    pub architecture: Option<String>,
     pub is_cut_short: bool,
 }
 
@@ -103,12 +111,16 @@ impl<R: Read + Seek> Sections<R> {
     }
 
     /// The table of `features` is at `table`, and has an entry for each bit that is set.
+    fn feature(&mut self, feature: u64, features: u64, table: u64) -> Option<Vec<u8>> {
+        let index = (features & feature != 0).then(|| (features & (feature - 1)).count_ones())?;
+        let entry = self.read(table + u64::from(index) * SECTION_SIZE, SECTION_SIZE)?;
+        self.follow(&mut Bytes(&entry))
+    }
+
     fn build_ids(&mut self, features: u64, table: u64) -> Option<BuildIds> {
         let mut build_ids = BuildIds::default();
         if features & FEATURE_BUILD_IDS != 0 {
-            let index = u64::from((features & (FEATURE_BUILD_IDS - 1)).count_ones());
-            let entry = self.read(table + index * SECTION_SIZE, SECTION_SIZE)?;
-            let section = self.follow(&mut Bytes(&entry))?;
+            let section = self.feature(FEATURE_BUILD_IDS, features, table)?;
             let mut rest = Bytes(&section);
             while !rest.0.is_empty() {
                 add_build_id(&Record::take(&mut rest)?, &mut build_ids)?;
@@ -145,6 +157,8 @@ impl FileHeader {
         Ok(Self {
             events,
             data: start..end.unwrap_or(length),
+            architecture: end
+                .and_then(|end| text(&sections.feature(1 << ARCHITECTURE, features, end)?)),
             is_cut_short: build_ids.is_none(),
             build_ids: build_ids.unwrap_or_default(),
         })

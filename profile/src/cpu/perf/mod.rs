@@ -42,6 +42,8 @@ pub struct Recording {
     pub objects: Vec<Object>,
     /// All samples, also those in the kernel and in generated code.
     pub sample_count: u64,
+    /// That of the machine that made it, as `uname -m` says it, if perf noted it.
+    pub architecture: Option<String>,
     /// What was lost or left out, as sentences for the user.
     pub warnings: Vec<String>,
 }
@@ -123,6 +125,7 @@ fn parse_seekable(
         most_samples,
     );
     batches.objects.recorded_ids = header.build_ids;
+    batches.architecture = header.architecture;
     let tallies = tally::count(&mut batches)?;
     batches.finish(tallies, header.is_cut_short)
 }

@@ -18,6 +18,7 @@ const TRACING_DATA: u32 = 66;
 pub const BUILD_ID: u32 = 67;
 pub const FINISHED_ROUND: u32 = 68;
 pub const HARDWARE_TRACE: u32 = 71;
+pub const FEATURE: u32 = 80;
 const COMPRESSED: u32 = 81;
 const COMPRESSED_ALIGNED: u32 = 83;
 

@@ -21,6 +21,8 @@ const MISPREDICTED: u64 = 1;
 const SPECULATION: u64 = 3 << 24;
 /// AMD's processors also record branches that they ran ahead to, and then took back.
 const WRONG_PATH: u64 = 1 << 24;
+/// Arm's SPE samples single branches, taken or not. perf may leave out where such a one went, which is one word on.
+const NOT_TAKEN: u64 = 1 << 33;
 
 /// A taken branch, and the source of the next one if that is further on in the same file.
 #[derive(PartialEq, Eq, Hash)]
@@ -129,9 +131,19 @@ impl Tally {
 
     fn add_stack(&mut self, latest_first: &[[u8; BRANCH_SIZE]], resolver: &mut Resolver) {
         let mut next_source: Option<Place> = None;
+        // SPE may add where the last taken branch led. The branches since then have samples of their own.
+        let latest_first = match latest_first {
+            [_, earlier] if earlier.starts_with(&[0; 8]) => &latest_first[..1],
+            all => all,
+        };
         for entry in latest_first {
             let words = entry.as_chunks().0;
             let [from, to, flags] = [0, 1, 2].map(|index| u64::from_le_bytes(words[index]));
+            let to = if flags & NOT_TAKEN != 0 {
+                from.wrapping_add(4)
+            } else {
+                to
+            };
             // An interrupt returns to where it struck, so the run goes on across it. Some
             // processors also pad the stack with zeros.
             if from | to >= KERNEL_START || from | to == 0 || flags & SPECULATION == WRONG_PATH {

@@ -10,6 +10,7 @@ use iced_x86::code_asm::*;
 use super::{Assembled, Call, load_address, system_call};
 use crate::arch::HugePages;
 use crate::arch::x86_64::X86_64;
+use crate::elf::Binary;
 
 const HUGE_PAGE: u64 = 2 << 20;
 const HUGE: i32 = HUGE_PAGE as i32;
@@ -34,8 +35,8 @@ impl HugePages for X86_64 {
         0x200
     }
 
-    fn start_up(&self, pages: Range<u64>, hot_end: u64, entry: u64) -> Option<Vec<u8>> {
-        assemble(pages, hot_end, entry).ok()
+    fn start_up(&self, binary: &Binary, pages: Range<u64>, hot_end: u64) -> Option<Vec<u8>> {
+        assemble(pages, hot_end, binary.entry()).ok()
     }
 }
 

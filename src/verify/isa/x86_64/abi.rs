@@ -46,9 +46,13 @@ pub static ABI: Abi = Abi {
     name: "x86-64",
     machine: header::EM_X86_64,
     page_size: 0x1000,
+    least_page_size: 0x1000,
+    finds_all_addresses: true,
+    link_register: None,
     stack_pointer: Dwarf::RSP.0,
     jump_size: 1 + DISPLACEMENT_SIZE as u64,
     branch_marks: &[ENDBR64],
+    kept_marks: &[],
     relocation_kind,
     distance_bias: DISPLACEMENT_SIZE as u64,
 };

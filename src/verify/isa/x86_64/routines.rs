@@ -1,8 +1,4 @@
 //! Runs the routines that rbolt adds along every path, to prove that the program can't tell that they ran.
-//!
-//! A routine has loops, so its paths can't be listed. Each instruction instead keeps one [`State`] that covers every
-//! way to it: if one path brings 1 in `rax` and another 4, it has "from 1 to 4". An instruction is run again whenever
-//! its state grows, until none does.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::abi::{DISPLACEMENT_SIZE, DWARF_REGISTERS, RED_ZONE, RED_ZONE_WORDS, REGISTER_COUNT};
 use super::decode::Reader;
 use super::fields::{CALL, target_after};
-use super::symbolic::{Executor, State, Stepped, Value};
+use super::symbolic::{Executor, State};
 use super::system_calls;
 use crate::verify::Checked;
 use crate::verify::frames::FrameIndex;
@@ -22,11 +18,10 @@ use crate::verify::image::Image;
 use crate::verify::routines::{Runtime, fault};
 use crate::verify::rows::{Saved, plain_row};
 use crate::verify::unwinder::Unwinder;
+use crate::verify::values::{Stepped, Value, run_paths};
 
 /// `lea -128(%rsp), %rsp` and the opcode of a call.
 const SKIP_RED_ZONE_AND_CALL: &[u8] = &[0x48, 0x8d, 0x64, 0x24, -RED_ZONE as u8, CALL];
-/// A value that still changes at an instruction's this many visits counts as unknown, so that loops end.
-const VISIT_LIMIT: u32 = 32;
 
 struct Runner<'a> {
     reader: Reader<'a>,
@@ -156,34 +151,15 @@ impl Runner<'_> {
 
     /// Gives what holds before each instruction that `start` leads to. At every exit, all is as it was at the start.
     fn run(&mut self, start: u64) -> Checked<BTreeMap<u64, State>> {
-        let mut states: BTreeMap<u64, State> = BTreeMap::new();
-        let mut visits = FxHashMap::<u64, u32>::default();
-        // The lowest address goes first, so that most instructions are run once.
-        let mut pending = BTreeMap::from([(start, vec![State::at_entry()])]);
-        while let Some((address, arrivals)) = pending.pop_first() {
-            let known = states.get(&address);
-            let mut state = known.unwrap_or(&arrivals[0]).clone();
-            let visits = visits.entry(address).or_default();
-            *visits += 1;
-            for other in &arrivals {
-                (state.absorb(other, *visits > VISIT_LIMIT))
-                    .map_err(|what| fault(address, what))?;
-            }
-            if known == Some(&state) {
-                continue;
-            }
-            states.insert(address, state.clone());
-            let instruction = self.reader.decode(address);
-            let ways =
-                (self.step(&mut state, &instruction)).map_err(|what| fault(address, what))?;
-            for next in ways.into_iter().flatten() {
-                if !self.code.contains(&next) {
-                    return Err(fault(address, "leads out of its section"));
-                }
-                pending.entry(next).or_default().push(state.clone());
-            }
-        }
-        Ok(states)
+        run_paths(
+            &self.code.clone(),
+            (start, State::at_entry()),
+            State::absorb,
+            |state, address| {
+                let instruction = self.reader.decode(address);
+                self.step(state, &instruction)
+            },
+        )
     }
 
     /// Gives where control goes on.

@@ -1,9 +1,4 @@
-//! Runs the code that rbolt adds on abstract values, to see what it keeps and where it stores.
-//!
-//! Whatever the program had in its registers, a probe must give it back. So each register starts with a token for
-//! "what I held at the start", and instructions move tokens about: after `push %rax; mov ...; pop %rax` the token is
-//! back in `rax`. Numbers and addresses are kept as ranges, which is enough to show that a store hits the counters.
-//! Any other result is unknown, and an instruction that isn't listed here fails the proof.
+//! Runs x86-64 instructions on [abstract values](crate::verify::values). One that isn't listed here fails the proof.
 
 use std::ops::Range;
 
@@ -11,6 +6,7 @@ use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Op
 use smallvec::SmallVec;
 
 use super::abi::REGISTER_COUNT;
+use crate::verify::values::{Stepped, Value, absorb};
 
 /// Where `rax` and the flags are among [`State::values`].
 pub const RAX: usize = 0;
@@ -28,28 +24,11 @@ const KNOWN: &[Mnemonic] = {
     ]
 };
 
-/// The error says what the instruction does wrong.
-pub type Stepped<T = ()> = Result<T, &'static str>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Value {
-    Unknown,
-    /// What a register, or the flags, held at the start.
-    Entry(usize),
-    /// The least and the greatest that it may be.
-    Number(u64, u64),
-    /// The same, for an address in the file.
-    Address(u64, u64),
-    /// Derived from a mapping that the code made.
-    Mapped,
-    /// The address of a word of [`State::stack`].
-    Stack(usize),
-    /// The flags of the start are being taken apart and put together: `rax` after `lahf`, or with `al` spent;
-    /// `rax` after `seto` too; and the flags with only the overflow flag right.
-    LowFlags,
-    AllFlags,
-    Overflow,
-}
+/// The flags of the start are being taken apart and put together: `rax` after `lahf`, or with `al` spent; `rax` after
+/// `seto` too; and the flags with only the overflow flag right.
+const LOW_FLAGS: Value = Value::Entry(FLAGS + 1);
+const ALL_FLAGS: Value = Value::Entry(FLAGS + 2);
+const OVERFLOW: Value = Value::Entry(FLAGS + 3);
 
 #[derive(Clone, PartialEq)]
 pub struct State {
@@ -63,47 +42,10 @@ pub struct State {
 
 pub struct Executor {
     /// The memory that rbolt added for the code to write.
-    own: Range<u64>,
+    pub own: Range<u64>,
     /// The counter base is that of `gs`.
     pub greatest_counter_base: u64,
     factory: InstructionInfoFactory,
-}
-
-impl Value {
-    fn plus(self, other: Self) -> Self {
-        use Value::*;
-        let sums = |a: u64, b: u64, c, d| a.checked_add(c).zip(b.checked_add(d));
-        match (self, other) {
-            (Number(a, b), Number(c, d)) => sums(a, b, c, d).map(|(a, b)| Number(a, b)),
-            (Address(a, b), Number(c, d)) => sums(a, b, c, d).map(|(a, b)| Address(a, b)),
-            (Number(..), Address(..)) => Some(other.plus(self)),
-            (Mapped, _) => Some(Mapped),
-            _ => None,
-        }
-        .unwrap_or(Unknown)
-    }
-
-    fn times(self, factor: u64) -> Self {
-        match self {
-            Self::Number(least, most) if most.checked_mul(factor).is_some() => {
-                Self::Number(least * factor, most * factor)
-            }
-            _ => Self::Unknown,
-        }
-    }
-
-    fn exactly(number: u64) -> Self {
-        Self::Number(number, number)
-    }
-
-    fn join(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Number(a, b), Self::Number(c, d)) => Self::Number(a.min(c), b.max(d)),
-            (Self::Address(a, b), Self::Address(c, d)) => Self::Address(a.min(c), b.max(d)),
-            _ if self == other => self,
-            _ => Self::Unknown,
-        }
-    }
 }
 
 impl State {
@@ -133,19 +75,9 @@ impl State {
 
     /// Makes this hold for `other` too. With `widens`, whatever changes becomes unknown.
     pub fn absorb(&mut self, other: &Self, widens: bool) -> Stepped {
-        if self.stack.len() != other.stack.len() {
-            return Err("is reached with two stack pointers");
-        }
         self.direction_changed |= other.direction_changed;
-        let ours = self.values.iter_mut().chain(&mut self.stack);
-        for (value, &other) in ours.zip(other.values.iter().chain(&other.stack)) {
-            let joined = value.join(other);
-            *value = if widens && joined != *value {
-                Value::Unknown
-            } else {
-                joined
-            };
-        }
+        absorb(&mut self.values, &other.values, widens)?;
+        absorb(&mut self.stack, &other.stack, widens)?;
         Ok(())
     }
 
@@ -236,14 +168,6 @@ impl Executor {
         }
     }
 
-    /// Whether `size` bytes at `address` are the code's own. Offsets in a mapping are not followed.
-    pub fn owns(&self, address: Value, size: u64) -> bool {
-        match address.plus(Value::Number(0, size)) {
-            Value::Address(start, end) => self.own.start <= start && end <= self.own.end,
-            other => other == Value::Mapped,
-        }
-    }
-
     pub fn owns_operand(&self, state: &State, instruction: &Instruction) -> bool {
         let segment = match instruction.memory_segment() {
             Register::FS => return false,
@@ -251,7 +175,10 @@ impl Executor {
             _ => Value::exactly(0),
         };
         let size = instruction.memory_size().size() as u64;
-        self.owns(state.address(instruction).plus(segment), size)
+        state
+            .address(instruction)
+            .plus(segment)
+            .is_own(size, &self.own)
     }
 
     /// Runs an instruction that passes control to the next.
@@ -327,18 +254,14 @@ impl Executor {
         }
         let is_on_al = instruction.op0_register() == Register::AL;
         match (instruction.code(), before[RAX], flags) {
-            (Code::Lahf, _, Value::Entry(FLAGS)) => state.values[RAX] = Value::LowFlags,
-            (Code::Seto_rm8, Value::LowFlags, Value::Entry(FLAGS)) if is_on_al => {
-                state.values[RAX] = Value::AllFlags
+            (Code::Lahf, _, Value::Entry(FLAGS)) => state.values[RAX] = LOW_FLAGS,
+            (Code::Seto_rm8, LOW_FLAGS, Value::Entry(FLAGS)) if is_on_al => {
+                state.values[RAX] = ALL_FLAGS
             }
-            (Code::Add_AL_imm8, Value::AllFlags, _)
-                if instruction.immediate8() == RESTORES_OVERFLOW =>
-            {
-                (state.values[RAX], state.values[FLAGS]) = (Value::LowFlags, Value::Overflow)
+            (Code::Add_AL_imm8, ALL_FLAGS, _) if instruction.immediate8() == RESTORES_OVERFLOW => {
+                (state.values[RAX], state.values[FLAGS]) = (LOW_FLAGS, OVERFLOW)
             }
-            (Code::Sahf, Value::LowFlags, Value::Overflow) => {
-                state.values[FLAGS] = Value::Entry(FLAGS)
-            }
+            (Code::Sahf, LOW_FLAGS, OVERFLOW) => state.values[FLAGS] = Value::Entry(FLAGS),
             _ => {}
         }
         Ok(())

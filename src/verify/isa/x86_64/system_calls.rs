@@ -2,7 +2,8 @@
 
 use iced_x86::Register::{R10, R11, RAX, RCX, RDI, RDX, RSI};
 
-use super::symbolic::{Executor, State, Stepped, Value};
+use super::symbolic::{Executor, State};
+use crate::verify::values::{Stepped, Value, let_kernel_change};
 
 const READ: u64 = 0;
 const WRITE: u64 = 1;
@@ -30,7 +31,7 @@ const OPENAT: u64 = 257;
 const FALLOCATE: u64 = 285;
 
 pub const FOR_HUGE_PAGES: &[u64] = &[MMAP, MPROTECT, MUNMAP, MREMAP, MADVISE];
-/// Those that `docs/profiles.md` lists.
+/// Those that `docs/instrumenting.md` lists.
 #[rustfmt::skip]
 pub const FOR_COUNTERS: &[u64] = &[
     READ, WRITE, OPEN, CLOSE, FSTAT, LSEEK, MMAP, MUNMAP, RT_SIGPROCMASK, PWRITE64, SCHED_YIELD, MADVISE, GETPID,
@@ -41,15 +42,10 @@ const MAP_FIXED: u64 = 0x10;
 const STAT_SIZE: u64 = 144;
 const SIGNAL_SET_SIZE: u64 = 8;
 const RLIMIT_SIZE: u64 = 16;
-/// The most that the kernel may write to a routine's stack.
-const STACK_BUFFER_LIMIT: u64 = RLIMIT_SIZE;
 
 /// Runs a `syscall`. The kernel may write, map and unmap only the code's own memory.
 pub fn run(executor: &Executor, allowed: &[u64], state: &mut State) -> Stepped {
-    let exact = |register| match state.get(register) {
-        Value::Number(least, most) if least == most => Some(least),
-        _ => None,
-    };
+    let exact = |register| state.get(register).exact();
     let number = exact(RAX).filter(|number| allowed.contains(number));
     let number = number.ok_or("makes a system call that is not on its list")?;
     let replaces = exact(R10).is_none_or(|flags| flags & MAP_FIXED != 0);
@@ -62,15 +58,8 @@ pub fn run(executor: &Executor, allowed: &[u64], state: &mut State) -> Stepped {
         MMAP | MPROTECT | MUNMAP | MREMAP | MADVISE => Some((RDI, exact(RSI))),
         _ => None,
     };
-    match written.map(|(pointer, size)| (state.get(pointer), size)) {
-        None | Some((Value::Mapped, _)) => {}
-        Some((Value::Stack(last), Some(size @ ..=STACK_BUFFER_LIMIT)))
-            if size.div_ceil(8) as usize <= last + 1 && last < state.stack.len() =>
-        {
-            state.stack[last + 1 - size.div_ceil(8) as usize..=last].fill(Value::Unknown)
-        }
-        Some((address, Some(size))) if executor.owns(address, size) => {}
-        _ => return Err("may have the kernel change the program's memory"),
+    if let Some((pointer, size)) = written {
+        let_kernel_change(state.get(pointer), size, &executor.own, &mut state.stack)?;
     }
     state.set(RCX, Value::Unknown)?;
     state.set(R11, Value::Unknown)?;

@@ -118,7 +118,11 @@ impl Walker<'_> {
         for &(step, stack) in &steps[..steps.len() - usize::from(!keeps_red_zone)] {
             let after = self.walk.new_unwinder.at(step.ip())?;
             let registers = dwarf_bit(register);
-            let borrowed = Borrowed { stack, registers };
+            let borrowed = Borrowed {
+                stack,
+                registers,
+                link_depth: None,
+            };
             (self.walk.check_state(&before, &after, borrowed))
                 .map_err(|what| differs(old, &step, what))?;
         }

@@ -11,8 +11,9 @@ use super::Walker;
 use crate::verify::Checked;
 use crate::verify::isa::x86_64::abi::{RED_ZONE, RED_ZONE_WORDS, dwarf_bit};
 use crate::verify::isa::x86_64::decode::{Memory, stack_move};
-use crate::verify::isa::x86_64::symbolic::{RAX, State, Stepped, Value};
+use crate::verify::isa::x86_64::symbolic::{RAX, State};
 use crate::verify::rows::Borrowed;
+use crate::verify::values::{Stepped, Value};
 use crate::verify::walk::Pair;
 
 /// More than any probe has.
@@ -101,6 +102,7 @@ impl Walker<'_> {
                 // It may change no other register.
                 registers: (state.changed_registers().next())
                     .map_or(0, |_| dwarf_bit(Register::RAX)),
+                link_depth: None,
             };
             seen.places.push((instruction.ip(), borrowed));
             if instruction.is_call_near() {

@@ -1,0 +1,154 @@
+//! Runs the routines that rbolt adds along every path, to prove that the program can't tell that they ran.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::decode::{Instruction, LINK, RET, SIZE, SP};
+use super::symbolic::{FOR_COUNTERS, FOR_HUGE_PAGES, State};
+use crate::verify::Checked;
+use crate::verify::frames::FrameIndex;
+use crate::verify::image::Image;
+use crate::verify::isa::Flow;
+use crate::verify::routines::{Runtime, fault};
+use crate::verify::rows::{Saved, plain_row};
+use crate::verify::unwinder::Unwinder;
+use crate::verify::values::run_paths;
+
+/// The registers that a routine may change without saying where it keeps them: `x15` to `x17`.
+pub const SCRATCH: u32 = 0b111 << 15;
+
+/// A check pushes the link register and another, calls a routine that changes at most that one, and pops them.
+pub fn past_check(new: &Image, runtime: &Runtime, start: u64) -> Option<u64> {
+    let [push, call, pop] = [0, 1, 2].map(|step| Instruction::read(new, start + step * SIZE));
+    let pair @ [saved, _] = push
+        .pushed()
+        .filter(|pair| pair[1] == LINK && call.is_call())?;
+    let changed = runtime.routines.get(&call.far_target()?)?;
+    (pop.popped() == Some(pair) && changed & !(1 << saved) == 0).then(|| pop.end())
+}
+
+fn is_exit(instruction: Instruction, code: &Range<u64>) -> bool {
+    instruction.word == RET
+        || (!instruction.is_call()
+            && instruction
+                .far_target()
+                .is_some_and(|it| !code.contains(&it)))
+}
+
+fn run(
+    new: &Image,
+    code: &Range<u64>,
+    start: u64,
+    own: &Range<u64>,
+    system_calls: &[u64],
+) -> Checked<BTreeMap<u64, State>> {
+    run_paths(
+        code,
+        (start, State::at_entry()),
+        State::absorb,
+        |state, address| {
+            let instruction = Instruction::read(new, address);
+            match instruction.outline().flow {
+                _ if is_exit(instruction, code) => Ok([None; 2]),
+                Flow::Jump | Flow::Branch if instruction.ways()[1].is_some() => {
+                    Ok(instruction.ways())
+                }
+                _ => (state.step(instruction, own, system_calls))
+                    .map(|()| [Some(instruction.end()), None]),
+            }
+        },
+    )
+}
+
+pub fn check_runtime(
+    frames: &FrameIndex,
+    code: Range<u64>,
+    counters: Range<u64>,
+) -> Checked<Runtime> {
+    // Without unwind entries for the copies, nothing could get past a routine's caller.
+    let (new, needs_rows) = (frames.image, frames.next_start(code.start).is_some());
+    let (mut unwinder, mut routines) = (Unwinder::new(frames), FxHashMap::default());
+    // Zeros lie between the routines.
+    let is_zero =
+        |address: u64| !code.contains(&address) || Instruction::read(new, address).word == 0;
+    for start in code
+        .clone()
+        .step_by(SIZE as usize)
+        .filter(|&it| !is_zero(it) && is_zero(it.wrapping_sub(SIZE)))
+    {
+        let mut changed = 0;
+        for (address, state) in run(new, &code, start, &counters, FOR_COUNTERS)? {
+            if needs_rows {
+                check_row(&mut unwinder, address, &state)?;
+            }
+            let instruction = Instruction::read(new, address);
+            if is_exit(instruction, &code) {
+                if instruction.word != RET {
+                    return Err(fault(address, "doesn't return to its caller"));
+                } else if !state.stack.is_empty() || state.changed() & !SCRATCH != 0 {
+                    return Err(fault(
+                        address,
+                        "leaves with a register or the stack changed",
+                    ));
+                }
+                changed |= state.changed();
+            }
+        }
+        routines.insert(start, changed as usize);
+    }
+    Ok(Runtime {
+        counters,
+        greatest_counter_base: 0,
+        routines,
+    })
+}
+
+pub fn check_start_up(new: &Image, code: Range<u64>, old_entry: u64) -> Checked {
+    let (start, mut arrives) = (Instruction::read(new, code.start), false);
+    for (address, state) in run(new, &code, code.start, &(0..0), FOR_HUGE_PAGES)? {
+        let instruction = Instruction::read(new, address);
+        if !is_exit(instruction, &code) {
+            continue;
+        } else if instruction.far_target() != Some(old_entry) {
+            return Err(fault(address, "doesn't lead to the old entry point"));
+        } else if !state.stack.is_empty() || state.changed() != 0 {
+            return Err(fault(
+                address,
+                "leaves with a register or the stack changed",
+            ));
+        }
+        arrives = true;
+    }
+    match arrives && start.is_landing_mark() {
+        true => Ok(()),
+        false => Err(fault(
+            code.start,
+            "doesn't lead from a mark to the old entry point",
+        )),
+    }
+}
+
+/// An unwinder must find every register that has changed.
+fn check_row(unwinder: &mut Unwinder, address: u64, state: &State) -> Checked {
+    let described = || (0..SP).filter(|number| SCRATCH >> number & 1 == 0);
+    let saved = described().filter_map(|number| {
+        Some(Saved {
+            register: gimli::Register(number as u16),
+            offset: -(state.depth_of(number)? as i64),
+        })
+    });
+    let unwinding = unwinder.at(address)?;
+    let is_right = unwinding.row
+        == Some(plain_row(
+            gimli::AArch64::SP,
+            8 * state.stack.len() as i64,
+            saved,
+        ))
+        && unwinding.personality.is_none()
+        && described().all(|it| state.changed() >> it & 1 == 0 || state.depth_of(it).is_some());
+    is_right
+        .then_some(())
+        .ok_or_else(|| fault(address, "has a wrong unwind row"))
+}

@@ -1,0 +1,245 @@
+//! What the matrix doesn't show of AArch64: that the verifier catches damage, that counts are exact, and that outputs
+//! suit every processor and page size.
+
+use object::LittleEndian as LE;
+use object::elf::PT_LOAD;
+use object::read::elf::ProgramHeader;
+
+use crate::architecture::{QEMU, with_bti};
+use crate::common::{Folder, stderr};
+use crate::inspect;
+use crate::verification::Subject;
+
+crate::tests!(
+    every_changed_instruction_is_caught,
+    rules_that_are_switched_off,
+    marks_are_enforced,
+    counts_are_exact_with_threads_and_forks,
+    outputs_load_on_every_page_size,
+    the_oldest_processors_run_all_added_code,
+    a_profile_of_another_architecture_is_refused,
+    debuggers_find_lines_in_copies,
+    a_folder_is_trained_through_qemu,
+    llvm_bolt_s_command_lines_work,
+);
+
+const GCC: &str = "aarch64-linux-gnu-gcc";
+
+fn built(case: &str, flags: &str) -> Folder {
+    let folder = Folder::new();
+    folder.compile(GCC, &format!("tests/programs/cases/{case}"), flags, "app");
+    folder
+}
+
+/// One bit of each word of the copies and the clones, which goes round all 32.
+fn every_changed_instruction_is_caught() {
+    let subject = Subject::new(GCC, "written_lookups.c", &format!("-O2 {}", with_bti()));
+    let (elf, mut damaged) = (subject.elf(), vec![Vec::new(); 8]);
+    let sections = [".text.hot", ".rodata.rbolt"].map(|name| subject.section(name));
+    for (address, bit) in sections
+        .into_iter()
+        .flat_map(|it| it.step_by(4))
+        .zip((0..32).cycle().step_by(7))
+    {
+        let word = u32::from_le_bytes(
+            inspect::bytes_at(&elf, address..address + 4)
+                .try_into()
+                .unwrap(),
+        );
+        // Nothing runs padding, a `bti` may take more kinds of branch, and `b` may lead to another that goes the same way.
+        if word != 0 && word | 0xc0 != 0xd503_24df && word >> 26 != 5 {
+            damaged[bit as usize % 8].push(address + bit / 8);
+        }
+    }
+    for (bit, addresses) in damaged.into_iter().enumerate() {
+        assert!(addresses.len() > 10);
+        subject.assert_catches(addresses, 1 << bit, "differs from its origin");
+    }
+}
+
+fn rules_that_are_switched_off() {
+    let folder = built("written_lookups.c", "-O2");
+    for (rule, command, cause) in [
+        ("TableBase", "--shuffle 1", "neither proved nor guarded"),
+        ("TableIndex", "--shuffle 1", "may lie past its table"),
+        ("TableLeftovers", "--shuffle 1", "leaves another value in x"),
+        ("ProbeRows", "instrument", "has a wrong unwind row"),
+    ] {
+        let said = stderr(&folder.try_shell(&format!(
+            "RBOLT_WITHOUT_RULE={rule} rbolt {command} app -o out"
+        )));
+        assert!(said.contains(cause), "{rule}: {said}");
+    }
+}
+
+/// Or else the matrix's rows with BTI would show nothing.
+fn marks_are_enforced() {
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        r#"__asm__(".text; .type bare, @function; bare: .cfi_startproc; ret; .cfi_endproc; .size bare, 4");
+        void bare(void); int marked(void) { return 0; }
+        void (*volatile pointers[])(void) = {(void *)marked, bare};
+        int main(int count, char **words) { pointers[count - 1](); return 0; }"#,
+    );
+    folder.shell(&format!(
+        "{GCC} -O2 -w {} app.c -o app; rbolt app -o out --shuffle 1 --hugify; {QEMU} out",
+        with_bti()
+    ));
+    let said = stderr(&folder.try_shell(&format!("ulimit -c 0; {QEMU} out bare")));
+    assert!(said.contains("Illegal instruction"), "{said}");
+}
+
+fn counts_are_exact_with_threads_and_forks() {
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        r"#include <pthread.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        volatile int sink;
+        __attribute__((noipa)) void seldom(void) { sink++; }
+        __attribute__((noipa)) void often(int round) { if (round % 4 == 0) seldom(); sink++; }
+        void (*volatile pointer)(int) = often;
+        void *work(void *unused) { for (int round = 0; round < 100000; round++) pointer(round); return 0; }
+        int main(void) {
+          pthread_t threads[3];
+          int child = fork();
+          for (int i = 0; i < 3; i++) pthread_create(threads + i, 0, work, 0);
+          for (int i = 0; i < 3; i++) pthread_join(threads[i], 0);
+          if (child) wait(0);
+        }",
+    );
+    for protection in ["", &with_bti()] {
+        let records = folder.shell(&format!(
+            "rm -rf counts; {GCC} -O2 -pthread {protection} app.c -o app; rbolt instrument app -o counting --profile-dir counts
+            {QEMU} counting; rbolt profile convert counts --binary app -o app.fdata >log; cat app.fdata"
+        ));
+        for (caller, callee, count) in [("work", "often", 600_000), ("often", "seldom", 150_000)] {
+            let is_call = |line: &str| {
+                line.starts_with(&format!("1 {caller} "))
+                    && line.ends_with(&format!(" 1 {callee} 0 0 {count}"))
+            };
+            assert!(records.lines().any(is_call), "{records}");
+        }
+    }
+}
+
+/// QEMU would run them anyway, so this looks at the headers.
+fn outputs_load_on_every_page_size() {
+    for (flags, page_size) in [
+        ("-pie", 64 << 10),
+        ("-static", 64 << 10),
+        ("-Wl,-z,max-page-size=16384", 16 << 10),
+    ] {
+        let folder = built("switches.c", &format!("-O2 {flags}"));
+        folder.shell("rbolt app -o shuffled --shuffle 1; rbolt instrument app -o counting");
+        for name in ["shuffled", "counting"] {
+            let bytes = folder.read(name);
+            let headers = inspect::parse(&bytes).elf_program_headers();
+            let loads = Vec::from_iter(headers.iter().filter(|it| it.p_type(LE) == PT_LOAD));
+            assert!(
+                loads
+                    .iter()
+                    .all(|it| it.p_vaddr(LE).wrapping_sub(it.p_offset(LE)) % page_size == 0)
+            );
+            for [low, high] in loads
+                .array_windows()
+                .filter(|[low, high]| low.p_flags(LE) != high.p_flags(LE))
+            {
+                let end = low.p_vaddr(LE) + low.p_memsz(LE);
+                assert!(
+                    end.div_ceil(page_size) <= high.p_vaddr(LE) / page_size,
+                    "{flags} {name}"
+                );
+            }
+        }
+    }
+}
+
+fn the_oldest_processors_run_all_added_code() {
+    let run = "qemu-aarch64 -cpu cortex-a53 -L /usr/aarch64-linux-gnu";
+    built("switches.c", "-O2").shell(&format!(
+        "rbolt app -o out --hugify --train '{run} {{}}'; cmp <({run} app) <({run} out)"
+    ));
+}
+
+fn a_profile_of_another_architecture_is_refused() {
+    let folder = built("switches.c", "-O2");
+    folder.shell(&format!(
+        "mkdir x86; gcc -O2 switches.c -o x86/app; rbolt instrument x86/app -o counting --profile-dir x86.counts; ./counting
+        rbolt profile convert x86.counts --binary x86/app -o x86.profile; perf record -N -q -e cpu-clock -o x86.data x86/app
+        perf record -N -q -e cpu-clock -o - -- sh -c 'x86/app >/dev/null' >x86.pipe
+        rbolt instrument app -o counting --profile-dir arm.counts; {QEMU} counting"
+    ));
+    for profile in ["x86.counts", "x86.profile", "x86.data", "x86.pipe"] {
+        folder.assert_refuses(
+            &format!("rbolt app -o out --data {profile}"),
+            "for x86-64, and this one is for AArch64",
+        );
+    }
+    folder.assert_refuses(
+        "rbolt x86/app -o out --data arm.counts",
+        "for AArch64, and this one is for x86-64",
+    );
+}
+
+fn debuggers_find_lines_in_copies() {
+    for compiler in [GCC, "clang --target=aarch64-linux-gnu -fuse-ld=lld"] {
+        let folder = Folder::new();
+        folder.compile(
+            compiler,
+            "tests/programs/cases/switches.c",
+            "-O2 -g -mbranch-protection=standard",
+            "app",
+        );
+        folder.shell("rbolt app -o out --shuffle 1 --fatal-warnings; llvm-dwarfdump --verify out");
+        let map = inspect::address_map(&inspect::parse(&folder.read("out")));
+        let copied = Vec::from_iter(
+            map.origins
+                .iter()
+                .filter(|it| it.is_copied && it.old % 4 == 0),
+        );
+        let lines = |file: &str, addresses: Vec<String>| {
+            folder.shell(&format!(
+                "llvm-addr2line -ie {file} {} | sed 's/ (disc.*//'",
+                addresses.join(" ")
+            ))
+        };
+        let before = lines(
+            "app",
+            copied.iter().map(|it| format!("{:#x}", it.old)).collect(),
+        );
+        assert!(before.matches("switches.c:").count() > 100);
+        assert_eq!(
+            lines(
+                "out",
+                copied.iter().map(|it| format!("{:#x}", it.new)).collect()
+            ),
+            before
+        );
+    }
+}
+
+fn a_folder_is_trained_through_qemu() {
+    let folder = Folder::new();
+    folder.write("work.c", "long work(long x) { for (int i = 0; i < 3000000; i++) x = x & 1 ? 3 * x + 1 : x / 2 + i; return x; }");
+    folder.write("main.c", r#"int printf(const char *, ...); long work(long); int main(void) { printf("%ld\n", work(7)); }"#);
+    folder.shell(&format!(
+        "mkdir -p app/bin app/lib; {GCC} -O2 -fPIC -shared work.c -o app/lib/libwork.so
+        {GCC} -O2 main.c -Lapp/lib -lwork -Wl,-rpath,'$ORIGIN/../lib' -o app/bin/main
+        rbolt app -o fast --train '{QEMU} {{}}/bin/main' --report=report.html
+        rbolt info fast/lib/libwork.so; cmp <({QEMU} app/bin/main) <({QEMU} fast/bin/main)"
+    ));
+}
+
+fn llvm_bolt_s_command_lines_work() {
+    built("switches.c", "-O2 -Wl,-q").shell(&format!(
+        r#"for name in llvm-bolt merge-fdata; do ln -s "$(command -v rbolt)" $name; done
+        ./llvm-bolt app -instrument -o counting -instrumentation-file="$PWD/counts" -instrumentation-file-append-pid
+        {QEMU} counting; {QEMU} counting; test "$(ls counts.*.fdata | wc -l)" = 2; ./merge-fdata counts.*.fdata >all.fdata
+        ./llvm-bolt app -instrument -o counting -instrumentation-file="$PWD/one.fdata"; {QEMU} counting; {QEMU} counting
+        ./merge-fdata one.fdata | cmp - all.fdata
+        ./llvm-bolt app -o out -data=all.fdata -reorder-blocks=ext-tsp -split-functions; cmp <({QEMU} app) <({QEMU} out)"#
+    ));
+}
