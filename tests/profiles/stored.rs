@@ -51,6 +51,15 @@ fn version_2_of_the_counter_file_is_read_unless_it_is_cut() {
     folder.assert_refuses("rbolt profile show counts", "truncated");
 }
 
+#[test]
+fn version_2_of_the_plan_is_read() {
+    let folder = Folder::new();
+    let expected = exact(&folder, FLAGS);
+    let counters = zstd::decode_all(&include_bytes!("stored/machine.counts.zst")[..]).unwrap();
+    write_counts(&folder, include_bytes!("stored/machine.plan"), &counters);
+    assert_eq!(explicit(converted(&folder, "counts", "app")), expected);
+}
+
 /// This one is of a shuffled `switches.c`, with blocks in old bodies.
 #[test]
 fn version_2_of_the_address_map_is_read() {
@@ -58,12 +67,13 @@ fn version_2_of_the_address_map_is_read() {
 }
 
 #[test]
-fn versions_2_and_3_of_the_profile_are_read() {
+fn versions_2_to_4_of_the_profile_are_read() {
     let folder = Folder::new();
     let expected = exact(&folder, FLAGS);
     for profile in [
         &include_bytes!("stored/2.profile")[..],
         include_bytes!("stored/3.profile"),
+        include_bytes!("stored/4.profile"),
     ] {
         folder.write("profile", profile);
         assert_eq!(explicit(converted(&folder, "profile", "app")), expected);

@@ -413,3 +413,22 @@ fn branches_of_a_wrong_path_never_happened() {
     );
     assert_eq!(indexed_stack(0, &stack).objects[0].counts.runs.len(), 1);
 }
+
+/// Each is one branch, taken or not, and may have the target of the last taken one behind it.
+#[test]
+fn samples_of_arm_s_spe_give_branches_and_no_runs() {
+    let not_taken = 1 << 33;
+    for (stack, distance) in [
+        (&[[0x1030, 0x1080, 0]][..], 0x50),
+        (&[[0x1030, 0x1080, 0], [0, 0x1010, 0]], 0x50),
+        (&[[0x1030, 0, not_taken], [0, 0x1010, 0]], 4),
+        (&[[0x1030, 0x1034, not_taken]], 4),
+    ] {
+        let counts = &indexed_stack(0, stack).objects[0].counts;
+        let distances = Vec::from_iter(
+            (counts.branches.iter()).map(|it| it.to.zip(it.from).map(|(to, from)| to - from)),
+        );
+        assert_eq!(distances, [Some(distance)]);
+        assert!(counts.runs.is_empty());
+    }
+}
