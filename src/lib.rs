@@ -1,4 +1,4 @@
-//! A post-link optimizer for x86-64 ELF programs.
+//! A post-link optimizer for x86-64 and AArch64 ELF programs.
 //!
 //! [`optimize`] reads a linked program and a profile of it, orders its blocks and functions, splits its functions
 //! into hot, warm and cold parts, and writes a faster program that behaves the same.

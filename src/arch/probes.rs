@@ -14,9 +14,9 @@ pub trait Probes: Sync {
     /// Whether the probes of a function with these rows can be unwound from.
     fn can_describe(&self, rows: &Rows) -> bool;
 
-    /// The addresses of the instructions in `code`, a function, before which no probe may come. Ascending.
-    fn barred(&self, _code: &[u8], _address: u64) -> Vec<u64> {
-        Vec::new()
+    /// Whether no probe may come before the instruction at `address`.
+    fn is_barred(&self, _binary: &Binary, _address: u64) -> bool {
+        false
     }
 
     /// The registers that a probe before `address` needn't keep, as bits by DWARF's numbers.

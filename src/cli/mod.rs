@@ -23,7 +23,7 @@ use self::bolt::{Tool, pasted};
 use rbolt_common::cleanup::Guardian;
 use rbolt_common::messages::{self, Verbosity, is_verbose, note, print, progress, summarize, warn};
 
-/// Makes a linked x86-64 program faster, from a profile of it.
+/// Makes a linked x86-64 or AArch64 program faster, from a profile of it.
 #[derive(Parser)]
 #[command(
     name = "rbolt",

@@ -36,6 +36,8 @@ struct Header<'a> {
     /// Everything after the table's length, up to its program.
     bytes: &'a [u8],
     first_row: Row,
+    /// Advances count in this many bytes.
+    instruction_size: u64,
     line_base: i8,
     line_range: u8,
     opcode_base: u8,
@@ -111,7 +113,7 @@ impl<'a> Header<'a> {
         let instruction_size = fields.u8()?;
         fields.take((version >= 4).into())?;
         let [is_statement, line_base, line_range, opcode_base] = fields.array()?;
-        let is_usual = instruction_size == 1 && line_range != 0 && opcode_base >= 10;
+        let is_usual = instruction_size != 0 && line_range != 0 && opcode_base >= 10;
         is_usual.then(|| Self {
             bytes: &whole[..whole.len() - cursor.rest().len()],
             first_row: Row {
@@ -122,6 +124,7 @@ impl<'a> Header<'a> {
                 discriminator: 0,
                 flags: u8::from(is_statement != 0),
             },
+            instruction_size: instruction_size.into(),
             line_base: line_base as i8,
             line_range,
             opcode_base,
@@ -140,7 +143,8 @@ impl<'a> Header<'a> {
             if let Some(special) = opcode.checked_sub(self.opcode_base) {
                 let lines = i32::from(self.line_base) + i32::from(special % self.line_range);
                 row.line = row.line.wrapping_add_signed(lines);
-                row.address = row.address.wrapping_add((special / self.line_range).into());
+                let advance = u64::from(special / self.line_range) * self.instruction_size;
+                row.address = row.address.wrapping_add(advance);
                 emit(&mut row);
                 continue;
             }
@@ -164,12 +168,14 @@ impl<'a> Header<'a> {
                 DW_LNS_const_add_pc => {
                     advance = ((255 - self.opcode_base) / self.line_range).into()
                 }
-                DW_LNS_fixed_advance_pc => advance = program.u16()?.into(),
+                DW_LNS_fixed_advance_pc => {
+                    row.address = row.address.wrapping_add(program.u16()?.into())
+                }
                 // No supported architecture switches between instruction sets.
                 DW_LNS_set_isa => _ = program.uleb()?,
                 other => row.flags |= MARKS.iter().find(|(_, opcode)| *opcode == other)?.0,
             }
-            row.address = row.address.wrapping_add(advance);
+            row.address = (row.address).wrapping_add(advance.wrapping_mul(self.instruction_size));
         }
     }
 }
@@ -295,31 +301,32 @@ impl Writer<'_> {
             }
         }
 
-        let (mut lines, mut bytes) = (
+        let (mut lines, mut units) = (
             i64::from(row.line) - i64::from(last.line),
-            row.address - last.address,
+            row.address / header.instruction_size - last.address / header.instruction_size,
         );
-        let special = |lines: i64, bytes: u64| {
+        let special = |lines: i64, units: u64| {
             let step = u8::try_from(lines - i64::from(header.line_base)).ok();
             let step = step.filter(|&step| step < header.line_range)?;
-            let bytes = u8::try_from(bytes).ok()?.checked_mul(header.line_range)?;
-            bytes.checked_add(step)?.checked_add(header.opcode_base)
+            let units = u8::try_from(units).ok()?.checked_mul(header.line_range)?;
+            units.checked_add(step)?.checked_add(header.opcode_base)
         };
         if special(lines, 0).is_none() {
             out.push(DW_LNS_advance_line.0);
             out.put_sleb(std::mem::take(&mut lines));
         }
-        if special(lines, bytes).is_none() {
+        if special(lines, units).is_none() {
             out.push(DW_LNS_advance_pc.0);
-            out.put_uleb(std::mem::take(&mut bytes));
+            out.put_uleb(std::mem::take(&mut units));
         }
-        out.push(special(lines, bytes).unwrap_or(DW_LNS_copy.0));
+        out.push(special(lines, units).unwrap_or(DW_LNS_copy.0));
     }
 
     fn end(&mut self, address: u64) {
         if let Some(last) = self.last.take() {
             self.out.push(DW_LNS_advance_pc.0);
-            self.out.put_uleb(address.saturating_sub(last.address));
+            let bytes = address.saturating_sub(last.address);
+            self.out.put_uleb(bytes / self.header.instruction_size);
             self.out.extend([0, 1, DW_LNE_end_sequence.0]);
         }
     }

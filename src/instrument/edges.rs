@@ -4,10 +4,7 @@
 //! nothing of what leaves. Likewise a block that is entered from elsewhere is counted for itself. With that, the
 //! counts add up whenever the program stops, and however.
 
-use std::ops::Range;
-
 use rbolt_passes::flow::{self, counters::choose_probes};
-use rustc_hash::FxHashSet;
 
 use crate::arch::Probes;
 use crate::counts::plan::{Link, PlannedEdge};
@@ -44,11 +41,7 @@ pub struct Counting {
 
 /// `None` if the counts would need a probe where none may come.
 pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Counting> {
-    let barred_in = |part: Range<u64>| {
-        let bytes = program.binary.read(part.start, part.end - part.start);
-        code.barred(bytes.unwrap_or_default(), part.start)
-    };
-    let barred: FxHashSet<_> = program.ranges(cfg.function).flat_map(barred_in).collect();
+    let is_barred = |address| code.is_barred(program.binary, address);
     let has_live_flags = |block: &Block| !program.are_flags_dead(block.start());
     let live_in: Vec<_> = cfg.blocks.iter().map(has_live_flags).collect();
     let is_dead_end = |edge: &Edge| matches!(edge.to, Target::Old(_));
@@ -105,7 +98,7 @@ pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Countin
     };
     let cost = |probe: &Probe| {
         PROBE_COST
-            + u32::from(barred.contains(&probe.before)) * BARRED_COST
+            + u32::from(is_barred(probe.before)) * BARRED_COST
             + u32::from(probe.keeps_flags) * KEEP_FLAGS_COST
             + u32::from(matches!(probe.spot, Spot::Detour(..))) * DETOUR_COST
     };
@@ -169,11 +162,11 @@ pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Countin
         .into_iter()
         .map(|edge| (edge, spots[edge as usize]))
         .collect();
-    // A trampoline leads to an entry check.
+    // The old entry and each trampoline lead to an entry check.
     let checks = cfg.trampolines.iter().map(|&block| cfg[block].start());
+    let checks = checks.chain([program.entry(cfg.function)]);
     let mut places = probes.iter().map(|(_, probe)| probe.before).chain(checks);
-    let is_barred = places.any(|address| barred.contains(&address));
-    (!is_barred).then_some(Counting {
+    (!places.any(is_barred)).then_some(Counting {
         edges,
         is_open,
         probes,

@@ -215,8 +215,12 @@ fn instrument_functions<'a>(
             (cfg.and_then(|cfg| probing.instrument(cfg, &input.names)))
                 .map_or_else(Either::Right, Either::Left)
         });
-    if objects.is_empty() {
+    if program.function_count() == 0 {
         return Err(no_functions());
+    } else if objects.is_empty() {
+        return Err(Error::unsupported(
+            "every function is left alone, so a run would have counted nothing; `--shuffle 1 --dry-run` gives the reasons",
+        ));
     }
     Ok((objects, plans, left_alone))
 }

@@ -247,6 +247,7 @@ pub fn delimited_parts<'s>(
     // A label on other code, or on data, marks the start of that.
     let is_end_label = move |end: u64| {
         is_anchor(end)
+            && binary.section_at(end).is_some_and(|it| it.address != end)
             && binary
                 .cursor(end)
                 .is_some_and(|code| arch::of(binary).starts_with(Idiom::Padding, code.rest()))

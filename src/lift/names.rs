@@ -48,7 +48,8 @@ impl<'a> Index<'a> {
             if symbol.kind == elf::STT_FILE {
                 file = symbol.name();
             }
-            let is_label = symbol.is_defined && symbol.kind == elf::STT_NOTYPE;
+            let is_label =
+                symbol.is_defined && symbol.kind == elf::STT_NOTYPE && symbol.mapping().is_none();
             if !(symbol.is_function() || is_label) || program.function_at(symbol.address).is_none()
             {
                 continue;

@@ -8,6 +8,7 @@ use rbolt_passes::graph::{Adjacency, BlockId, reverse_postorder};
 use super::listing::Listing;
 use crate::arch::Node;
 use crate::ir::Flow;
+use crate::unwind::Cfa;
 
 /// Where indirect jumps go, as instructions.
 #[derive(Clone, Default, PartialEq)]
@@ -57,7 +58,16 @@ impl Listing<'_> {
         let (Some(rows), Some(&after)) = (&self.rows, self.row_of.get(call + 1)) else {
             return false;
         };
-        rows[self.row_of[call]].cfa != rows[after].cfa
+        let frames = &self.program.binary.abi.frames;
+        match (rows[self.row_of[call]].cfa, rows[after].cfa) {
+            // Clang may find the same frame from the stack pointer as soon as an epilogue starts.
+            (Cfa::Register(old, _), Cfa::Register(new, size))
+                if old != new && new == frames.stack_pointer =>
+            {
+                size == i32::from(frames.pushed_by_call)
+            }
+            (old, new) => old != new,
+        }
     }
 
     /// The landing pad for exceptions thrown at an instruction.

@@ -15,7 +15,7 @@ mod write_rows;
 
 pub use frames::{Frames, Personality};
 pub use lsda::{Actions, Lsda};
-pub use rows::{Frame, RowId, Rows};
+pub use rows::{Cfa, Frame, RowId, Rows};
 pub use write_frames::{NewFde, debug_entries, index_size, write_frames};
 pub use write_lsda::{NewCallSite, NewLsda};
 pub use write_rows::RowWriter;

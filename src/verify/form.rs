@@ -5,10 +5,10 @@ use goblin::elf::program_header::{
 };
 use goblin::elf::section_header::{SHN_LORESERVE, SHT_DYNSYM, SHT_NOBITS, SHT_SYMTAB};
 use goblin::elf::sym::STT_OBJECT;
-use goblin::elf::{ProgramHeader, SectionHeader};
+use goblin::elf::{Elf, ProgramHeader, SectionHeader};
 
 use super::Checked;
-use super::image::{Image, Note};
+use super::image::{CONTEXT, Image, Note};
 use super::loaded::{self, Loaded, is_note_or_interpreter};
 use crate::elf::HEADER_SECTION;
 
@@ -41,6 +41,7 @@ pub fn check(old: &Image, new: &Image) -> Checked<Loaded> {
     check_other_segments(old, new)?;
     check_notes(old, new)?;
     check_header_table(old, new)?;
+    check_old_header(old, new)?;
     check_sections(new)?;
     check_symbol_sections(old, new)?;
     Ok(loaded)
@@ -152,6 +153,37 @@ fn check_header_table(old: &Image, new: &Image) -> Checked {
             && new.offset_of(table.start) == Some(new.header.e_phoff),
         "the program headers are not loaded",
     )
+}
+
+/// If the image now starts lower, the program still finds its old file header, which must lead to all code too.
+fn check_old_header(old: &Image, new: &Image) -> Checked {
+    const WRONG: &str = "the old file header doesn't lead to the new segments";
+    if old.base() == new.base() || old.range(old.header_table()).is_none() {
+        return Ok(());
+    }
+    let header = Elf::parse_header(new.from(old.base())).map_err(|_| WRONG)?;
+    let table = new.from(old.base().wrapping_add(header.e_phoff));
+    let listed =
+        ProgramHeader::parse(table, 0, header.e_phnum.into(), CONTEXT).map_err(|_| WRONG)?;
+    let end = |it: &ProgramHeader| it.p_vaddr.saturating_add(it.p_memsz);
+    let is_listed = |segment: &ProgramHeader| {
+        listed.iter().any(|it| {
+            (it.p_type, it.p_flags, it.p_vaddr, end(it))
+                == (
+                    segment.p_type,
+                    segment.p_flags,
+                    segment.p_vaddr,
+                    end(segment),
+                )
+        })
+    };
+    let is_needed = |it: &&ProgramHeader| {
+        it.p_type == PT_GNU_EH_FRAME
+            || (it.p_type == PT_LOAD
+                && it.is_executable()
+                && old.load_at(it.p_vaddr.max(old.base())).is_none())
+    };
+    require(new.segments.iter().filter(is_needed).all(is_listed), WRONG)
 }
 
 /// A linker takes an exported variable's alignment, and whether it is constant, from its section.

@@ -15,6 +15,11 @@ use super::isa::{self, Abi, Isa, Outline};
 /// No real file comes near it, and sums of numbers below it don't overflow.
 const ADDRESS_LIMIT: u64 = 1 << 47;
 
+pub const CONTEXT: Ctx = Ctx {
+    container: Container::Big,
+    le: Endian::Little,
+};
+
 pub struct Image<'a> {
     pub isa: &'static dyn Isa,
     pub abi: &'static Abi,
@@ -52,7 +57,6 @@ impl Note<'_> {
 
 impl<'a> Image<'a> {
     pub fn parse(bytes: &'a [u8]) -> Checked<Self> {
-        let context = Ctx::new(Container::Big, Endian::Little);
         let unreadable =
             |error: goblin::error::Error| format!("its headers can't be read: {error}");
         let header = Elf::parse_header(bytes).map_err(|_| "it is not an ELF file".to_owned())?;
@@ -61,14 +65,14 @@ impl<'a> Image<'a> {
             bytes,
             header.e_phoff as usize,
             header.e_phnum.into(),
-            context,
+            CONTEXT,
         )
         .map_err(unreadable)?;
         let sections = SectionHeader::parse(
             bytes,
             header.e_shoff as usize,
             header.e_shnum.into(),
-            context,
+            CONTEXT,
         )
         .map_err(unreadable)?;
         let is_in_file = |offset: u64, size: u64| {

@@ -249,7 +249,43 @@ pub fn write(
         .e_shstrndx
         .set(LE, elf::SymbolSection(sections.names_index));
     contents.put(0, pod::bytes_of(&header).to_vec());
+    contents.put(table_offset, to_bytes(segments));
+}
 
+/// A lowered program still finds its old file header at `__ehdr_start`, and static glibc 2.36 unwinds by the table that
+/// this names. So it gets a second table, which lists the new segments too, as if the image started where it did.
+pub fn write_second_table(
+    binary: &Binary,
+    headroom: &Headroom,
+    segments: &[Segment],
+    contents: &mut Contents,
+) {
+    if headroom.shift == 0 {
+        return;
+    }
+    let (base, size) = (binary.base(), headroom.table_size);
+    let as_before = |segment: &Segment| {
+        let mut segment = match segment.kind {
+            elf::PT_LOAD if segment.addresses().end <= base => return None,
+            elf::PT_LOAD if segment.address < base => segment.piece(base..segment.addresses().end),
+            elf::PT_PHDR => Segment {
+                address: base - size,
+                ..*segment
+            },
+            _ => *segment,
+        };
+        segment.offset = segment.offset.saturating_sub(headroom.shift);
+        Some(segment)
+    };
+    let segments = Vec::from_iter(segments.iter().filter_map(as_before));
+    let mut header = binary.header;
+    header.e_phoff.set(LE, size.wrapping_neg());
+    header.e_phnum.set(LE, segments.len() as u16);
+    contents.put(headroom.shift, pod::bytes_of(&header).to_vec());
+    contents.put(headroom.lowering - size, to_bytes(&segments));
+}
+
+fn to_bytes(segments: &[Segment]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for segment in segments {
         bytes.put_u32(segment.kind.0);
@@ -265,5 +301,5 @@ pub fn write(
             bytes.put_u64(field);
         }
     }
-    contents.put(table_offset, bytes);
+    bytes
 }

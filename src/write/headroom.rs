@@ -227,7 +227,7 @@ impl Needs<'_, '_> {
         let table_size = self.table_size(holes, usize::from(lowering != shift));
         let is_possible = !binary.is_position_independent()
             && first.offset == 0
-            && FILE_HEADER_SIZE + table_size <= lowering;
+            && FILE_HEADER_SIZE + 2 * table_size <= lowering;
         is_possible.then(|| Headroom {
             table_size,
             lowering,

@@ -221,6 +221,7 @@ impl Output {
             sections,
             &mut contents,
         );
+        headers::write_second_table(binary, &headroom, &segments, &mut contents);
         Ok(Self { contents, separate })
     }
 

@@ -11,6 +11,7 @@ use super::{Changes, Unloaded};
 use crate::elf::{Binary, HEADER_SECTION, Section};
 
 const OLD_HEADERS: &str = ".rbolt.old.headers";
+const SECOND_TABLE: &str = ".rbolt.second.headers";
 const OLD_STRINGS: &str = ".rbolt.old.dynstr";
 const GAP_COVER: &str = ".rbolt.gap";
 const PAGE_FILLER: &str = ".rbolt.filler";
@@ -68,6 +69,13 @@ pub fn old_sections<'a>(
         let first = binary.loads()[0];
         let next = (binary.loaded_sections().first()).map_or(u64::MAX, |it| it.address);
         let size = next.saturating_sub(first.address).min(first.file_size);
+        let table_size = headroom.table_size;
+        entries.push(constant(
+            SECOND_TABLE,
+            first.address - table_size,
+            headroom.lowering - table_size,
+            table_size,
+        ));
         entries.push(constant(
             OLD_HEADERS,
             first.address,

@@ -120,20 +120,16 @@ impl Case {
             ("clang", true) => "clang++",
             (compiler, _) => compiler,
         };
-        let (compiler, gcc) = (
-            row.architecture.tool(compiler),
-            row.architecture.tool("gcc"),
-        );
+        let compiler = row.architecture.tool(compiler);
+        // The cross GCC finds only GNU's linkers.
+        let linking = match row.architecture {
+            Architecture::X86_64 => "gcc".to_owned(),
+            other => other.tool(row.get("compiler")),
+        };
         let flags = self.words("flags", row).collect::<Vec<_>>().join(" ");
         let mut steps: Vec<_> = self.lines_for("build", row).map(str::to_owned).collect();
         if steps.is_empty() {
             let mut libraries = "";
-            // The cross compiler finds only GNU's linkers.
-            let linker = if row.architecture == Architecture::X86_64 {
-                "-fuse-ld=$LINKER"
-            } else {
-                ""
-            };
             if let Some(flags) = self.lines_for("library", row).next() {
                 steps.push(format!(
                     "$CC -fPIC -shared -DLIBRARY $SOURCE {flags} -o libcase.so"
@@ -142,7 +138,7 @@ impl Case {
             }
             steps.push(match row.get("link") {
                 // The start-up code finds `main` in the library.
-                "shared" => format!("$CC $LINK $SOURCE {libraries} -o libmain.so; {gcc} {linker} -L. -Wl,-rpath-link,. -lmain -o app"),
+                "shared" => format!("$CC $LINK $SOURCE {libraries} -o libmain.so; {linking} -fuse-ld=$LINKER -L. -Wl,-rpath-link,. -lmain -o app"),
                 _ => format!("$CC $LINK $SOURCE {libraries} -o app"),
             });
         }

@@ -81,8 +81,8 @@ impl Row {
                 {
                     false
                 }
-                // The static C library has no marks.
-                "cet" => !is_static && matches!(linker, "bfd" | "lld"),
+                // The static C library has no marks, and the other forms break the input itself.
+                "cet" => !is_static && matches!(linker, "bfd" | "lld") && matches!(self.get("form"), "usual" | "2mib"),
                 "relr" => linker == "lld" && !is_static,
                 _ => true,
             };

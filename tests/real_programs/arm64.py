@@ -82,7 +82,7 @@ class Guest:
 def arm64_programs(session: Session) -> None:
     install("qemu-user")
     queries = session.folder / "queries.sql"
-    queries.write_bytes(run("python3", PROJECT / "bench-binaries/workloads/sqlite_input.py", "1", "500"))
+    queries.write_bytes(run("python3", PROJECT / "bench-binaries/workloads/sqlite_input.py", "1", "4000"))
     rules = session.folder / "build.ninja"
     rules.write_text("rule copy\n  command = cp $in $out\n" + "".join(f"build {n + 1}: copy {n}\n" for n in range(99)))
     script = "import ast, hashlib, json.decoder as it; print(hashlib.sha3_256(ast.dump(ast.parse(open(it.__file__).read())).encode()).hexdigest())"  # noqa: E501

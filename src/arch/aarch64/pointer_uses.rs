@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::abi::{FIRST_KEPT, FRAME_POINTER, SP, ZERO};
+use super::abi::{FIRST_KEPT, FRAME_POINTER, SP};
 use super::registers::{ALL, bit};
 use super::word::{KIND, ON_FLAGS, SIZE, Word};
 use crate::arch::{Handling, PointerTracer, Trace, TraceSetting};
@@ -207,7 +207,11 @@ fn judge(binary: &Binary, word: Word, address: u64, held: u32) -> (Handling, boo
         Some(_) => (Handling::Computed, true),
         _ if is_selection => (Handling::Plain, true),
         _ if word.is_register_sum() => (Handling::Offset, true),
-        _ if subtracts_register && (word.rd() != ZERO || is_order_asked(binary, address)) => {
+        _ if subtracts_register
+            && (!word.has(29)
+                || is_order_asked(binary, address)
+                || is_result_used(binary, address)) =>
+        {
             (Handling::Measured, false)
         }
         // `mvn`, and `and` with a number, as for the address of its page.
@@ -216,6 +220,34 @@ fn judge(binary: &Binary, word: Word, address: u64, held: u32) -> (Handling, boo
         _ if word.is_memory() && bit(word.rn()) & held != 0 => (Handling::Read, false),
         _ => (Handling::Plain, false),
     }
+}
+
+/// Whether anything reads the result of the instruction at `address`. Unoptimized code compares with one that it drops.
+fn is_result_used(binary: &Binary, address: u64) -> bool {
+    const ARGUMENTS: u32 = 0xff;
+    let result = bit(Word::at(binary, address).rd());
+    let (mut open, mut seen) = (vec![address + SIZE], FxHashSet::default());
+    while let Some(address) = open.pop().filter(|_| result != 0) {
+        if !seen.insert(address) {
+            continue;
+        }
+        let word = Word::at(binary, address);
+        let (uses, flow) = (word.uses(), word.flow(address));
+        if uses.reads & result != 0 || seen.len() == SLOT_REACH {
+            return true;
+        }
+        match flow {
+            _ if uses.replaces & result != 0 => {}
+            Flow::Jump(target) => open.push(target),
+            Flow::Branch(_, target) => open.extend([target, address + SIZE]),
+            Flow::Next | Flow::Padding | Flow::BranchMark | Flow::ActiveMark => {
+                open.push(address + SIZE)
+            }
+            _ if result & (ARGUMENTS | KEPT_BY_CALLS) != 0 => return true,
+            _ => {}
+        }
+    }
+    false
 }
 
 /// Whether the code after the comparison at `address` asks more than whether it found equality.

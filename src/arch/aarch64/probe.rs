@@ -3,6 +3,8 @@
 //! No register is free to tell threads apart, so all share one set of counters. They add with an exclusive load and
 //! store, which every processor has.
 
+use smallvec::SmallVec;
+
 use super::abi::{BORROWED, LINK, ZERO};
 use super::make::{self, PUSHED};
 use super::registers::{bit, members};
@@ -15,6 +17,8 @@ use crate::unwind::Rows;
 
 /// The registers that a probe may use where they are dead. An unwinder gives a landing pad the others.
 const SPARE: u32 = !(u32::MAX << 18) | 1 << LINK;
+/// How many instructions are searched for an exclusive store. Arm promises progress only to loops of half as many.
+const EXCLUSIVE_REACH: usize = 64;
 /// The number of a system call goes here.
 const CALL_NUMBER: u8 = 8;
 
@@ -36,39 +40,25 @@ impl Probes for AArch64 {
     }
 
     /// An access between an exclusive load and its store may make that fail for ever.
-    fn barred(&self, code: &[u8], address: u64) -> Vec<u64> {
-        let is_store = |word: &Word| word.is_exclusive() && !word.has(22);
-        if !words(code).any(|word| is_store(&word)) {
-            return Vec::new();
-        }
-        let all: Vec<_> = (address..)
-            .step_by(SIZE as usize)
-            .zip(words(code))
-            .collect();
-        let mut edges = Vec::new();
-        for &(from, word) in all.iter().filter(|(_, word)| !word.is_exclusive()) {
-            let ways = match word.flow(from) {
-                Flow::Jump(to) => [Some(to), None],
-                Flow::Branch(_, to) => [Some(to), Some(from + SIZE)],
-                Flow::Next | Flow::Padding | Flow::BranchMark => [Some(from + SIZE), None],
-                _ => [None; 2],
+    fn is_barred(&self, binary: &Binary, address: u64) -> bool {
+        let mut reached = SmallVec::<[u64; EXCLUSIVE_REACH]>::from_elem(address, 1);
+        for next in 0..EXCLUSIVE_REACH {
+            let Some(&address) = reached.get(next) else {
+                break;
             };
-            edges.extend(ways.into_iter().flatten().map(|to| (to, from)));
-        }
-        edges.sort_unstable();
-        let mut open: Vec<_> = all
-            .iter()
-            .filter(|it| is_store(&it.1))
-            .map(|it| it.0)
-            .collect();
-        let mut barred = std::collections::BTreeSet::new();
-        while let Some(to) = open.pop() {
-            let leading = edges[edges.partition_point(|edge| edge.0 < to)..].iter();
-            if barred.insert(to) {
-                open.extend(leading.take_while(|edge| edge.0 == to).map(|edge| edge.1));
+            let word = Word::at(binary, address);
+            match word.flow(address) {
+                _ if word.is_exclusive() && word.has(22) => {}
+                _ if word.is_exclusive() => return true,
+                Flow::Jump(to) => reached.push(to),
+                Flow::Branch(_, to) => reached.extend([address + SIZE, to]),
+                Flow::Next | Flow::Padding | Flow::BranchMark | Flow::ActiveMark => {
+                    reached.push(address + SIZE)
+                }
+                _ => {}
             }
         }
-        barred.into_iter().collect()
+        false
     }
 
     fn free_registers(&self, binary: &Binary, address: u64) -> u32 {
@@ -76,21 +66,29 @@ impl Probes for AArch64 {
     }
 
     fn increment(&self, _: Sharing, _: Keeping, free: u32) -> Vec<Snippet> {
-        let borrowed = BORROWED.into_iter().filter(|&it| free & bit(it) == 0);
+        // A caller may keep its return address in any other register, where an unwinder would miss it.
+        let borrowed = [BORROWED[0], BORROWED[1], LINK].into_iter().filter(|&it| free & bit(it) == 0);
         let registers: Vec<_> = members(free).chain(borrowed).take(3).collect();
-        let pushed = &registers[registers.len().min(free.count_ones() as usize)..];
-        let pairs = pushed
-            .chunks(2)
-            .map(|pair| (pair[0], pair.get(1).copied().unwrap_or(ZERO)));
+        let pairs = match registers[registers.len().min(free.count_ones() as usize)..] {
+            [] => vec![],
+            [LINK] => vec![(ZERO, LINK)],
+            [only] => vec![(only, ZERO)],
+            [low, high] => vec![(low, high)],
+            _ => vec![(registers[0], LINK), (registers[1], ZERO)],
+        };
+        let described = |snippet: Snippet, depth: i32| match pairs.first() {
+            Some((_, LINK)) if depth != 0 => saving_link(snippet, depth),
+            _ => snippet.at_depth(depth),
+        };
         let (mut snippets, mut depth) = (Vec::new(), 0);
-        for (low, high) in pairs.clone() {
-            snippets.push(make::plain(&[make::push(low, high)]).at_depth(depth));
+        for &(low, high) in &pairs {
+            snippets.push(described(make::plain(&[make::push(low, high)]), depth));
             depth += PUSHED;
         }
         let adding = make::increment(registers[0], registers[1], registers[2]);
-        snippets.push(make::with_address(registers[0], &adding).at_depth(depth));
-        for (low, high) in pairs.rev() {
-            snippets.push(make::plain(&[make::pop(low, high)]).at_depth(depth));
+        snippets.push(described(make::with_address(registers[0], &adding), depth));
+        for &(low, high) in pairs.iter().rev() {
+            snippets.push(described(make::plain(&[make::pop(low, high)]), depth));
             depth -= PUSHED;
         }
         snippets

@@ -1,5 +1,6 @@
 // With a section for each block, a function has many unwind entries and exception tables, of which the linker drops
 // some; and a block that looks like a function has a live red zone. Linked with lld or mold, the input itself aborts.
+//@ architecture: x86-64
 //@ compiler: clang
 //@ linker: bfd gold
 //@ code: O2 O0 cet

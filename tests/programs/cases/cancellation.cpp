@@ -1,4 +1,5 @@
 // pthread_cancel and pthread_exit unwind by force, the first from a signal handler's frame.
+//@ x86-64 only: gold
 //@ flags: -pthread
 //@ moved: waits leaves
 #include <cstdio>

@@ -8,7 +8,10 @@
 //@ moved: main
 #include <stdio.h>
 
-__attribute__((target_clones("avx2", "default"))) int sum(int *values, int count) {
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+int sum(int *values, int count) {
   int total = 0;
   while (count--)
     total += *values++;

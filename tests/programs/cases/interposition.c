@@ -1,4 +1,5 @@
 // A library's calls still reach the program's definition, and both agree on every function's address.
+//@ x86-64 only: gold
 //@ link: pie no-pie
 //@ code: O2 O0 Os no-plt cet relr crel
 //@ flags: -rdynamic -fsemantic-interposition

@@ -25,11 +25,19 @@ static int count_build_ids(struct dl_phdr_info *info, size_t size, void *unused)
   return 100 + count;
 }
 
+__attribute__((noinline)) void *where(void) { return __builtin_return_address(0); }
+
 int main(void) {
   // The table is also found from the file header, without the loader's help.
   const ElfW(Phdr) *table = (const void *)((const char *)&__ehdr_start + __ehdr_start.e_phoff);
-  int stacks = 0;
-  for (int index = 0; index < __ehdr_start.e_phnum; index++) stacks += table[index].p_type == PT_GNU_STACK;
-  printf("%d ", stacks);
+  int stacks = 0, holders = 0;
+  const char *bias = 0, *code = where();
+  for (const ElfW(Phdr) *segment = table; segment < table + __ehdr_start.e_phnum; segment++) {
+    stacks += segment->p_type == PT_GNU_STACK;
+    if (segment->p_type != PT_LOAD) continue;
+    if (segment->p_offset == 0) bias = (const char *)&__ehdr_start - segment->p_vaddr;
+    holders += (size_t)(code - bias) - segment->p_vaddr < segment->p_memsz;
+  }
+  printf("%d %d ", stacks, holders);
   printf("%.3s %.3s %d\n", __ehdr_start.e_ident + 1, __executable_start + 1, dl_iterate_phdr(count_build_ids, 0));
 }

@@ -2,7 +2,9 @@
 //@ linker: bfd lld mold
 //@ link: pie no-pie shared
 //@ code: O2 O0 cet
-//@ alone: traced listed_by_address
+// On AArch64, GCC starts the unwind entry after the padding, which alone stays.
+//@ alone: [x86-64] traced listed_by_address
+//@ alone: [aarch64 clang] traced listed_by_address
 //@ moved: main
 __attribute__((noinline, used, patchable_function_entry(5, 0))) int traced(int x) { return x * 3; }
 

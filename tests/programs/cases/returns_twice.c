@@ -7,6 +7,11 @@
 #include <unistd.h>
 #define KEEP __attribute__((noinline, used))
 
+#if defined __clang__ && defined __aarch64__
+#define __builtin_setjmp(unused) setjmp(buffer)
+#define __builtin_longjmp(unused, value) longjmp(buffer, value)
+#endif
+
 static jmp_buf buffer;
 static void *small_buffer[5];
 static ucontext_t outer, inner;

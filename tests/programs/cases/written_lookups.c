@@ -9,12 +9,11 @@
 
 #define BEGIN(name) ".text; .globl " #name "; .hidden " #name "; .type " #name ", @function; " #name ": .cfi_startproc; bti c\n"
 #define TABLE(to) "adrp " #to ", 5f; add " #to ", " #to ", :lo12:5f\n"
-// Each case adds up the registers that a lookup may use.
+// Each case adds up the registers that a lookup may use, less the bits that the loader chooses.
 #define CASES(name, entries)                                                                       \
   "1: bti j; mov x9, #100; b 9f\n2: bti j; mov x9, #200; b 9f\n3: bti j; mov x9, #300\n"           \
-  "9: adr x10, 1b; sub x11, x1, x10; sub x12, x2, x10; cmp x11, #4096; csel x1, x11, x1, lo\n"     \
-  "cmp x12, #4096; csel x2, x12, x2, lo; cmp x1, #4096; csel x1, x1, xzr, lo; cmp x2, #4096\n"     \
-  "csel x2, x2, xzr, lo; add x0, x9, x1, lsl #10; add x0, x0, x2, lsl #24; add x0, x0, x16, lsl #40; ret\n" \
+  "9: and x1, x1, #0xfff; and x2, x2, #0xfff; and x16, x16, #0xfff\n"                             \
+  "add x0, x9, x1, lsl #12; add x0, x0, x2, lsl #24; add x0, x0, x16, lsl #40; ret\n"              \
   ".cfi_endproc; .size " #name ", . - " #name "\n" entries "\n.text\n"
 #define NARROW(kind) ".section .rodata; .balign 4; 5: " kind " (3b - 1b) / 4, 0, (2b - 1b) / 4; 6: " kind " 0, (2b - 1b) / 4, 0"
 #define WHOLE ".section .data.rel.ro, \"aw\"; .balign 8; 5: .quad 3b, 1b, 2b; 6: .quad 1b, 2b, 1b"

@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::decode::{Instruction, SP};
+use super::decode::Instruction;
 use super::effects::set_of;
 use crate::verify::image::Image;
 use crate::verify::pointers::AddressUse;
@@ -24,8 +24,8 @@ pub fn worst(old: &Image, start: u64) -> AddressUse {
             holders & set_of(register) != 0
         });
         let is_read = instruction.offset().is_some() && holds(instruction.from());
-        let is_subtracted = instruction.matches(0xdf20_0000, 0xcb00_0000)
-            && instruction.to() != SP
+        // One that sets the flags may be a mere comparison.
+        let is_subtracted = instruction.matches(0xff20_0000, 0xcb00_0000)
             && (holds(instruction.from()) || holds(instruction.other()));
         if is_read || is_subtracted {
             return AddressUse::Place;

@@ -38,8 +38,8 @@ pub fn are_dead(old: &Image, registers: u32, start: u64) -> bool {
     true
 }
 
-/// Whether an exclusive store of the same function may soon follow, with no exclusive load before it.
-pub fn holds_reservation(old: &Image, start: u64, is_own: impl Fn(u64) -> bool) -> bool {
+/// Whether an exclusive store may soon follow, with no exclusive load before it.
+pub fn holds_reservation(old: &Image, start: u64) -> bool {
     let mut reached = smallvec::SmallVec::<[u64; RESERVATION_REACH]>::from_elem(start, 1);
     for next in 0..RESERVATION_REACH {
         let Some(&address) = reached.get(next) else {
@@ -52,13 +52,7 @@ pub fn holds_reservation(old: &Image, start: u64, is_own: impl Fn(u64) -> bool) 
         match instruction.field(22, 22) {
             0 if is_exclusive => return true,
             _ if is_exclusive => {}
-            _ => reached.extend(
-                instruction
-                    .ways()
-                    .into_iter()
-                    .flatten()
-                    .filter(|&it| is_own(it)),
-            ),
+            _ => reached.extend(instruction.ways().into_iter().flatten()),
         }
     }
     false

@@ -70,16 +70,13 @@ impl Walker<'_> {
                 Err(_) => return Ok(None),
             }
         }
-        let (old, code) = (
-            self.files.old,
-            self.files.census.function_at(pair.old).unwrap_or_default(),
-        );
+        let old = self.files.old;
         if places.iter().any(|(_, it)| it.registers & !CHANGEABLE != 0)
             || state.changed() & !CHANGEABLE != 0
             || !are_dead(old, state.changed(), pair.old)
         {
             return Err(fault("changes a register"));
-        } else if holds_reservation(old, pair.old, |it| code.contains(&it)) {
+        } else if holds_reservation(old, pair.old) {
             return Err(fault("lies between an exclusive load and its store"));
         }
         let before = self.walk.state_for_added(pair)?;
