@@ -17,6 +17,9 @@ use tempfile::TempDir;
 /// Debian keeps LLVM's tools here under their plain names.
 const LLVM_TOOLS: &str = "/usr/lib/llvm-22/bin";
 
+/// Where `tests/install-gpu-tools` puts glslang and the SPIR-V tools.
+const SPIRV_TOOLS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/glslang/bin");
+
 /// The rbolt that was just built, or the one that `$RBOLT_UNDER_TEST` names.
 pub fn rbolt_path() -> PathBuf {
     env::var_os("RBOLT_UNDER_TEST").map_or(env!("CARGO_BIN_EXE_rbolt").into(), PathBuf::from)
@@ -27,9 +30,13 @@ pub fn project_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
 }
 
-/// `$PATH`, after the folders of rbolt and of LLVM's tools.
+/// `$PATH`, after the folders of rbolt, of LLVM's tools and of the SPIR-V tools.
 fn search_path() -> OsString {
-    let ours = [rbolt_path().parent().unwrap().into(), LLVM_TOOLS.into()];
+    let ours = [
+        rbolt_path().parent().unwrap().into(),
+        LLVM_TOOLS.into(),
+        SPIRV_TOOLS.into(),
+    ];
     let inherited = env::var_os("PATH").unwrap_or_default();
     env::join_paths(ours.into_iter().chain(env::split_paths(&inherited))).unwrap()
 }

@@ -108,3 +108,29 @@ fn a_graph_is_structured() {
     assert_eq!(blocks, [0, 1, 2, 3]);
     assert!(named.iter().all(|&node| (node as usize) < nodes.len()));
 }
+
+#[test]
+fn machine_code_is_structured() {
+    use structurize::{Block, Condition, Shader, Statement, StatementKind};
+    implement!((Clone + Debug + Send + Sync): Shader);
+    implement!((Clone + Eq): Block);
+    implement!((Copy + Eq): Condition, Statement, StatementKind);
+    // s_cbranch_scc0 1; v_mov_b32 v0, 0; s_endpgm
+    let code = [0xbf84_0001u32, 0x7e00_0280, 0xbf81_0000]
+        .map(u32::to_le_bytes)
+        .concat();
+    let shader: Shader = structurize::amdgpu(&code, "gfx1030", &Default::default()).unwrap();
+    let (block, _): (&Block, &Vec<Node>) = (&shader.blocks[0], &shader.nodes);
+    assert_eq!(
+        (block.bytes.clone(), &block.successors[..], block.condition),
+        (0..4usize, &[2u32, 1][..], Some(Condition::SccClear))
+    );
+    assert_eq!(
+        shader.tree[1].kind,
+        StatementKind::If {
+            block: 0,
+            holds: false
+        }
+    );
+    assert_eq!(shader.tree[2].parent, Some(1usize));
+}

@@ -10,7 +10,9 @@ mod disassembly;
 mod edge_lists;
 mod execution;
 mod lavapipe;
+mod machine_code;
 mod modules;
+mod outputs;
 mod program;
 mod real_shaders;
 
@@ -44,4 +46,10 @@ fn words(bytes: &[u8]) -> Vec<u32> {
 
 fn bytes(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+/// Each instruction of a SPIR-V module.
+fn instructions(module: &[u32]) -> impl Iterator<Item = &[u32]> {
+    let mut rest = &module[5..];
+    std::iter::from_fn(move || rest.split_off(..*rest.first()? as usize >> 16))
 }

@@ -66,6 +66,66 @@ fn a_valid_function_keeps_its_words_beside_an_invalid_one() {
 }
 
 #[test]
+fn what_spirv_val_accepts_is_copied_word_for_word() {
+    let library = "/OpEntryPoint/d; /OpExecutionMode/d; /OpName/d; s/AbortKHR$/Linkage/";
+    let declaration = "/^%first/,/^%last/d
+        s/^%void/OpDecorate %main LinkageAttributes \"f\" Import\\n&/";
+    for edit in [
+        String::new(),
+        "s/^OpAbortKHR.*/OpReturn/".into(),
+        format!("{library}; /^%main/,$d"),
+        format!("{library}; {declaration}"),
+    ] {
+        assembled("newer.spvasm", &edit)
+            .shell("spirv-val in.spv; rbolt structurize in.spv -o out.spv; cmp in.spv out.spv");
+    }
+    let cut = assembled("newer.spvasm", "/OpName/d; /^%main/,$d");
+    cut.assert_refuses("rbolt structurize in.spv -o out.spv", "may be cut off");
+}
+
+#[test]
+fn dead_code_stays_unless_spirv_val_refuses_it() {
+    let with_loop =
+        "s/^OpSelectionMerge.*/OpBranch %top\\n%top = OpLabel\\nOpLoopMerge %merge %then None/
+        s/^OpBranch %merge/OpBranch %top/; s/^%value.*//; s/^OpAbortKHR.*/OpReturn/";
+    for (dead, is_valid) in [
+        ("%a = OpLabel\\nOpBranch %then", true),
+        ("%a = OpLabel\\nOpReturn\\n%b = OpLabel\\nOpBranch %a", true),
+        ("%a = OpLabel\\nOpBranch %a", false),
+        (
+            "%a = OpLabel\\nOpLoopMerge %merge %a None\\nOpBranch %a",
+            false,
+        ),
+    ] {
+        let folder = assembled(
+            "newer.spvasm",
+            &format!("{with_loop}; s/^%between.*/{dead}/"),
+        );
+        assert_eq!(
+            folder.try_shell("spirv-val in.spv").status.success(),
+            is_valid,
+            "{dead}"
+        );
+        structured_text(&folder, "");
+        assert_eq!(
+            folder.read("in.spv") == folder.read("out.spv"),
+            is_valid,
+            "{dead}"
+        );
+    }
+}
+
+#[test]
+fn debug_instructions_between_blocks_do_not_spoil_a_rewrite() {
+    let edit = "/OpSelectionMerge/d; s/^OpAbortKHR.*/OpReturn/";
+    let text = structured_text(&assembled("newer.spvasm", edit), "");
+    assert!(
+        text.contains("OpPhi") && text.contains("DebugNoScope"),
+        "{text}"
+    );
+}
+
+#[test]
 fn a_big_endian_module_stays_big_endian() {
     let folder = assembled("values.spvasm", "");
     let swapped = |name| {

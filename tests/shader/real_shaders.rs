@@ -3,57 +3,43 @@
 
 use std::collections::HashMap;
 
-use rspirv::binary::Assemble;
-use rspirv::dr::{self, Operand};
+use rayon::prelude::*;
 use rspirv::spirv::Op;
 
 use crate::common::{Folder, require};
-use crate::{bytes, folder_with, statistic};
+use crate::{bytes, folder_with, instructions, statistic, words};
 
 /// Removes the merge instructions, and sends branches past the empty blocks that they needed.
 fn unstructured(module: &[u8]) -> Vec<u8> {
-    let mut module = dr::load_bytes(module).unwrap();
-    for function in &mut module.functions {
-        let is_merge =
-            |it: &dr::Instruction| matches!(it.class.opcode, Op::SelectionMerge | Op::LoopMerge);
-        (function.blocks.iter_mut())
-            .for_each(|block| block.instructions.retain(|it| !is_merge(it)));
-        let has_phi = |block: &dr::Block| {
-            block
-                .instructions
-                .iter()
-                .any(|it| it.class.opcode == Op::Phi)
+    let module = words(module);
+    let is = |instruction: &[u32], op: Op| instruction[0] & 0xffff == op as u32;
+    let mut code: Vec<_> = instructions(&module).map(<[u32]>::to_vec).collect();
+    code.retain(|it| !is(it, Op::SelectionMerge) && !is(it, Op::LoopMerge));
+    let (mut label, mut with_phis) = (0, Vec::new());
+    for instruction in &code {
+        if is(instruction, Op::Label) {
+            label = instruction[1];
+        }
+        with_phis.extend(is(instruction, Op::Phi).then_some(label));
+    }
+    let forwards: HashMap<u32, u32> = (code.array_windows())
+        .filter(|[first, second]| is(first, Op::Label) && is(second, Op::Branch))
+        .map(|[label, branch]| (label[1], branch[1]))
+        .filter(|(_, target)| !with_phis.contains(target))
+        .collect();
+    for branch in &mut code {
+        let places = match Op::from_u32(branch[0] & 0xffff) {
+            Some(Op::Branch) => vec![1],
+            Some(Op::BranchConditional) => vec![2, 3],
+            Some(Op::Switch) => (2..branch.len()).step_by(2).collect(),
+            _ => continue,
         };
-        let blocks = function.blocks.iter();
-        let with_phis: Vec<_> = blocks
-            .clone()
-            .filter(|it| has_phi(it))
-            .filter_map(dr::Block::label_id)
-            .collect();
-        let forwards: HashMap<u32, u32> = blocks
-            .filter(|block| {
-                block.instructions.len() == 1 && block.instructions[0].class.opcode == Op::Branch
-            })
-            .map(|block| {
-                (
-                    block.label_id().unwrap(),
-                    block.instructions[0].operands[0].unwrap_id_ref(),
-                )
-            })
-            .filter(|(_, target)| !with_phis.contains(target))
-            .collect();
-        let branches = function
-            .blocks
-            .iter_mut()
-            .filter_map(|it| it.instructions.last_mut());
-        for operand in branches.flat_map(|branch| &mut branch.operands) {
-            if let Operand::IdRef(id) = operand {
-                let path = std::iter::successors(Some(*id), |label| forwards.get(label).copied());
-                *id = path.take(forwards.len() + 1).last().unwrap();
-            }
+        for place in places {
+            let path = std::iter::successors(Some(branch[place]), |it| forwards.get(it).copied());
+            branch[place] = path.take(forwards.len() + 1).last().unwrap();
         }
     }
-    bytes(&module.assemble())
+    bytes(&[&module[..5], &code.concat()].concat())
 }
 
 /// Returns whether the shader had to be rewritten, and whether that took a selector.
@@ -80,6 +66,8 @@ fn valid_shaders_pass_through_and_stripped_ones_become_valid() {
         "for source in march.frag scan.comp; do
            glslangValidator --target-env vulkan1.1 $source -o $source.spv
            glslangValidator --target-env vulkan1.2 -g $source -o $source.lines.spv
+           glslangValidator --target-env vulkan1.3 -gVS $source -o $source.debug.spv
+           spirv-opt -O $source.debug.spv -o $source.debug.optimized.spv
            spirv-opt --ssa-rewrite $source.spv -o $source.ssa.spv
            spirv-opt -O $source.lines.spv -o $source.optimized.spv
          done",
@@ -90,7 +78,7 @@ fn valid_shaders_pass_through_and_stripped_ones_become_valid() {
             .unwrap()
             .map(|entry| entry.unwrap().path());
         let paths = paths.filter(|path| path.extension().is_some_and(|it| it == "spv"));
-        let results: Vec<_> = paths
+        let results: Vec<_> = (paths.par_bridge())
             .map(|it| check(&it.to_string_lossy(), &std::fs::read(&it).unwrap()))
             .collect();
         let [rewritten, selectors] =
@@ -99,6 +87,6 @@ fn valid_shaders_pass_through_and_stripped_ones_become_valid() {
             "{} shaders, {rewritten} rewritten, {selectors} with a selector",
             results.len()
         );
-        assert!(rewritten >= 8);
+        assert!(rewritten >= 12);
     }
 }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 
 use crate::code::amdgpu::{self, CodeObject, Function};
+use crate::code::spirv;
 use rbolt_common::text::{demangle, printable};
 
 /// A file's bytes. A library can be gigabytes, so a regular file is mapped.
@@ -33,12 +34,18 @@ pub fn read(path: &Path) -> Result<Box<dyn AsRef<[u8]>>> {
     Ok(bytes)
 }
 
+/// Whether `bytes` can only be machine code. No instruction that ends a shader is valid UTF-8.
+pub fn is_raw_code(bytes: &[u8]) -> bool {
+    !amdgpu::is_container(bytes) && spirv::words(bytes).is_none() && str::from_utf8(bytes).is_err()
+}
+
 #[derive(clap::Args)]
 pub struct Choice {
     /// Only the kernels and functions whose name, mangled or not, contains a match
     #[arg(long, value_name = "REGEX")]
     kernel: Option<Regex>,
-    /// Only the code for this target, such as gfx1030 or gfx90a:xnack-
+    /// Only the code for this target, such as gfx1030 or gfx90a:xnack-; for raw machine code, the
+    /// target that it is for
     #[arg(long)]
     target: Option<String>,
 }
@@ -66,6 +73,9 @@ impl Choice {
         bytes: &'a [u8],
         failures: &mut Failures,
     ) -> Result<Vec<CodeObject<'a>>> {
+        if let Some(target) = self.target.as_ref().filter(|_| is_raw_code(bytes)) {
+            return Ok(vec![CodeObject::raw(bytes, target)?]);
+        }
         let (mut chosen, mut others) = (Vec::new(), BTreeSet::new());
         for object in amdgpu::code_objects(bytes)? {
             let Some(object) = failures.note(object) else {

@@ -17,7 +17,7 @@ use rbolt_common::text::{demangle, printable};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A code object, an offload bundle, or a program or library with HIP code
+    /// A code object, an offload bundle, a program or library with HIP code, or raw machine code
     file: PathBuf,
     #[command(flatten)]
     choice: Choice,

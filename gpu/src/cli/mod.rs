@@ -4,6 +4,7 @@ mod input;
 mod inspect;
 mod output;
 mod profile;
+mod protect;
 mod structurize;
 
 use std::process::ExitCode;

@@ -12,13 +12,15 @@ use rbolt_passes::structurize::{DEFAULT_MAX_DEPTH, Hints};
 
 use super::input::{self, Choice, Failures, describe};
 use super::output::Output;
+use super::protect::protect_code;
 use crate::code::amdgpu::{self, CodeObject, Function};
 use crate::code::listing::{Listing, Source, Statistics};
 use crate::code::{Structured, edge_list, spirv};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// SPIR-V; AMDGPU code, bare, bundled or inside a HIP program or library; or a .cfg edge list
+    /// SPIR-V; an AMDGPU code object, bundle, or HIP program or library; raw AMDGPU machine code,
+    /// with --target; or a .cfg edge list
     input: PathBuf,
     /// Write here, and not to standard output
     #[arg(short, long, value_name = "FILE")]
@@ -83,6 +85,9 @@ impl Arguments {
             };
             let mut files = Files::default();
             (files.reads(&self.input, "the shader").writes(output, role)).check()?;
+            let is_listing = format != Some(Format::Spirv);
+            protect_code(output, &self.input, is_listing)
+                .with_context(|| output.display().to_string())?;
         }
         let mut job = Job {
             arguments: &self,
@@ -96,11 +101,16 @@ impl Arguments {
         };
         let done = match words {
             None if amdgpu::is_container(bytes) => job.amdgpu(bytes),
+            None if self.choice.has_target() && input::is_raw_code(bytes) => job.amdgpu(bytes),
             _ if self.choice.has_target() => Err(anyhow!("--target is only for AMDGPU code")),
             Some(words) => words.and_then(|(words, is_big)| job.spirv(&words, is_big)),
             None => job.edge_list(bytes),
         };
-        let done = done.and_then(|()| self.choice.check_found(job.count, &job.failures));
+        // A module is worth writing even if it defines no function.
+        let done = done.and_then(|()| match format {
+            Some(Format::Spirv) => Ok(()),
+            _ => self.choice.check_found(job.count, &job.failures),
+        });
         done.with_context(|| self.input.display().to_string())?;
         job.finish()
     }

@@ -80,7 +80,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
     };
     ensure!(
         !text.contains('\0'),
-        "it is not SPIR-V, AMDGPU code or a .cfg edge list"
+        "it is not SPIR-V, AMDGPU code or a .cfg edge list; raw machine code needs --target"
     );
     let is_assembly = text.trim_start().starts_with("; SPIR-V") || text.contains("OpCapability");
     ensure!(

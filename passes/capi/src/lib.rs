@@ -1,5 +1,7 @@
 //! The C interface to the structurizer. `include/rbolt_structurize.h` documents it.
 
+mod machine_code;
+
 use std::ffi::{c_char, c_int};
 use std::{ptr, slice};
 
@@ -16,6 +18,10 @@ enum Failure {
     BadEdgeRange,
     BadTarget,
     Internal,
+    UnknownTarget,
+    BadInstruction,
+    BadJump,
+    RunsOffEnd,
 }
 
 #[repr(C)]
@@ -96,6 +102,10 @@ pub extern "C" fn rbolt_status_message(status: c_int) -> *const c_char {
         2 => c"edge_starts is not in ascending order",
         3 => c"an edge leads to a block that does not exist",
         4 => c"the result failed its check, which is a bug in rbolt",
+        5 => c"the target is not one from gfx8 to gfx12",
+        6 => c"an instruction is unknown or incomplete",
+        7 => c"a jump leads where no instruction starts, or can't be followed",
+        8 => c"control runs past the end of the code",
         _ => c"unknown status",
     };
     message.as_ptr()
@@ -142,8 +152,16 @@ fn run(
         convergent: with(CONVERGENT_FLAG),
         ..Hints::default()
     };
-    let structure = structurize(&graph, &hints, max_depth);
-    check(&graph, &structure).map_err(|_| Failure::Internal)?;
+    checked_structure(&graph, &hints, max_depth)
+}
+
+fn checked_structure(
+    graph: &Adjacency,
+    hints: &Hints,
+    max_depth: u32,
+) -> Result<Structure, Failure> {
+    let structure = structurize(graph, hints, max_depth);
+    check(graph, &structure).map_err(|_| Failure::Internal)?;
     Ok(structure)
 }
 

@@ -22,5 +22,20 @@ int main(void) {
   assert(result == NULL);
   rbolt_structure_free(result);
   assert(strstr(rbolt_status_message(RBOLT_BAD_TARGET), "does not exist"));
+
+  /* v_mov_b32 v0, 0; s_branch 9; and a word that is no instruction */
+  const uint32_t code[] = {0x7e000280, 0xbf820009, 0xffffffff};
+  rbolt_shader *shader = NULL;
+  size_t offset = 1;
+  assert(rbolt_structurize_amdgpu(code, 8, "gfx1030", 0, &shader, &offset) == RBOLT_BAD_JUMP && offset == 4);
+  assert(rbolt_structurize_amdgpu(code, 4, "gfx1030", 0, &shader, &offset) == RBOLT_RUNS_OFF_END && offset == 0);
+  assert(rbolt_structurize_amdgpu(code + 2, 4, "gfx1030", 0, &shader, NULL) == RBOLT_BAD_INSTRUCTION);
+  assert(rbolt_structurize_amdgpu(code, 8, "gfx700", 0, &shader, NULL) == RBOLT_UNKNOWN_TARGET);
+  assert(rbolt_structurize_amdgpu(NULL, 0, "gfx1030", 0, &shader, NULL) == RBOLT_RUNS_OFF_END);
+  assert(rbolt_structurize_amdgpu(NULL, 8, "gfx1030", 0, &shader, NULL) == RBOLT_NULL_ARGUMENT);
+  assert(rbolt_structurize_amdgpu(code, 8, NULL, 0, &shader, NULL) == RBOLT_NULL_ARGUMENT);
+  assert(rbolt_structurize_amdgpu(code, 8, "gfx1030", 0, NULL, NULL) == RBOLT_NULL_ARGUMENT);
+  assert(shader == NULL);
+  rbolt_shader_free(shader);
   return 0;
 }

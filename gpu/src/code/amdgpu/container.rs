@@ -27,7 +27,7 @@ pub fn code_objects(file: &[u8]) -> Result<Vec<Result<CodeObject<'_>>>> {
     }
     ensure!(
         is_container(file),
-        "it is not an AMDGPU code object, an offload bundle or a HIP program"
+        "it is not an AMDGPU code object, an offload bundle or a HIP program; raw machine code needs --target"
     );
     let region = match file.starts_with(b"\x7fELF") {
         true => fat_binary(file)?,

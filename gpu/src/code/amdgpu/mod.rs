@@ -4,13 +4,9 @@
 //! function for an address, [`CodeObject::cfg`] builds its graph, and [`Cfg::block_at`] finds the
 //! block. [`super::Structured::new`] then gives the graph's tree of loops and branches.
 
-mod addresses;
-mod cfg;
 mod container;
-mod decode;
 mod object;
-mod target;
 
-pub use cfg::Cfg;
 pub use container::{code_objects, is_container};
 pub use object::{CodeObject, Function, Kernel};
+pub use rbolt_amdgpu::Cfg;

@@ -6,9 +6,8 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use object::read::elf::{ElfFile64, SectionHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use rbolt_amdgpu::{Cfg, Code, CodeError, KernelHeader, Role, Target};
 use rustc_hash::FxHashMap;
-
-use super::target::Target;
 
 pub type Elf<'data> = ElfFile64<'data, LittleEndian>;
 
@@ -21,6 +20,7 @@ pub struct CodeObject<'data> {
     /// In the order of their addresses.
     pub functions: Vec<Function>,
     bytes: Cow<'data, [u8]>,
+    is_raw: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -58,11 +58,36 @@ impl<'data> CodeObject<'data> {
         let flags = bytes[48..]
             .first_chunk()
             .map_or(0, |&it| u32::from_le_bytes(it));
+        let mut target = Target::from_elf(flags, bytes[8]);
+        let mut functions = read_functions(&elf);
+        for function in &mut functions {
+            let named = function.skip_header(&bytes).and_then(|it| it.target);
+            target = named.filter(|_| target.is_unspecified()).unwrap_or(target);
+        }
         Ok(Self {
-            target: Target::new(flags, bytes[8]),
-            functions: read_functions(&elf),
+            target,
+            functions,
             file_range,
             bytes,
+            is_raw: false,
+        })
+    }
+
+    /// Machine code with no file around it, as one function named `main`.
+    pub fn raw(bytes: &'data [u8], target: &str) -> Result<Self> {
+        let mut function = Function {
+            name: "main".to_owned(),
+            addresses: 0..bytes.len() as u64,
+            kernel: Some(Kernel::default()),
+            bytes: Some(0..bytes.len()),
+        };
+        function.skip_header(bytes);
+        Ok(Self {
+            target: Target::named(target)?,
+            file_range: Some(0..bytes.len() as u64),
+            functions: vec![function],
+            bytes: bytes.into(),
+            is_raw: true,
         })
     }
 
@@ -73,14 +98,54 @@ impl<'data> CodeObject<'data> {
         function.addresses.contains(&address).then_some(function)
     }
 
-    pub(super) fn function_starting_at(&self, address: u64) -> Option<&Function> {
+    pub fn function_starting_at(&self, address: u64) -> Option<&Function> {
         self.function_at(address)
             .filter(|it| it.addresses.start == address)
     }
 
-    pub(super) fn code(&self, function: &Function) -> Option<&[u8]> {
-        let code = self.bytes.get(function.bytes.clone()?)?;
-        (!code.is_empty()).then_some(code)
+    pub fn cfg(&self, function: &Function) -> Result<Cfg, CodeError> {
+        self.with_code(function, |code| code.cfg())
+    }
+
+    pub fn instruction_addresses(&self, function: &Function) -> Result<Vec<u64>, CodeError> {
+        self.with_code(function, |code| code.instruction_addresses())
+    }
+
+    fn with_code<T>(&self, function: &Function, read: impl FnOnce(Code) -> T) -> T {
+        read(Code {
+            target: self.target,
+            bytes: function.code(&self.bytes),
+            address: function.addresses.start,
+            role: match function.kernel {
+                _ if self.is_raw => Role::Raw,
+                Some(_) => Role::Kernel,
+                None => Role::Function,
+            },
+            is_function: &|address| self.function_starting_at(address).is_some(),
+        })
+    }
+}
+
+impl Function {
+    /// Empty if its symbol covers none of the file.
+    fn code<'a>(&self, file: &'a [u8]) -> &'a [u8] {
+        (self.bytes.clone().and_then(|range| file.get(range))).unwrap_or_default()
+    }
+
+    /// If it starts with a header, it is a kernel, and its code starts after that.
+    fn skip_header(&mut self, file: &[u8]) -> Option<KernelHeader> {
+        let header = KernelHeader::of(self.code(file))?;
+        self.bytes.as_mut()?.start += header.entry_offset;
+        self.addresses.start += header.entry_offset as u64;
+        self.kernel = Some(Kernel {
+            sgprs: Some(header.sgprs.into()),
+            vgprs: Some(header.vgprs.into()),
+            agprs: None,
+            lds_bytes: Some(header.lds_bytes.into()),
+            scratch_bytes: Some(header.scratch_bytes.into()),
+            wave_size: header.wave_size.map(u64::from),
+        });
+        Some(header)
     }
 }
 

@@ -61,10 +61,12 @@ impl Listing<'_> {
         let addresses = &cfg.blocks[block].addresses;
         let _ = write!(line, "..{:#x}", addresses.end);
         for call in cfg.calls_in(block) {
-            let callee = call.target.map(|target| match object.function_at(target) {
-                Some(function) => printable(&demangle(&function.name)).into_owned(),
-                None => format!("{target:#x}"),
-            });
+            let callee = call
+                .target
+                .map(|target| match object.function_starting_at(target) {
+                    Some(function) => printable(&demangle(&function.name)).into_owned(),
+                    None => format!("{target:#x}"),
+                });
             let _ = write!(
                 line,
                 ", calls {}",

@@ -15,7 +15,7 @@ use super::module::{Id, Instruction, Module};
 
 pub struct Block<'a> {
     pub label: Id,
-    /// Line information between the previous block and this one's label.
+    /// Line and debug information between the previous block and this one's label.
     pub lead: Range<usize>,
     /// Between the label and the terminator; it includes any merge instruction.
     pub body: Range<usize>,
@@ -35,10 +35,17 @@ pub struct Function<'a> {
 impl<'a> Module<'a> {
     /// Each case of a switch: its literal's words, and then its label.
     pub fn cases(&self, switch: Instruction<'a>) -> std::slice::ChunksExact<'a, u32> {
-        let is_wide = self
-            .type_of(switch.word(1))
-            .is_some_and(|it| it.word(2) > 32);
-        switch.words[3..].chunks_exact(if is_wide { 3 } else { 2 })
+        let cases = &switch.words[3..];
+        let is_label = |&id: &Id| self.definition(id).is_some_and(|it| it.is(Op::Label));
+        let is_wide = match self.type_of(switch.word(1)) {
+            Some(integer) => integer.word(2) > 32,
+            // The value comes from an instruction that rbolt doesn't know.
+            None => {
+                self.has_unknown_opcodes
+                    && (cases.len() % 2 == 1 || !cases.iter().skip(1).step_by(2).all(is_label))
+            }
+        };
+        cases.chunks_exact(if is_wide { 3 } else { 2 })
     }
 }
 
@@ -132,33 +139,39 @@ impl<'a> Function<'a> {
         (path.take(self.blocks.len())).any(|list| list.iter().any(|&it| it != list[0]))
     }
 
-    /// The rules leave dead code alone, but spirv-val refuses its cycles and its `continue`s.
+    /// The rules leave dead code alone, but spirv-val still wants sound merge instructions there, and
+    /// a loop's header on each cycle. It searches from the blocks that nothing leads to, and then
+    /// from the rest.
     fn dead_code_is_tame(&self, structure: &Structure) -> bool {
+        let merge = |block: BlockId| structure.nodes[block].construct.map(Construct::merge);
         let continuing = |block: BlockId| match structure.nodes[block].construct {
             Some(Construct::Loop { continuing, .. }) => Some(continuing),
             _ => None,
         };
-        let structural = |block: BlockId| {
-            let merge = structure.nodes[block].construct.map(Construct::merge);
-            self.graph
-                .successors(block)
-                .chain(merge)
-                .chain(continuing(block))
-        };
-        let search = DepthFirst::new(&self.graph.blocks().map(structural).collect::<Adjacency>());
-        let continue_targets: FxHashSet<_> = search
-            .preorder
-            .iter()
-            .filter_map(|&it| continuing(it))
+        let blocks = || self.graph.blocks();
+        let onward = |block| merge(block).into_iter().chain(continuing(block));
+        let structural: Adjacency = blocks()
+            .map(|it| onward(it).chain(self.graph.successors(it)))
             .collect();
-        let mut dead = self.graph.blocks().filter(|&it| !search.is_reachable(it));
-        dead.all(|block| {
-            self.graph
-                .successors(block)
-                .all(|target| match search.is_reachable(target) {
-                    true => !continue_targets.contains(&target),
-                    false => target > block || continuing(target).is_some(),
-                })
+        let predecessors = Adjacency::predecessors(&structural);
+        let roots = blocks()
+            .filter(|&it| predecessors[it].is_empty())
+            .chain(blocks());
+        let mut finished = vec![0; self.blocks.len()];
+        for (place, &block) in DepthFirst::from_roots(&structural, roots)
+            .postorder
+            .iter()
+            .enumerate()
+        {
+            finished[block] = place;
+        }
+        let mut merges = FxHashSet::default();
+        blocks().all(|block| {
+            let is_sound =
+                |merge| merge != block && Some(merge) != continuing(block) && merges.insert(merge);
+            let goes_on =
+                |target| finished[target] < finished[block] || continuing(target).is_some();
+            merge(block).is_none_or(is_sound) && self.graph.successors(block).all(goes_on)
         })
     }
 
@@ -218,12 +231,23 @@ impl<'a> Function<'a> {
     }
 }
 
+/// What may stand between blocks. Besides lines, spirv-opt puts the ends of debug scopes there.
+fn is_debug_information(instruction: Instruction) -> bool {
+    let kinds = [
+        Op::Line,
+        Op::NoLine,
+        Op::ExtInst,
+        Op::ExtInstWithForwardRefsKHR,
+    ];
+    kinds.into_iter().any(|op| instruction.is(op))
+}
+
 fn split_blocks<'a>(module: &Module<'a>, range: Range<usize>) -> Result<Vec<Block<'a>>> {
     let mut blocks: Vec<Block> = Vec::new();
     let mut lead_start = range.start;
     let mut label: Option<Instruction> = None;
     let mut merge = None;
-    for instruction in module.instructions(range) {
+    for instruction in module.instructions(range.clone()) {
         let op = instruction.op();
         let Some(open) = label else {
             match op {
@@ -231,7 +255,8 @@ fn split_blocks<'a>(module: &Module<'a>, range: Range<usize>) -> Result<Vec<Bloc
                 Op::Function | Op::FunctionParameter if blocks.is_empty() => {
                     lead_start = instruction.end()
                 }
-                Op::Line | Op::NoLine | Op::FunctionEnd => {}
+                Op::FunctionEnd => {}
+                _ if is_debug_information(instruction) || instruction.grammar().is_none() => {}
                 _ => bail!(
                     "{}: an instruction is outside any block",
                     instruction.place()
@@ -239,6 +264,13 @@ fn split_blocks<'a>(module: &Module<'a>, range: Range<usize>) -> Result<Vec<Bloc
             }
             continue;
         };
+        // An unknown instruction that ends its block is a newer way out, as `OpKill` is.
+        let is_new_terminator = || {
+            let mut rest = module.instructions(instruction.end()..range.end);
+            let next = rest.find(|&it| !is_debug_information(it));
+            next.is_some_and(|it| it.is(Op::Label) || it.is(Op::FunctionEnd))
+        };
+        let may_be_new = instruction.grammar().is_none();
         match op {
             Op::Label | Op::FunctionEnd => {
                 bail!(
@@ -248,7 +280,7 @@ fn split_blocks<'a>(module: &Module<'a>, range: Range<usize>) -> Result<Vec<Bloc
                 )
             }
             Op::SelectionMerge | Op::LoopMerge => merge = merge.or(Some(instruction)),
-            _ if is_block_terminator(op) => {
+            _ if is_block_terminator(op) || (may_be_new && is_new_terminator()) => {
                 blocks.push(Block {
                     label: open.word(1),
                     lead: lead_start..open.offset,

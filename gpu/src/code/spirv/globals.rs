@@ -154,7 +154,7 @@ impl<'a> Globals<'a> {
             }
         }
         words.extend(&self.decorations);
-        words.extend(&module.words[module.annotations_end..module.functions[0].start]);
+        words.extend(&module.words[module.annotations_end..module.preamble_end()]);
         words.extend(&self.declarations);
         words
     }

@@ -74,7 +74,7 @@ pub fn structurize(words: &[u32], max_depth: u32) -> Result<Outcome> {
     let mut globals = Globals::new(&module);
     let mut functions = Vec::new();
     let mut bodies = Vec::new();
-    let mut copied = module.functions[0].start;
+    let mut copied = module.preamble_end();
     for range in &module.functions {
         let name = module.name(module.at(range.start).word(2));
         let result = Function::parse(&module, range.clone()).and_then(|function| {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
 use rbolt_passes::graph::BlockId;
-use rspirv::spirv::{MAGIC_NUMBER, Op};
+use rspirv::spirv::{Capability, MAGIC_NUMBER, Op};
 use rustc_hash::FxHashMap;
 
 use super::grammar::{self, Grammar};
@@ -140,10 +140,18 @@ impl<'a> Module<'a> {
             return Err(module.locate(error, offset, open_function));
         }
         ensure!(
-            !module.functions.is_empty(),
+            !module.functions.is_empty() || module.needs_no_function(),
             "the module has no function; it may be cut off"
         );
         Ok(module)
+    }
+
+    /// A library may hold only data, and a module for Arm's graph engine only graphs.
+    fn needs_no_function(&self) -> bool {
+        let has = |op| self.preamble().any(|it| it.is(op));
+        let is_library = (self.preamble())
+            .any(|it| it.is(Op::Capability) && it.word(1) == Capability::Linkage as u32);
+        has(Op::MemoryModel) && !has(Op::EntryPoint) && (is_library || has(Op::GraphEndARM))
     }
 
     fn locate(
@@ -231,9 +239,13 @@ impl<'a> Module<'a> {
         })
     }
 
+    pub fn preamble_end(&self) -> usize {
+        (self.functions.first()).map_or(self.words.len(), |first| first.start)
+    }
+
     /// Everything before the first function.
     pub fn preamble(&self) -> impl Iterator<Item = Instruction<'a>> {
-        self.instructions(HEADER_WORDS..self.functions[0].start)
+        self.instructions(HEADER_WORDS..self.preamble_end())
     }
 
     pub fn definition(&self, id: Id) -> Option<Instruction<'a>> {

@@ -65,6 +65,10 @@ pub fn rewrite<'m>(
             .dropped
             .extend(instructions.filter_map(Instruction::result));
     }
+    // Debug information after the last block describes no instruction.
+    let last = &function.blocks[function.blocks.len() - 1];
+    let trailer = module.instructions(last.terminator.end()..function.range.end);
+    (globals.dropped).extend(trailer.filter_map(Instruction::result));
     let mut writer = Writer {
         module,
         function,
@@ -216,8 +220,6 @@ impl<'m> Writer<'_, 'm, '_> {
 
     fn body(&mut self, block: BlockId, node: NodeId) -> Result<()> {
         let (module, source) = (self.module, &self.function.blocks[block]);
-        self.code.extend(&module.words[source.lead.clone()]);
-
         for phi in self.phis(block) {
             if !self.phi_slots.contains_key(&phi.word(2)) {
                 self.read_phi(phi)?;
@@ -228,7 +230,9 @@ impl<'m> Writer<'_, 'm, '_> {
                 }
             }
         }
-        for instruction in module.instructions(source.body.clone()) {
+        // Nothing but lines may come before a phi, so the lead comes after them.
+        let lead = module.instructions(source.lead.clone());
+        for instruction in lead.chain(module.instructions(source.body.clone())) {
             match instruction.op() {
                 Op::Phi => {
                     if let Some(&slot) = self.phi_slots.get(&instruction.word(2)) {

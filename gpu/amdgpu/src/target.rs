@@ -1,5 +1,7 @@
 //! GPU models, as an ELF header's flags name them.
 
+use super::CodeError;
+
 /// Targets that share an instruction encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Generation {
@@ -76,8 +78,22 @@ const PROCESSORS: &[(u8, &str)] = &[
 ];
 
 impl Target {
-    pub(super) fn new(flags: u32, abi_version: u8) -> Self {
+    pub fn from_elf(flags: u32, abi_version: u8) -> Self {
         Self { flags, abi_version }
+    }
+
+    /// Takes a target ID, such as `gfx90a:xnack-`. Its features don't change the encoding.
+    pub fn named(id: &str) -> Result<Self, CodeError> {
+        let processor = id.split(':').next().unwrap_or(id);
+        let known = (PROCESSORS.iter()).find(|it| it.1.eq_ignore_ascii_case(processor));
+        let target = known.map(|&(flags, _)| Self::from_elf(flags.into(), 0));
+        (target.filter(|target| target.generation().is_some()))
+            .ok_or_else(|| CodeError::UnknownTarget(id.to_owned()))
+    }
+
+    /// Whether the flags leave the processor out, as those of the earliest code objects do.
+    pub fn is_unspecified(self) -> bool {
+        (self.flags as u8) < PROCESSORS[0].0
     }
 
     fn processor(self) -> Option<&'static str> {

@@ -7,10 +7,31 @@ use rbolt_passes::graph::{Adjacency, BlockId, DepthFirst, Graph};
 
 use super::addresses::Registers;
 use super::decode::{Condition, Decoder, Effect, Operand};
-use super::object::{CodeObject, Function};
+use super::{KernelHeader, Target};
 
 /// The calling convention keeps the return address in `s[30:31]`.
 const RETURN_ADDRESS: Operand = Operand::Register(30);
+
+/// One function's instructions.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    pub target: Target,
+    pub bytes: &'a [u8],
+    /// That of the first byte, which is the entry.
+    pub address: u64,
+    pub role: Role,
+    /// Whether a function starts at an address, so that a jump there is a tail call.
+    pub is_function: &'a dyn Fn(u64) -> bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It has no caller, so a jump to an unknown address is an error.
+    Kernel,
+    Function,
+    /// Like a function, but no symbol says where it ends, and data may follow it.
+    Raw,
+}
 
 /// Block 0 is the entry. A conditional branch's first edge jumps, and its second falls through.
 #[derive(Clone, Debug)]
@@ -37,12 +58,12 @@ pub struct Call {
     pub target: Option<u64>,
 }
 
-/// Why a function has no graph. Offsets count from its start.
+/// Why a function has no graph. Offsets count from its first instruction.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CodeError {
     #[error("target {0} is not one that rbolt can decode (gfx8 to gfx12)")]
     UnknownTarget(String),
-    #[error("its symbol covers no code in the file")]
+    #[error("it has no code")]
     NoCode,
     #[error("offset {0:#x}: unknown or incomplete instruction")]
     BadInstruction(u64),
@@ -54,6 +75,19 @@ pub enum CodeError {
     StrayJump(u64, u64),
     #[error("offset {0:#x}: control runs past the end of the function")]
     RunsOffEnd(u64),
+}
+
+impl CodeError {
+    /// Of the instruction at fault.
+    pub fn offset(&self) -> Option<u64> {
+        match *self {
+            Self::UnknownTarget(_) | Self::NoCode => None,
+            Self::BadInstruction(offset)
+            | Self::UnresolvedJump(offset)
+            | Self::StrayJump(offset, _)
+            | Self::RunsOffEnd(offset) => Some(offset),
+        }
+    }
 }
 
 impl Cfg {
@@ -97,23 +131,40 @@ struct Sweep {
     long_jumps: Vec<Range<u64>>,
 }
 
-impl CodeObject<'_> {
-    /// The address of each of a function's instructions.
-    pub fn instruction_addresses(&self, function: &Function) -> Result<Vec<u64>, CodeError> {
-        let mut boundaries = self.sweep(function)?.boundaries;
+impl<'a> Code<'a> {
+    /// A shader as a driver or an emulator holds it. Addresses are offsets into `bytes`.
+    pub fn raw(bytes: &'a [u8], target: Target) -> Self {
+        let entry = KernelHeader::of(bytes).map_or(0, |header| header.entry_offset);
+        Self {
+            target,
+            bytes: &bytes[entry..],
+            address: entry as u64,
+            role: Role::Raw,
+            is_function: &|_| false,
+        }
+    }
+
+    /// The address of each instruction.
+    pub fn instruction_addresses(&self) -> Result<Vec<u64>, CodeError> {
+        let mut boundaries = self.sweep()?.boundaries;
         boundaries.pop();
         Ok(boundaries)
     }
 
-    pub fn cfg(&self, function: &Function) -> Result<Cfg, CodeError> {
-        build(self.sweep(function)?, function.addresses.start)
+    pub fn cfg(&self) -> Result<Cfg, CodeError> {
+        build(self.sweep()?, self.address)
     }
 
-    fn sweep(&self, function: &Function) -> Result<Sweep, CodeError> {
+    fn sweep(&self) -> Result<Sweep, CodeError> {
         let unknown = || CodeError::UnknownTarget(self.target.to_string());
         let decoder = Decoder::new(self.target).ok_or_else(unknown)?;
-        let code = self.code(function).ok_or(CodeError::NoCode)?;
-        let Range { start, end } = function.addresses;
+        let (code, start) = (self.bytes, self.address);
+        if code.is_empty() {
+            return Err(CodeError::NoCode);
+        }
+        let mut end = start.saturating_add(code.len() as u64);
+        // The farthest address that control can reach from the instructions so far.
+        let mut farthest = start;
         let mut sweep = Sweep::default();
         let mut registers = Registers::default();
         let (mut address, mut computed_from) = (start, None);
@@ -125,6 +176,8 @@ impl CodeObject<'_> {
             let length = decoded.map_or(4, |it| u64::from(it.length));
             let next = address.saturating_add(length).min(end);
             let effect = decoded.map(|instruction| instruction.effect);
+            // Until it is linked, a jump to another function adds 0 to the program counter.
+            let is_linked = |&to: &u64| computed_from.is_none_or(|from| to.wrapping_sub(from) != 4);
             let mut call = |target| sweep.calls.push(Call { address, target });
             let exit = match effect {
                 None => Some(Exit::Fault(CodeError::BadInstruction(offset))),
@@ -134,12 +187,12 @@ impl CodeObject<'_> {
                 Some(Effect::BranchIf(test, by)) => {
                     Some(Exit::JumpIf(test, next.wrapping_add_signed(by)))
                 }
-                Some(Effect::JumpTo(pair)) => Some(match registers.pair(pair) {
+                Some(Effect::JumpTo(pair)) => Some(match registers.pair(pair).filter(is_linked) {
                     Some(target) => {
                         (sweep.long_jumps).push(computed_from.unwrap_or(address)..address);
                         Exit::Jump(target)
                     }
-                    None if function.kernel.is_some() => {
+                    None if self.role == Role::Kernel => {
                         Exit::Fault(CodeError::UnresolvedJump(offset))
                     }
                     // A compiler's functions leave this way only to return or for a tail call.
@@ -156,11 +209,8 @@ impl CodeObject<'_> {
                     None
                 }
                 Some(Effect::CallTo(pair)) => {
-                    call(
-                        registers
-                            .pair(pair)
-                            .filter(|&to| self.function_starting_at(to).is_some()),
-                    );
+                    let is_callee = |&to: &u64| self.role == Role::Raw || (self.is_function)(to);
+                    call(registers.pair(pair).filter(is_linked).filter(is_callee));
                     registers.forget_all();
                     None
                 }
@@ -178,15 +228,23 @@ impl CodeObject<'_> {
                 _ => false,
             };
             let exit = match exit {
-                Some(Exit::Jump(to))
-                    if !(start..end).contains(&to) && self.function_starting_at(to).is_some() =>
-                {
+                Some(Exit::Jump(to)) if !(start..end).contains(&to) && (self.is_function)(to) => {
                     call(Some(to));
                     Some(Exit::Stop)
                 }
                 None if next == end && may_stop => Some(Exit::Stop),
                 exit => exit,
             };
+            farthest = farthest.max(match exit {
+                None | Some(Exit::FallThrough) => next,
+                Some(Exit::Jump(to)) => to,
+                Some(Exit::JumpIf(_, to)) => to.max(next),
+                Some(Exit::Stop | Exit::Fault(_)) => address,
+            });
+            // Data that was decoded as branches would split the real blocks.
+            if self.role == Role::Raw && farthest < next {
+                end = next;
+            }
             if let Some(exit) = exit {
                 sweep.exits.push((address, exit));
                 registers.forget_all();

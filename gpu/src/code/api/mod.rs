@@ -1,9 +1,14 @@
-//! Structured control flow for shaders: any graph, or a SPIR-V module, with no block cloned.
+//! Structured control flow for shaders: any graph, a SPIR-V module or AMDGPU machine code, with no
+//! block cloned.
+
+mod machine_code;
 
 use rbolt_passes::graph::{Adjacency, BlockId};
 use rbolt_passes::structurize::{self as passes, DEFAULT_MAX_DEPTH, Hints};
 
 use super::Structured;
+
+pub use machine_code::{Block, Condition, Shader, Statement, StatementKind, amdgpu};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -11,7 +16,7 @@ pub struct Options {
     /// Past this depth blocks follow each other under guards; 0 gives the flat form. Loops nest
     /// beyond it, up to SPIR-V's limit.
     pub max_depth: u32,
-    /// For [`graph`]: the blocks with a barrier, a derivative or a subgroup operation. Each is run
+    /// For [`graph`] and [`amdgpu`]: the blocks with a barrier, a derivative or a subgroup operation. Each is run
     /// together by all lanes that reach it in the same iteration of the loops that it is on.
     pub convergent: Vec<u32>,
 }
@@ -83,6 +88,11 @@ pub struct Error(String);
 /// and one with more is a switch. Blocks that the entry does not reach are left out. The result
 /// has passed an independent check.
 pub fn graph(successors: &[impl AsRef<[u32]>], options: &Options) -> Result<Vec<Node>, Error> {
+    let structured = structure(successors, options)?;
+    Ok(structured.structure.nodes.iter().map(node).collect())
+}
+
+fn structure(successors: &[impl AsRef<[u32]>], options: &Options) -> Result<Structured, Error> {
     let named = successors.iter().flat_map(AsRef::as_ref);
     let mut named = named.chain(&options.convergent);
     if let Some(block) = named.find(|&&block| block as usize >= successors.len()) {
@@ -97,11 +107,7 @@ pub fn graph(successors: &[impl AsRef<[u32]>], options: &Options) -> Result<Vec<
         convergent: ids(&options.convergent),
         ..Hints::default()
     };
-    let structured = Structured::with(&graph, &hints, options.max_depth);
-    let structure = structured
-        .map_err(|error| Error(error.to_string()))?
-        .structure;
-    Ok(structure.nodes.iter().map(node).collect())
+    Structured::with(&graph, &hints, options.max_depth).map_err(|error| Error(error.to_string()))
 }
 
 /// Structures every function of a SPIR-V module. Those that are valid already stay as they are.
