@@ -16,17 +16,50 @@ struct Run {
     messages: String,
 }
 
-/// Traces the workload. `settings` are variables for it and the stand-in; `options` are rbolt's.
-/// `$RBOLT_TEST_HSA_FOLDER` may name the folder of another libhsa-runtime64.so.1 to run on.
+/// The folder of the libhsa-runtime64.so.1 to run on, which `$RBOLT_TEST_HSA_FOLDER` may name.
+fn runtime(default: &str) -> String {
+    std::env::var("RBOLT_TEST_HSA_FOLDER").unwrap_or(default.to_owned())
+}
+
+/// Traces the workload on Debian's runtime. `settings` are variables for it and the stand-in;
+/// `options` are rbolt's.
 fn trace(driver: &str, settings: &str, options: &str) -> Run {
+    trace_on(
+        &runtime(""),
+        &format!("built/{driver}.so"),
+        settings,
+        options,
+    )
+}
+
+/// On conda-forge's runtime, with the calls of newer ones added.
+fn with_newer_calls(settings: &str, options: &str) -> Run {
+    let runtime = runtime(concat!(env!("CARGO_TARGET_TMPDIR"), "/rocr/lib"));
+    assert!(
+        Path::new(&runtime).is_dir(),
+        "conda-forge's ROCr is missing; ./tests/run installs it"
+    );
+    let preloaded = "built/driver_with_device_signals.so:built/newer_calls.so";
+    let settings = format!("HSA_TOOLS_LIB=built/newer_calls.so {settings}");
+    trace_on(&runtime, preloaded, &settings, options)
+}
+
+fn trace_on(runtime: &str, preloaded: &str, settings: &str, options: &str) -> Run {
+    // A runtime from a newer distribution comes with its C library, which needs its own loader.
+    let loader = format!("{runtime}/ld-linux-x86-64.so.2");
+    let loader = if Path::new(&loader).exists() {
+        &loader
+    } else {
+        ""
+    };
     let folder = Folder::new();
     std::os::unix::fs::symlink(stand_in(), folder.path("built")).unwrap();
     folder.write("log", vec![0; (MOST_DISPATCHES + 1) * 16]);
     let topology = project_path("tests/gpu_profile/stand_in/topology");
     let output = folder.try_shell(&format!(
         "mkdir 'odd folder' && TMPDIR='odd folder' STAND_IN_TOPOLOGY='{}' STAND_IN_LOG=log {settings} \
-         timeout 120 rbolt gpu trace -o trace.db {options} -- env LD_PRELOAD=built/{driver}.so \
-         LD_LIBRARY_PATH=\"${{RBOLT_TEST_HSA_FOLDER-}}\" built/workload built/kernels.hsaco",
+         timeout 120 rbolt gpu trace -o trace.db {options} -- env LD_PRELOAD={preloaded} \
+         LD_LIBRARY_PATH={runtime} {loader} built/workload built/kernels.hsaco",
         topology.display()
     ));
     folder.shell("rmdir 'odd folder'");
@@ -134,9 +167,14 @@ fn nothing_is_lost_however_the_program_ends() {
         assert_eq!(run.status, status, "{}", run.messages);
         assert_eq!(run.checked_dispatches(0), 100_000);
         if ending == "shutdown" {
+            // Debian's ROCr 7 counts the signals that are left, traced or not.
+            let lines = run
+                .messages
+                .lines()
+                .filter(|it| !it.contains("SharedSignalPool"));
             assert_eq!(
-                run.messages,
-                "rbolt: note: wrote trace.db: 100,000 dispatches from 1 process\n"
+                Vec::from_iter(lines),
+                ["rbolt: note: wrote trace.db: 100,000 dispatches from 1 process"]
             );
         }
     }
@@ -188,21 +226,40 @@ fn the_program_behaves_as_it_would_untraced() {
     for (settings, dispatches) in [
         ("WAIT_EVERY=1", 1000),
         ("GATED=1", 1000),
-        ("ENDING=restart", 2000),
         (
             "QUEUE_SIZE=64 BURST=64 WAIT_EVERY=9999 DISPATCHES=20000",
             20_000,
         ),
+        (
+            "QUEUE_SIZE=1024 BURST=7 WAIT_EVERY=9999 DISPATCHES=20000",
+            20_000,
+        ),
     ] {
-        let run = with_host_signals(settings);
-        run.assert_complete(dispatches);
+        with_host_signals(settings).assert_complete(dispatches);
+        with_newer_calls(settings, "").assert_complete(dispatches);
     }
+}
+
+/// ROCr 7.2.4 can't start a second time, and must then fail as it does untraced.
+#[test]
+fn a_second_start_of_the_runtime_is_traced_too() {
+    let run = with_host_signals("ENDING=restart");
+    let untraced = with_host_signals("ENDING=restart UNTRACED=1");
+    assert_eq!(run.output.lines().count(), untraced.output.lines().count());
+    assert!(
+        !runtime("").is_empty() || run.status == 0,
+        "{}",
+        run.messages
+    );
+    assert_eq!(run.checked_dispatches(0), 1000 * run.output.lines().count());
 }
 
 #[test]
 fn a_flush_waits_for_work_in_flight() {
-    let run = with_host_signals("ENDING=abandon QUEUE_SIZE=4096 DISPATCHES=16000");
-    run.assert_complete(16_000);
+    for ending in ["abandon", "leave"] {
+        let run = with_host_signals(&format!("ENDING={ending} QUEUE_SIZE=4096 DISPATCHES=16000"));
+        run.assert_complete(16_000);
+    }
 }
 
 #[test]
@@ -283,6 +340,49 @@ fn an_unknown_table_is_refused_and_the_program_runs() {
             && run.output.contains("for each dispatch")
             && !run.folder.path("trace.db").exists()
     );
+}
+
+#[test]
+fn queues_from_descriptors_are_traced_and_keep_their_settings() {
+    for (settings, dispatches) in [("DISPATCHES=20000", 20_000), ("GATED=1", 1000)] {
+        let run = with_newer_calls(
+            &format!("QUEUE_CALL=descriptors STAND_IN_RESERVED=1 {settings}"),
+            "",
+        );
+        run.assert_complete(dispatches);
+        assert!(!run.messages.contains("warning"), "{}", run.messages);
+    }
+}
+
+#[test]
+fn extended_dispatches_are_traced_with_their_grids() {
+    for run in [
+        with_host_signals("EXTENDED=1 WAIT_EVERY=7 GATED=1"),
+        with_newer_calls("EXTENDED=1 WAIT_EVERY=7 GATED=1 QUEUE_CALL=descriptors", ""),
+    ] {
+        run.assert_complete(1000);
+        let query = "SELECT count(*) FROM kernels WHERE grid_x = duration AND grid_z = 1 AND workgroup_x = 10";
+        assert_eq!(
+            run.folder.shell(&format!("sqlite3 trace.db '{query}'")),
+            "996\n"
+        );
+    }
+    let settings = "EXTENDED=1 QUEUE_CALL=descriptors QUEUE_SIZE=1024 BURST=10";
+    let run = with_newer_calls(settings, "--device-signals");
+    run.assert_complete(1000);
+    assert_eq!(run.number_before(" with device signals"), 900);
+}
+
+#[test]
+fn queues_that_the_tracer_misses_are_no_success() {
+    let run = with_newer_calls("QUEUE_CALL=hidden", "");
+    run.assert_says("nothing was traced: the command started the HSA runtime, but no kernel");
+    assert!(run.output.contains("for each dispatch"));
+    assert!(run.status == 1 && !run.folder.path("trace.db").exists());
+
+    let run = with_newer_calls("QUEUE_CALL=counted CLASSIC_QUEUES=1", "");
+    run.assert_says("hsa_amd_counted_queue_acquire, so its dispatches are not traced");
+    assert_eq!(run.number_before(" dispatches from"), 250);
 }
 
 #[test]

@@ -9,8 +9,6 @@ use super::journal::Journal;
 use super::{Tracer, lock, system};
 
 const DEVICE_BATCH: usize = 256;
-/// The driver has 4,096 events for a whole process, and most must be left to the application.
-const MOST_INTERRUPT_SIGNALS: usize = 512;
 /// The runtime fits its clock again from time to time, which moves a converted time a little.
 const CROSS_CHECK_TOLERANCE_NS: u64 = 10_000;
 
@@ -21,10 +19,8 @@ const LOCATION_GPU: u32 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    /// In host memory; completes without an interrupt, and is looked at later.
-    Silent,
-    /// In host memory; wakes the collector, since the application is waiting.
-    Interrupt,
+    /// In host memory. It completes without an interrupt, and is looked at later.
+    Host,
     /// In device memory. The host never writes it: each use lowers it by one.
     Device,
 }
@@ -119,10 +115,9 @@ impl DeviceSource {
 #[derive(Default)]
 struct Pools {
     /// Indexed by [`Kind`].
-    free: [Vec<Pooled>; 3],
+    free: [Vec<Pooled>; 2],
     /// Whether free, in use or set aside.
     all: Vec<Signal>,
-    interrupt_signals: usize,
     device: Option<DeviceSource>,
 }
 
@@ -146,15 +141,10 @@ pub fn note_host_signals(journal: &Journal, reason: &str) {
 }
 
 /// Makes a host signal whose value is 1.
-pub fn create_signal(api: &Api, kind: Kind) -> Option<Signal> {
-    let attributes = if kind == Kind::Interrupt {
-        0
-    } else {
-        hsa::SIGNAL_GPU_ONLY
-    };
+fn create_signal(api: &Api) -> Option<Signal> {
     let mut signal = None;
     // SAFETY: no consumers are listed, and the result has a place.
-    let status = unsafe { (api.signal_create)(1, 0, null(), attributes, &mut signal) };
+    let status = unsafe { (api.signal_create)(1, 0, null(), hsa::SIGNAL_GPU_ONLY, &mut signal) };
     signal.filter(|_| status == SUCCESS)
 }
 
@@ -179,39 +169,29 @@ impl Agent {
         }
     }
 
-    /// A signal of this kind, or failing that a silent one.
-    pub fn take(&self, tracer: &Tracer, mut kind: Kind) -> Option<Pooled> {
+    /// A signal of this kind, or failing that one in host memory.
+    pub fn take(&self, tracer: &Tracer, kind: Kind) -> Option<Pooled> {
         let pools = &mut *lock(&self.pools);
-        if pools.free[kind as usize].is_empty() {
-            match (kind, &pools.device) {
-                (Kind::Device, Some(source)) => match source.create(self.handle) {
-                    Some(signals) => {
-                        let free = &mut pools.free[kind as usize];
-                        free.extend(signals);
-                        pools.all.extend(free.iter().map(|pooled| pooled.signal));
-                    }
-                    None => {
-                        note_host_signals(&tracer.journal, "hsa_amd_signal_batch_create failed");
-                        (pools.device, kind) = (None, Kind::Silent);
-                    }
-                },
-                (Kind::Interrupt, _) if pools.interrupt_signals < MOST_INTERRUPT_SIGNALS => {
-                    pools.interrupt_signals += 1
+        let free = &mut pools.free[kind as usize];
+        if let (Kind::Device, [], Some(source)) = (kind, &free[..], &pools.device) {
+            match source.create(self.handle) {
+                Some(signals) => {
+                    free.extend(signals);
+                    pools.all.extend(free.iter().map(|pooled| pooled.signal));
                 }
-                _ => kind = Kind::Silent,
+                None => {
+                    note_host_signals(&tracer.journal, "hsa_amd_signal_batch_create failed");
+                    pools.device = None;
+                }
             }
         }
-        pools.free[kind as usize].pop().or_else(|| {
-            let kind = if kind == Kind::Device {
-                Kind::Silent
-            } else {
-                kind
-            };
-            let signal = create_signal(&tracer.api, kind)?;
+        let pooled = free.pop().or_else(|| pools.free[Kind::Host as usize].pop());
+        pooled.or_else(|| {
+            let signal = create_signal(&tracer.api)?;
             pools.all.push(signal);
             Some(Pooled {
                 signal,
-                kind,
+                kind: Kind::Host,
                 idle: 1,
             })
         })

@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 pub type Status = u32;
 pub const SUCCESS: Status = 0;
+/// A CU mask was set, less the units that the process may not use.
+pub const CU_MASK_REDUCED: Status = 44;
 /// An agent, executable, symbol, memory pool or loaded code object.
 pub type Handle = u64;
 pub type Pointer = *mut c_void;
@@ -13,6 +15,9 @@ pub type Visit = unsafe extern "C" fn(Handle, Pointer) -> Status;
 pub type VisitInExecutable = unsafe extern "C" fn(Handle, Handle, Pointer) -> Status;
 pub type CreateQueue =
     unsafe extern "C" fn(Handle, u32, u32, Pointer, Pointer, u32, u32, *mut *mut Queue) -> Status;
+pub type CreateQueues = unsafe extern "C" fn(Handle, *mut QueueDescriptor, u32) -> Status;
+pub type AcquireQueue =
+    unsafe extern "C" fn(Handle, u32, u32, Pointer, Pointer, u64, *mut *mut Queue) -> Status;
 pub type WritePackets = unsafe extern "C" fn(*const Packet, u64);
 pub type Intercept = unsafe extern "C" fn(*const Packet, u64, u64, Pointer, WritePackets);
 
@@ -24,8 +29,6 @@ pub const AGENT_PRODUCT_NAME: u32 = 0xa009;
 pub const DEVICE_GPU: u32 = 1;
 pub const QUEUE_COOPERATIVE: u32 = 2;
 pub const SIGNAL_GPU_ONLY: u64 = 1;
-pub const CONDITION_NOT_EQUAL: u32 = 1;
-pub const WAIT_BLOCKED: u32 = 0;
 
 /// The start of `hsa_queue_t`.
 #[repr(C)]
@@ -37,6 +40,33 @@ pub struct Queue {
     pub size: u32,
 }
 
+/// `hsa_amd_queue_create_desc_t`, with the parameters of a compute queue.
+#[repr(C)]
+pub struct QueueDescriptor {
+    pub version: u16,
+    placement: u16,
+    pub engine: u8,
+    reserved: [u8; 3],
+    pub ring_bytes: u32,
+    pub priority: u32,
+    pub on_error: Pointer,
+    pub error_data: Pointer,
+    pub queue: *mut Queue,
+    pub cu_mask: *const u32,
+    pub kind: u32,
+    pub private_size: u32,
+    pub cu_mask_bits: u32,
+    rest: [u32; 9],
+}
+
+const _: () = assert!(size_of::<QueueDescriptor>() == 96 && size_of::<Packet>() == 64);
+
+impl QueueDescriptor {
+    pub const VERSION: u16 = 1;
+    pub const COMPUTE_ENGINE: u8 = 0;
+    pub const NORMAL_PRIORITY: u32 = 1;
+}
+
 /// An AQL packet, laid out as a dispatch. Every kind has its header and completion signal here.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -46,7 +76,8 @@ pub struct Packet {
     setup: u16,
     pub workgroup: [u16; 3],
     reserved: u16,
-    pub grid: [u32; 3],
+    /// In an extended dispatch, the counts and sizes of its clusters.
+    grid: [u32; 3],
     pub private_segment_size: u32,
     pub group_segment_size: u32,
     pub kernel_object: u64,
@@ -55,14 +86,36 @@ pub struct Packet {
 }
 
 impl Packet {
-    pub const DISPATCH: u8 = 2;
     const VENDOR: u8 = 0;
+    const DISPATCH: u8 = 2;
     const BARRIER_AND: u8 = 3;
     const BARRIER_OR: u8 = 5;
     const VENDOR_BARRIER_VALUE: u8 = 2;
+    /// `HSA_AMD_PACKET_TYPE_EXT_KERNEL_DISPATCH`, which gfx1250 uses for every kernel.
+    const VENDOR_EXTENDED_DISPATCH: u8 = 3;
+
+    /// `word` is a packet's first four bytes, which its writer stores last.
+    pub fn starts_dispatch(word: u32) -> bool {
+        matches!(
+            (word as u8, (word >> 16) as u8),
+            (Self::DISPATCH, _) | (Self::VENDOR, Self::VENDOR_EXTENDED_DISPATCH)
+        )
+    }
 
     pub fn is_dispatch(&self) -> bool {
-        self.header as u8 == Self::DISPATCH
+        Self::starts_dispatch(u32::from(self.header) | u32::from(self.setup) << 16)
+    }
+
+    /// A dispatch's size in work-items.
+    pub fn grid(&self) -> [u64; 3] {
+        if self.header as u8 == Self::DISPATCH {
+            return self.grid.map(u64::from);
+        }
+        let [x, y_and_z, sizes] = self.grid;
+        let (clusters, sizes) = ([x, y_and_z & 0xffff, y_and_z >> 16], sizes.to_le_bytes());
+        std::array::from_fn(|axis| {
+            u64::from(clusters[axis]) * u64::from(sizes[axis]) * u64::from(self.workgroup[axis])
+        })
     }
 
     pub fn is_barrier(&self) -> bool {
@@ -141,13 +194,18 @@ pub struct RootTable {
 }
 
 // The byte offsets of the entries that the tracer replaces.
+pub const CORE_SHUT_DOWN: usize = 24;
 pub const CORE_QUEUE_CREATE: usize = 72;
 pub const CORE_QUEUE_DESTROY: usize = 88;
 pub const CORE_EXECUTABLE_FREEZE: usize = 704;
 pub const AMD_SET_PROFILER_ENABLED: usize = 32;
+// Only newer runtimes have these.
+pub const AMD_COUNTED_QUEUE_ACQUIRE: usize = 624;
+pub const AMD_QUEUE_CREATE: usize = 704;
 
 /// The runtime's own functions.
 pub struct Api {
+    pub shut_down: unsafe extern "C" fn() -> Status,
     pub system_get_info: unsafe extern "C" fn(u32, Pointer) -> Status,
     pub iterate_agents: unsafe extern "C" fn(Visit, Pointer) -> Status,
     pub agent_get_info: GetInfo,
@@ -155,7 +213,6 @@ pub struct Api {
     pub queue_destroy: unsafe extern "C" fn(*mut Queue) -> Status,
     pub queue_load_write_index: unsafe extern "C" fn(*const Queue) -> u64,
     pub signal_destroy: unsafe extern "C" fn(Signal) -> Status,
-    pub signal_store: unsafe extern "C" fn(Signal, i64),
     pub signal_silent_store: unsafe extern "C" fn(Signal, i64),
     pub signal_subtract: unsafe extern "C" fn(Signal, i64),
     pub executable_freeze: unsafe extern "C" fn(Handle, Pointer) -> Status,
@@ -165,15 +222,15 @@ pub struct Api {
     pub set_profiler_enabled: unsafe extern "C" fn(*mut Queue, i32) -> Status,
     pub get_dispatch_time: unsafe extern "C" fn(Handle, Signal, *mut [u64; 2]) -> Status,
     pub convert_tick: unsafe extern "C" fn(Handle, u64, *mut u64) -> Status,
-    pub signal_wait_any:
-        unsafe extern "C" fn(u32, *const Signal, *const u32, *const i64, u64, u32, *mut i64) -> u32,
     pub iterate_memory_pools: unsafe extern "C" fn(Handle, Visit, Pointer) -> Status,
     pub signal_create:
         unsafe extern "C" fn(i64, u32, *const Handle, u64, *mut Option<Signal>) -> Status,
     pub intercept_create: CreateQueue,
     pub intercept_register: unsafe extern "C" fn(*mut Queue, Intercept, Pointer) -> Status,
-    /// ROCr 5 may reorder or strand intercepted packets that don't fit in the hardware's ring.
-    pub overflow_is_unsafe: bool,
+    pub set_priority: unsafe extern "C" fn(*mut Queue, u32) -> Status,
+    pub set_cu_mask: unsafe extern "C" fn(*const Queue, u32, *const u32) -> Status,
+    pub acquire_counted_queue: Option<AcquireQueue>,
+    pub create_queues: Option<CreateQueues>,
 }
 
 /// The core and AMD tables, once their layout is known.
@@ -216,11 +273,19 @@ impl Tables {
         }
     }
 
+    /// An entry of the AMD table, if this runtime's is long enough to have it.
+    fn newer(&self, offset: usize) -> Option<Entry> {
+        // SAFETY: `recognize` has read the same field.
+        let size = unsafe { (*self.amd).size } as usize;
+        (offset < size).then(|| entry(self.amd, offset))
+    }
+
     pub fn api(&self) -> Api {
         // SAFETY: `recognize` accepted the layout, in which each offset holds a function of the
         // field's type.
         unsafe {
             Api {
+                shut_down: entry(self.core, CORE_SHUT_DOWN).read(),
                 system_get_info: entry(self.core, 32).read(),
                 iterate_agents: entry(self.core, 56).read(),
                 agent_get_info: entry(self.core, 64).read(),
@@ -228,7 +293,6 @@ impl Tables {
                 queue_destroy: entry(self.core, CORE_QUEUE_DESTROY).read(),
                 queue_load_write_index: entry(self.core, 128).read(),
                 signal_destroy: entry(self.core, 320).read(),
-                signal_store: entry(self.core, 352).read(),
                 signal_subtract: entry(self.core, 552).read(),
                 executable_freeze: entry(self.core, CORE_EXECUTABLE_FREEZE).read(),
                 symbol_get_info: entry(self.core, 760).read(),
@@ -238,12 +302,16 @@ impl Tables {
                 set_profiler_enabled: entry(self.amd, AMD_SET_PROFILER_ENABLED).read(),
                 get_dispatch_time: entry(self.amd, 48).read(),
                 convert_tick: entry(self.amd, 64).read(),
-                signal_wait_any: entry(self.amd, 88).read(),
                 iterate_memory_pools: entry(self.amd, 112).read(),
                 signal_create: entry(self.amd, 264 + self.shift).read(),
                 intercept_create: entry(self.amd, 296 + self.shift).read(),
                 intercept_register: entry(self.amd, 304 + self.shift).read(),
-                overflow_is_unsafe: self.shift == 0,
+                set_priority: entry(self.amd, 312 + self.shift).read(),
+                set_cu_mask: entry(self.amd, 96).read(),
+                acquire_counted_queue: self
+                    .newer(AMD_COUNTED_QUEUE_ACQUIRE)
+                    .and_then(|it| it.read()),
+                create_queues: self.newer(AMD_QUEUE_CREATE).and_then(|it| it.read()),
             }
         }
     }

@@ -8,6 +8,7 @@
 
 mod agent;
 mod code;
+mod creation;
 pub mod hsa;
 pub mod journal;
 mod queue;
@@ -15,13 +16,13 @@ mod system;
 
 use std::ffi::c_char;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError, RwLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-use agent::{Agent, Kind};
-use hsa::{Api, Handle, Packet, Pointer, SUCCESS, Signal, Status, Tables};
+use agent::Agent;
+use hsa::{Api, Handle, Pointer, SUCCESS, Status, Tables};
 use journal::Journal;
 use queue::Queue;
 
@@ -31,6 +32,10 @@ pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librbolt_tr
 
 /// How often the collector looks at dispatches that nobody is waiting for.
 const COLLECTION_INTERVAL: Duration = Duration::from_millis(10);
+/// While the application waits for a signal, the collector spins for this long,
+const SPIN_TIME: Duration = Duration::from_micros(100);
+/// and then sleeps between looks for this fraction of the wait so far.
+const LOOKS_PER_WAIT: u32 = 64;
 /// A flush gives up when the device has finished nothing for this long,
 const FLUSH_PATIENCE: Duration = Duration::from_millis(100);
 /// and in any case after this long.
@@ -51,8 +56,6 @@ struct Tracer {
     queues: Mutex<Vec<Arc<Queue>>>,
     queues_created: AtomicU64,
     dispatches: AtomicU64,
-    /// Is 1, until the collector has new packets to wait for.
-    alarm: Signal,
     collector: OnceLock<Thread>,
     collector_handle: Mutex<Option<JoinHandle<()>>>,
     stopping: AtomicBool,
@@ -113,12 +116,22 @@ pub unsafe extern "C" fn on_load(
     EXIT_HANDLER.call_once(|| _ = system::atexit(on_exit));
     // SAFETY: each hook has the type of the entry that it replaces, and `hsa_init` has not returned.
     unsafe {
-        hsa::entry(tables.core, hsa::CORE_QUEUE_CREATE).replace(create_queue as *const ());
+        hsa::entry(tables.core, hsa::CORE_QUEUE_CREATE)
+            .replace(creation::create_queue as *const ());
+        hsa::entry(tables.core, hsa::CORE_SHUT_DOWN).replace(shut_down as *const ());
         hsa::entry(tables.core, hsa::CORE_QUEUE_DESTROY).replace(destroy_queue as *const ());
         hsa::entry(tables.core, hsa::CORE_EXECUTABLE_FREEZE)
             .replace(freeze_executable as *const ());
         hsa::entry(tables.amd, hsa::AMD_SET_PROFILER_ENABLED)
             .replace(set_profiler_enabled as *const ());
+        if tracer.api.create_queues.is_some() {
+            hsa::entry(tables.amd, hsa::AMD_QUEUE_CREATE)
+                .replace(creation::create_queues as *const ());
+        }
+        if tracer.api.acquire_counted_queue.is_some() {
+            hsa::entry(tables.amd, hsa::AMD_COUNTED_QUEUE_ACQUIRE)
+                .replace(creation::acquire_counted_queue as *const ());
+        }
     }
     true
 }
@@ -144,7 +157,6 @@ pub extern "C" fn on_unload() {
                 .agents
                 .iter()
                 .for_each(|agent| agent.destroy_signals(&tracer.api));
-            (tracer.api.signal_destroy)(tracer.alarm);
         }
     }
 }
@@ -166,17 +178,14 @@ impl Tracer {
                 (&raw mut ticks_per_second).cast(),
             )
         };
-        let (Some(alarm), 1..) = (
-            agent::create_signal(&api, Kind::Interrupt),
-            ticks_per_second,
-        ) else {
+        if ticks_per_second == 0 {
             journal.add(
                 journal::REFUSAL,
                 &[],
-                &["the HSA runtime gave the tracer no clock or no signal"],
+                &["the HSA runtime gave the tracer no clock"],
             );
             return None;
-        };
+        }
         let tracer: &'static Self = Box::leak(Box::new(Self {
             agents: find_agents(&api, &journal),
             api,
@@ -187,7 +196,6 @@ impl Tracer {
             queues: Mutex::default(),
             queues_created: AtomicU64::new(0),
             dispatches: AtomicU64::new(0),
-            alarm,
             collector: OnceLock::new(),
             collector_handle: Mutex::default(),
             stopping: AtomicBool::new(false),
@@ -220,51 +228,32 @@ impl Tracer {
     }
 
     fn wake_collector(&self) {
-        fence(Ordering::SeqCst);
-        if self.alarm.value() == 1 {
-            // SAFETY: the signal is the tracer's own.
-            unsafe { (self.api.signal_store)(self.alarm, 0) };
-        }
         self.collector.get().inspect(|collector| collector.unpark());
     }
 
     /// The tracer has a thread of its own, and doesn't use the runtime's asynchronous handlers: an
     /// application's handler may block that one thread while it waits for a forwarded signal.
+    ///
+    /// It polls, since the only call that sleeps on several signals, `hsa_amd_signal_wait_any`,
+    /// writes past a heap block in ROCr 7.2.
     fn collect_until_stopped(&self) {
+        let (mut last_awaited, mut last_change) = (0, Instant::now());
         while !self.stopping.load(Ordering::SeqCst) {
-            if self.alarm.value() != 1 {
-                // SAFETY: the signal is the tracer's own.
-                unsafe { (self.api.signal_silent_store)(self.alarm, 1) };
-            }
-            fence(Ordering::SeqCst);
-            let mut signals = vec![self.alarm];
+            let (mut awaited, mut has_forwarded) = (0, false);
             let queues = lock(&self.queues).clone();
             for queue in queues {
                 let mut state = lock(&queue.state);
-                queue.collect(&mut state);
-                state.add_awaited(&mut signals);
+                has_forwarded |= queue.collect(&mut state);
+                awaited += state.awaited;
             }
-            let count = signals.len();
-            if count == 1 {
-                thread::park_timeout(COLLECTION_INTERVAL);
-                continue;
+            if std::mem::replace(&mut last_awaited, awaited) != awaited || has_forwarded {
+                last_change = Instant::now();
             }
-            let (conditions, idle) = (vec![hsa::CONDITION_NOT_EQUAL; count], vec![1; count]);
-            let timeout = self.ticks_per_second * COLLECTION_INTERVAL.as_millis() as u64 / 1000;
-            // SAFETY: the three lists have the count's length, and the signals are the tracer's own.
-            unsafe {
-                let (signals, conditions, idle) =
-                    (signals.as_ptr(), conditions.as_ptr(), idle.as_ptr());
-                (self.api.signal_wait_any)(
-                    count as u32,
-                    signals,
-                    conditions,
-                    idle,
-                    timeout,
-                    hsa::WAIT_BLOCKED,
-                    &mut 0,
-                )
-            };
+            match last_change.elapsed() {
+                _ if awaited == 0 => thread::park_timeout(COLLECTION_INTERVAL),
+                waited if waited < SPIN_TIME => thread::yield_now(),
+                waited => thread::park_timeout((waited / LOOKS_PER_WAIT).min(COLLECTION_INTERVAL)),
+            }
         }
     }
 
@@ -342,80 +331,15 @@ fn flush(queues: &[Arc<Queue>]) {
     }
 }
 
-unsafe extern "C" fn create_queue(
-    agent: Handle,
-    size: u32,
-    kind: u32,
-    on_error: Pointer,
-    error_data: Pointer,
-    private_size: u32,
-    group_size: u32,
-    result: *mut *mut hsa::Queue,
-) -> Status {
+/// By the time that ROCr 7 unloads its tools, it no longer answers their questions about times.
+unsafe extern "C" fn shut_down() -> Status {
     let tracer = hooked();
-    let api = &tracer.api;
-    let gpu = tracer.agents.iter().find(|gpu| gpu.handle == agent);
-    // SAFETY: the application's arguments go to functions of the same type. The handler's data is
-    // kept alive by the list of queues until the queue has been destroyed.
-    unsafe {
-        let create = |function: hsa::CreateQueue| {
-            function(
-                agent,
-                size,
-                kind,
-                on_error,
-                error_data,
-                private_size,
-                group_size,
-                result,
-            )
-        };
-        // All cooperative queues of an agent are one shared queue, which can't be wrapped.
-        if let Some(agent) = gpu
-            && kind != hsa::QUEUE_COOPERATIVE
-            && !result.is_null()
-            && create(api.intercept_create) == SUCCESS
-        {
-            let id = tracer.queues_created.fetch_add(1, Ordering::Relaxed) + 1;
-            let queue = Arc::new(Queue {
-                tracer,
-                agent,
-                id,
-                address: *result as usize,
-                state: Mutex::default(),
-            });
-            if (api.set_profiler_enabled)(*result, 1) == SUCCESS
-                && (api.intercept_register)(*result, intercept, Arc::as_ptr(&queue) as Pointer)
-                    == SUCCESS
-            {
-                lock(&tracer.queues).push(queue);
-                return SUCCESS;
-            }
-            (api.queue_destroy)(*result);
-        }
-        let status = create(api.queue_create);
-        if status == SUCCESS && gpu.is_some() {
-            tracer.journal.note(
-                "a queue is cooperative or can't be intercepted, so its dispatches are not traced",
-            );
-        }
-        status
+    if tracer.pid == std::process::id() {
+        let queues = lock(&tracer.queues).clone();
+        flush(&queues);
     }
-}
-
-unsafe extern "C" fn intercept(
-    packets: *const Packet,
-    count: u64,
-    first_index: u64,
-    queue: Pointer,
-    write: hsa::WritePackets,
-) {
-    // SAFETY: the runtime passes `count` packets, and the data that `create_queue` registered.
-    unsafe {
-        let mut packets = std::slice::from_raw_parts(packets, count as usize).to_vec();
-        (*queue.cast::<Queue>()).submit(&mut packets, first_index + count);
-        write(packets.as_ptr(), count);
-    }
+    // SAFETY: the application's own call.
+    unsafe { (tracer.api.shut_down)() }
 }
 
 unsafe extern "C" fn destroy_queue(address: *mut hsa::Queue) -> Status {

@@ -4,7 +4,7 @@
 //! are in the journal. So whatever a program has waited for is safe, however it then ends.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, TryLockError};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -33,7 +33,7 @@ pub struct State {
     /// In order of submission.
     pending: VecDeque<Pending>,
     /// How many of those have a signal to forward.
-    awaited: usize,
+    pub awaited: usize,
     submitted: u64,
     /// What `submitted` was at the last collection.
     collected_at: u64,
@@ -58,38 +58,57 @@ struct Submission {
 }
 
 impl Queue {
-    /// Gives packets the tracer's signals. `next_index` is that of the packet after them.
+    /// Passes packets on to `write`, with the tracer's signals. `index` is that of the first.
+    ///
+    /// The runtime holds back packets that don't fit in the hardware's ring. ROCr 5 may then reorder
+    /// or strand them, and ROCr 7.2 overruns a buffer, so it never gets more than fit.
     ///
     /// # Safety
     /// Only the runtime's intercept handler calls this, so the queue is live.
-    pub unsafe fn submit(&self, packets: &mut [Packet], next_index: u64) {
-        let tracer = self.tracer;
+    pub unsafe fn submit(
+        &self,
+        mut packets: &mut [Packet],
+        mut index: u64,
+        write: impl Fn(&[Packet]),
+    ) {
         // SAFETY: the queue is live.
         let size = unsafe { (*(self.address as *const hsa::Queue)).size as usize };
-        if tracer.api.overflow_is_unsafe {
-            self.wait_for_room(size);
+        while !packets.is_empty() {
+            let room = self.wait_for_room(size).min(packets.len());
+            let (fitting, rest) = packets.split_at_mut(room);
+            index += room as u64;
+            // SAFETY: as above.
+            unsafe { self.give_signals(fitting, index, size) };
+            write(fitting);
+            packets = rest;
         }
+    }
+
+    /// `next_index` is that of the packet after these.
+    unsafe fn give_signals(&self, packets: &mut [Packet], next_index: u64, size: usize) {
+        let tracer = self.tracer;
         let last_dispatch = packets.iter().rposition(Packet::is_dispatch);
-        // SAFETY: as above.
+        // SAFETY: the queue is live.
         let batch_goes_on =
             self.agent.has_device_signals && unsafe { self.has_dispatch_at(next_index) };
         let mut state = lock(&self.state);
         let is_due = state.submitted - state.collected_at >= COLLECT_EVERY;
-        let mut wake = is_due && self.collect(&mut state);
+        if is_due {
+            self.collect(&mut state);
+        }
+        let mut wake = false;
         for (position, packet) in packets.iter_mut().enumerate() {
             let is_awaited = packet.completion.is_some();
-            // A barrier's signal is replaced too, or it could overtake a forwarded one.
-            let needs_signal = packet.is_barrier() && (is_awaited || tracer.api.overflow_is_unsafe);
-            if !packet.is_dispatch() && !needs_signal {
+            // A barrier gets one too: it takes room, and its own could overtake a forwarded one.
+            if !packet.is_dispatch() && !packet.is_barrier() {
                 continue;
             }
             let is_inside_batch = packet.is_dispatch()
                 && (batch_goes_on || Some(position) < last_dispatch)
                 && state.batch_length < size / 2;
-            let kind = match (is_awaited, self.agent.has_device_signals && is_inside_batch) {
-                (true, _) => Kind::Interrupt,
-                (false, true) => Kind::Device,
-                (false, false) => Kind::Silent,
+            let kind = match self.agent.has_device_signals && is_inside_batch && !is_awaited {
+                true => Kind::Device,
+                false => Kind::Host,
             };
             let dispatch = packet.is_dispatch().then(|| Submission {
                 id: tracer.dispatches.fetch_add(1, Ordering::Relaxed) + 1,
@@ -133,28 +152,26 @@ impl Queue {
                 .ring
                 .add((index % u64::from((*queue).size)) as usize);
             index < (self.tracer.api.queue_load_write_index)(queue)
-                && (*packet.cast::<AtomicU16>()).load(Ordering::Acquire) as u8 == Packet::DISPATCH
+                && Packet::starts_dispatch((*packet.cast::<AtomicU32>()).load(Ordering::Acquire))
         }
     }
 
     /// An intercepted queue always looks empty to the application, so this restores the wait that a
     /// full ring would have caused. The runtime keeps one slot, so the last packets that an
-    /// untraced ring would have taken wait only for a while.
-    fn wait_for_room(&self, size: usize) {
+    /// untraced ring would have taken wait only for a while. Returns how many may go.
+    fn wait_for_room(&self, size: usize) -> usize {
         let mut since = None;
         loop {
             let mut state = lock(&self.state);
-            if state.pending.len() + 2 <= size {
-                return;
+            if state.pending.len() + 2 > size {
+                self.collect(&mut state);
             }
-            if self.collect(&mut state) {
-                self.tracer.wake_collector();
+            if let room @ 1.. = size.saturating_sub(state.pending.len() + 1) {
+                return room;
             }
             let waited = since.get_or_insert_with(Instant::now).elapsed();
-            if state.pending.len() + 2 <= size
-                || (state.pending.len() < size && waited > FULL_RING_PATIENCE)
-            {
-                return;
+            if state.pending.len() < size && waited > FULL_RING_PATIENCE {
+                return usize::MAX;
             }
             drop(state);
             sleep(POLL_INTERVAL);
@@ -211,8 +228,7 @@ impl Queue {
         packet: &Packet,
         [start, end]: [u64; 2],
     ) {
-        let ([wide, high, deep], [x, y, z]) =
-            (packet.workgroup.map(u64::from), packet.grid.map(u64::from));
+        let ([wide, high, deep], [x, y, z]) = (packet.workgroup.map(u64::from), packet.grid());
         let (private, group) = (
             packet.private_segment_size.into(),
             packet.group_segment_size.into(),
@@ -234,9 +250,7 @@ impl Queue {
             Err(TryLockError::WouldBlock) => return None,
         };
         let last = *last.get_or_insert(state.submitted);
-        if self.collect(&mut state) {
-            self.tracer.wake_collector();
-        }
+        self.collect(&mut state);
         Some(
             state
                 .pending
@@ -248,23 +262,6 @@ impl Queue {
 impl State {
     pub fn is_idle(&self) -> bool {
         self.pending.is_empty()
-    }
-
-    /// Adds the signals of the awaited packets that could be the next to finish.
-    pub fn add_awaited(&self, signals: &mut Vec<Signal>) {
-        if self.awaited == 0 {
-            return;
-        }
-        let is_awaited = |entry: &&Pending| entry.packet.completion.is_some();
-        let mut entries = self.pending.iter().skip_while(|entry| !is_awaited(entry));
-        let first = entries.next();
-        let concurrent = entries.take_while(|entry| !entry.packet.waits_for_earlier());
-        signals.extend(
-            first
-                .into_iter()
-                .chain(concurrent.filter(is_awaited))
-                .map(|entry| entry.pooled.signal),
-        );
     }
 }
 

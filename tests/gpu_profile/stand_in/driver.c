@@ -197,6 +197,16 @@ int ioctl(int file, unsigned long request, ...) {
   case NUMBER(AMDKFD_IOC_DESTROY_QUEUE):
     stop_processor(((struct kfd_ioctl_destroy_queue_args *)argument)->queue_id);
     return 0;
+  case NUMBER(AMDKFD_IOC_UPDATE_QUEUE): {
+    const struct kfd_ioctl_update_queue_args *update = argument;
+    set_priority(update->queue_id, update->queue_priority);
+    return 0;
+  }
+  case NUMBER(AMDKFD_IOC_SET_CU_MASK): {
+    const struct kfd_ioctl_set_cu_mask_args *mask = argument;
+    set_cu_mask(mask->queue_id, *(uint32_t *)mask->cu_mask_ptr);
+    return 0;
+  }
   case NUMBER(AMDKFD_IOC_GET_CLOCK_COUNTERS):
     read_clocks(argument);
     return 0;

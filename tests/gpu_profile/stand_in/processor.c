@@ -2,21 +2,24 @@
 //
 // $STAND_IN_LOG       a file, large enough already, that gets each dispatch's times
 // $STAND_IN_STALL_AT  the serial number of a dispatch that never finishes
+// $STAND_IN_RESERVED  if 1, dispatches must come on queues with a high priority and CU_MASK
 #include <fcntl.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "newer.h"
 #include "stand_in.h"
 
-enum { MOST_QUEUES = 256, IDLE_MICROSECONDS = 20 };
+enum { MOST_QUEUES = 256, IDLE_MICROSECONDS = 20, NORMAL_PRIORITY = 7 };
 
 struct processor {
   hsa_kernel_dispatch_packet_t *ring;
   uint64_t size, *write_index, *read_index;
   bool is_stopping;
   pthread_t thread;
-  uint32_t last_serial;
+  uint32_t last_serial, priority, cu_mask;
   // A gated dispatch that is still running, and when it started.
   bool is_gated;
   hsa_kernel_dispatch_packet_t gated;
@@ -43,6 +46,19 @@ static uint8_t type_of(uint16_t header) { return header >> HSA_PACKET_HEADER_TYP
 static bool is_from_workload(const hsa_kernel_dispatch_packet_t *packet) {
   return type_of(packet->header) == HSA_PACKET_TYPE_KERNEL_DISPATCH &&
          packet->workgroup_size_x == WORKGROUP_WIDTH;
+}
+
+// An extended dispatch as a plain one; any other packet as it is.
+static hsa_kernel_dispatch_packet_t plain(hsa_kernel_dispatch_packet_t packet) {
+  struct extended_dispatch it;
+  memcpy(&it, &packet, sizeof it);
+  if (type_of(it.header) == HSA_PACKET_TYPE_VENDOR_SPECIFIC && it.format == EXTENDED_DISPATCH_FORMAT) {
+    packet.header |= HSA_PACKET_TYPE_KERNEL_DISPATCH;
+    packet.grid_size_x = it.clusters_x * it.cluster_size[0] * it.workgroup[0];
+    packet.grid_size_y = it.clusters_y * it.cluster_size[1] * it.workgroup[1];
+    packet.grid_size_z = it.clusters_z * it.cluster_size[2] * it.workgroup[2];
+  }
+  return packet;
 }
 
 // Does what the hardware does: the times first, then the value, then the interrupt.
@@ -87,7 +103,7 @@ static bool can_start(const struct processor *processor, const hsa_kernel_dispat
 static void *process(void *argument) {
   struct processor *processor = argument;
   long stall_at = setting("STAND_IN_STALL_AT", -1);
-  bool is_stalled = false;
+  bool is_stalled = false, is_reserved = setting("STAND_IN_RESERVED", 0);
   while (!__atomic_load_n(&processor->is_stopping, __ATOMIC_ACQUIRE)) {
     if (processor->is_gated && __atomic_load_n((int *)processor->gated.kernarg_address, __ATOMIC_ACQUIRE)) {
       processor->is_gated = false;
@@ -100,13 +116,15 @@ static void *process(void *argument) {
       usleep(IDLE_MICROSECONDS);
       continue;
     }
-    hsa_kernel_dispatch_packet_t packet = *slot;
+    hsa_kernel_dispatch_packet_t packet = plain(*slot);
     __atomic_store_n(&slot->header, HSA_PACKET_TYPE_INVALID, __ATOMIC_RELEASE);
     __atomic_store_n(processor->read_index, index + 1, __ATOMIC_RELEASE);
 
     bool is_dispatch = is_from_workload(&packet);
     if (is_dispatch) {
       require(packet.grid_size_y > processor->last_serial, "dispatches arrive in order");
+      require(!is_reserved || (processor->priority > NORMAL_PRIORITY && processor->cu_mask == CU_MASK),
+              "the queue has the priority and the compute units that were asked for");
       processor->last_serial = packet.grid_size_y;
     }
     if (is_dispatch && packet.grid_size_y == stall_at) {
@@ -136,3 +154,6 @@ void stop_processor(uint32_t id) {
   __atomic_store_n(&processors[id].is_stopping, true, __ATOMIC_RELEASE);
   pthread_join(processors[id].thread, NULL);
 }
+
+void set_priority(uint32_t id, uint32_t priority) { processors[id].priority = priority; }
+void set_cu_mask(uint32_t id, uint32_t first_word) { processors[id].cu_mask = first_word; }

@@ -15,6 +15,9 @@
 // The workgroup's width tells these from the runtime's own dispatches, which finish at once.
 enum { NANOSECONDS_PER_TICK = 10, GATED = 2, WORKGROUP_WIDTH = 10 };
 
+// The compute units that a queue from a descriptor asks for, along with a high priority.
+enum { CU_MASK = 0xa };
+
 // The file $STAND_IN_LOG is an array of these, indexed by serial number.
 struct logged_dispatch {
   uint64_t start, end;
@@ -41,6 +44,8 @@ static inline void require(bool condition, const char *what) {
 // processor.c
 uint32_t start_processor(void *ring, uint64_t bytes, uint64_t *write_index, uint64_t *read_index);
 void stop_processor(uint32_t id);
+void set_priority(uint32_t id, uint32_t priority);
+void set_cu_mask(uint32_t id, uint32_t first_word);
 
 // driver.c
 void raise_event(uint32_t id);

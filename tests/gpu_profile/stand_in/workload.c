@@ -4,8 +4,13 @@
 // $BURST       packets for each ring of the doorbell (16)
 // $WAIT_EVERY  every so many dispatches (500), one has the program's own signal, and is waited for
 // $GATED       if 1, each queue starts with a kernel that runs until a later one has finished
+// $UNTRACED    if 1, it hides its tools from the runtime
+// $EXTENDED    if 1, two dispatches in three are the extended packets of gfx1250
+// $QUEUE_CALL  what makes the queues: classic (the default) or descriptors; or counted or hidden,
+//              for all but the first $CLASSIC_QUEUES (0)
 // $ENDING      after the last wait: shutdown (the default), exit, _exit, kill, or restart, which
-//              runs everything a second time; or abandon, which exits without any wait
+//              runs everything a second time; or, without any wait, abandon, which exits, or
+//              leave, which shuts the runtime down with its queues still there
 #include <fcntl.h>
 #include <hsa_ext_amd.h>
 #include <pthread.h>
@@ -15,6 +20,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "newer.h"
 #include "stand_in.h"
 
 #define CHECK(call) require((call) == HSA_STATUS_SUCCESS, #call)
@@ -26,6 +32,7 @@ static hsa_agent_t gpu;
 // `increment` loaded from the file, and `iterate` from memory.
 static uint64_t kernels[2];
 static const char *ending;
+static bool extends;
 
 struct worker {
   pthread_t thread;
@@ -81,7 +88,31 @@ static hsa_kernel_dispatch_packet_t dispatch(uint32_t serial) {
   };
 }
 
+// The same dispatch, with its grid in clusters.
+static hsa_kernel_dispatch_packet_t extended(hsa_kernel_dispatch_packet_t packet) {
+  uint32_t workgroups = packet.grid_size_x / WORKGROUP_WIDTH;
+  uint8_t width = workgroups % 5 ? 1 : 5, height = packet.grid_size_y % 2 ? 1 : 2;
+  struct extended_dispatch result = {
+      .header = packet.header & ~0xff,
+      .format = EXTENDED_DISPATCH_FORMAT,
+      .setup = packet.setup,
+      .workgroup = {WORKGROUP_WIDTH, 1, 1},
+      .clusters_x = workgroups / width,
+      .clusters_y = packet.grid_size_y / height,
+      .clusters_z = 1,
+      .cluster_size = {width, height, packet.grid_size_z},
+      .hints = 0x85,
+      .kernel_object = packet.kernel_object,
+      .arguments = packet.kernarg_address,
+      .completion = packet.completion_signal,
+  };
+  memcpy(&packet, &result, sizeof packet);
+  return packet;
+}
+
 static void submit(hsa_queue_t *queue, hsa_kernel_dispatch_packet_t packet, bool ring_doorbell) {
+  if (extends && packet.grid_size_y % 3)
+    packet = extended(packet);
   uint64_t index = hsa_queue_add_write_index_relaxed(queue, 1);
   while (index - hsa_queue_load_read_index_scacquire(queue) >= queue->size)
     sched_yield();
@@ -118,7 +149,7 @@ static void run_gated_pair(struct worker *worker, uint32_t serial) {
 static void *work(void *argument) {
   struct worker *worker = argument;
   long burst = setting("BURST", 16), wait_every = setting("WAIT_EVERY", 500);
-  bool waits = strcmp(ending, "abandon") != 0;
+  bool waits = strcmp(ending, "abandon") != 0 && strcmp(ending, "leave") != 0;
   uint32_t done = 0;
   if (setting("GATED", 0)) {
     run_gated_pair(worker, worker->first_serial);
@@ -140,6 +171,45 @@ static void *work(void *argument) {
   return NULL;
 }
 
+// One call makes all the queues. It also asks for a copy queue, and for one that is refused.
+static void create_from_descriptors(struct worker *workers, long queues, uint32_t size) {
+  static const uint32_t cu_mask[] = {CU_MASK};
+  struct queue_descriptor descriptors[MOST_QUEUES + 2];
+  for (int i = 0; i < queues + 2; i++)
+    descriptors[i] = (struct queue_descriptor){
+        .version = 1,
+        .flags = RING_IN_DEVICE_MEMORY,
+        .ring_bytes = 64 * size,
+        .priority = HSA_AMD_QUEUE_PRIORITY_HIGH,
+        .compute = {cu_mask, HSA_QUEUE_TYPE_MULTI, UINT32_MAX, 32},
+    };
+  descriptors[0].traffic_class = 1;
+  descriptors[1].engine = COPY_ENGINE;
+  require(hsa_amd_queue_create(gpu, descriptors, queues + 2) == HSA_STATUS_ERROR_INVALID_ARGUMENT &&
+              !descriptors[0].queue, "a bad descriptor is refused");
+  CHECK(hsa_queue_destroy(descriptors[1].queue));
+  for (int i = 0; i < queues; i++) {
+    workers[i].queue = descriptors[i + 2].queue;
+    require(workers[i].queue->size == size, "a queue has the size that was asked for");
+  }
+}
+
+static void create_queues(struct worker *workers, long queues) {
+  const char *call = getenv("QUEUE_CALL") ?: "classic";
+  uint32_t size = setting("QUEUE_SIZE", 256);
+  if (strcmp(call, "descriptors") == 0)
+    return create_from_descriptors(workers, queues, size);
+  for (int i = 0; i < queues; i++) {
+    hsa_queue_t **queue = &workers[i].queue;
+    if (strcmp(call, "classic") == 0 || i < setting("CLASSIC_QUEUES", 0))
+      CHECK(hsa_queue_create(gpu, size, HSA_QUEUE_TYPE_MULTI, NULL, NULL, UINT32_MAX, UINT32_MAX, queue));
+    else if (strcmp(call, "counted") == 0)
+      CHECK(hsa_amd_counted_queue_acquire(gpu, HSA_QUEUE_TYPE_MULTI, 1, NULL, NULL, 0, queue));
+    else
+      *queue = create_hidden_queue(gpu);
+  }
+}
+
 // Returns the next serial number.
 static uint32_t run(const char *code_object, uint32_t serial) {
   long queues = setting("QUEUES", 4), dispatches = setting("DISPATCHES", 1000);
@@ -148,11 +218,11 @@ static uint32_t run(const char *code_object, uint32_t serial) {
   CHECK(hsa_init());
   CHECK(hsa_iterate_agents(find_gpu, NULL));
   load_kernels(code_object);
+  create_queues(workers, queues);
   for (struct worker *worker = workers; worker < workers + queues; worker++) {
-    *worker = (struct worker){.first_serial = serial, .count = dispatches / queues};
+    worker->first_serial = serial;
+    worker->count = dispatches / queues;
     serial += worker->count;
-    CHECK(hsa_queue_create(gpu, setting("QUEUE_SIZE", 256), HSA_QUEUE_TYPE_MULTI, NULL, NULL,
-                           UINT32_MAX, UINT32_MAX, &worker->queue));
     CHECK(hsa_amd_profiling_set_profiler_enabled(worker->queue, 1));
     CHECK(hsa_signal_create(1, 0, NULL, &worker->signal));
   }
@@ -175,7 +245,7 @@ static uint32_t run(const char *code_object, uint32_t serial) {
     _exit(0);
   if (strcmp(ending, "kill") == 0)
     raise(SIGKILL);
-  for (int i = 0; i < queues; i++) {
+  for (int i = 0; i < queues && strcmp(ending, "leave") != 0; i++) {
     CHECK(hsa_queue_destroy(workers[i].queue));
     CHECK(hsa_signal_destroy(workers[i].signal));
   }
@@ -186,6 +256,9 @@ static uint32_t run(const char *code_object, uint32_t serial) {
 int main(int count, char **arguments) {
   require(count == 2, "the code object is named");
   ending = getenv("ENDING") ?: "shutdown";
+  if (setting("UNTRACED", 0))
+    unsetenv("HSA_TOOLS_LIB");
+  extends = setting("EXTENDED", 0);
   uint32_t serial = run(arguments[1], 1);
   if (strcmp(ending, "restart") == 0)
     run(arguments[1], serial);

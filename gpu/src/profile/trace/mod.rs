@@ -18,9 +18,13 @@ use rbolt_common::files::Files;
 use rbolt_common::output_file::OutputFile;
 use rbolt_tracer::{LIBRARY, journal};
 
-const NO_RUNTIME: &str = "nothing was traced: the command never started the HSA runtime with the \
+const NO_RUNTIME: &str = "the command never started the HSA runtime with the \
     tracer in it; check that ROCm (libhsa-runtime64.so.1) and its driver (/dev/kfd) are installed, \
     and that the command uses the GPU and keeps HSA_TOOLS_LIB in its environment";
+
+const NO_DISPATCH: &str = "the command started the HSA runtime, but no kernel finished on a queue \
+    that the tracer saw; if it did run kernels, it makes its queues in a way that rbolt doesn't \
+    know, and rocprofv3 --kernel-trace may see them";
 
 pub struct Traced {
     pub status: ExitStatus,
@@ -59,13 +63,14 @@ pub fn trace(command: &[OsString], output: &Path, device_signals: bool) -> Resul
 
     let mut warnings = Vec::new();
     let outcome = journals::read(folder.path(), &mut warnings).and_then(|mut found| {
-        if found.profile.processes.is_empty() {
+        if found.profile.dispatches.is_empty() {
+            let reason = match found.profile.processes.is_empty() {
+                true => NO_RUNTIME,
+                false => NO_DISPATCH,
+            };
             bail!(
-                found
-                    .refusal
-                    .map_or(NO_RUNTIME.to_owned(), |reason| format!(
-                        "nothing was traced: {reason}"
-                    ))
+                "nothing was traced: {}",
+                found.refusal.as_deref().unwrap_or(reason)
             );
         }
         warnings.extend(
