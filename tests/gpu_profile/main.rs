@@ -1,8 +1,12 @@
-//! `rbolt gpu report`, `convert` and `trace`, end to end.
+//! `rbolt gpu report`, `compare`, `convert` and `trace`, end to end.
 
+mod capture;
 mod code;
 #[path = "../common/mod.rs"]
 mod common;
+mod compare;
+mod conversions;
+mod csv_forms;
 mod real_files;
 mod report;
 mod trace;

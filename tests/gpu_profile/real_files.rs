@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use crate::common::{Folder, require, shared_data};
+use crate::compare::verdicts;
 use crate::report;
 
 /// A folder in which `data/` leads to the captures.
@@ -86,6 +87,11 @@ fn a_csv_trace_with_counters_from_other_runs() {
         [144, 1_857_381, 68]
     );
 
+    folder.shell("rbolt gpu convert data/*.csv -o all.db; rbolt gpu convert all.db -o all/");
+    for converted in ["all.db", "all"] {
+        assert_eq!(report(&folder, converted)["kernels"], found["kernels"]);
+    }
+
     // The sum of the file's Counter_Value column, which the csv crate reads here.
     let mut file =
         csv::Reader::from_path(folder.path("data/decode_fetch_counter_collection.csv")).unwrap();
@@ -101,4 +107,56 @@ fn a_csv_trace_with_counters_from_other_runs() {
         expected > 0.0 && (sum - expected).abs() < 1e-6,
         "{sum} and {expected}"
     );
+}
+
+#[test]
+#[ignore = "reads ../shared/data"]
+fn a_planted_change_is_found_and_two_halves_have_none() {
+    let folder = with_captures();
+    folder.shell("rbolt gpu convert data/training_results.json.gz -o run.csv");
+    let mut file = csv::Reader::from_path(folder.path("run.csv")).unwrap();
+    let header = file.headers().unwrap().clone();
+    let rows: Vec<_> = file.records().map(Result::unwrap).collect();
+    let [name, start, end] = ["Kernel_Name", "Start_Timestamp", "End_Timestamp"]
+        .map(|column| header.iter().position(|it| it == column).unwrap());
+    // Makes the kernels whose names start with `planted` 5% slower.
+    let write = |file: &str, rows: &[csv::StringRecord], planted: &str| {
+        let mut output = csv::Writer::from_path(folder.path(file)).unwrap();
+        output.write_record(&header).unwrap();
+        for row in rows {
+            let mut cells: Vec<_> = row.iter().map(str::to_owned).collect();
+            if row[name].starts_with(planted) {
+                let [from, to] = [start, end].map(|column| row[column].parse::<u64>().unwrap());
+                cells[end] = (to + (to - from) / 20).to_string();
+            }
+            output.write_record(cells).unwrap();
+        }
+    };
+    let changed = |arguments: &str| {
+        let mut found = verdicts(&folder, arguments).as_object().unwrap().clone();
+        found.retain(|_, verdict| verdict == "slower" || verdict == "faster");
+        serde_json::Value::Object(found)
+    };
+
+    // The first is the noisiest kernel of all.
+    for planted in [
+        "ncclDevKernel_Generic_1(ncclDevKernelArgsStorage<4096ul>)",
+        "attn_fwd",
+    ] {
+        write("planted.csv", &rows, planted);
+        assert_eq!(changed("run.csv planted.csv"), json!({planted: "slower"}));
+        assert_eq!(changed("planted.csv run.csv"), json!({planted: "faster"}));
+    }
+    // The whole run, and then only its training steps.
+    for rows in [&rows[..], &rows[4000..]] {
+        let (first, second) = rows.split_at(rows.len() / 2);
+        write("first.csv", first, "none");
+        write("second.csv", second, "none");
+        assert_eq!(changed("first.csv second.csv"), json!({}));
+        write("second.csv", second, "attn_fwd");
+        assert_eq!(
+            changed("first.csv second.csv"),
+            json!({"attn_fwd": "slower"})
+        );
+    }
 }

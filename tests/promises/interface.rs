@@ -15,7 +15,7 @@ use crate::released_files;
 type Lines = BTreeSet<String>;
 
 /// Each must write `out.json`.
-const JSON_OUTPUTS: [(&str, &str); 12] = [
+const JSON_OUTPUTS: [(&str, &str); 14] = [
     (
         "folder report",
         "mkdir tree; cp app tree; rbolt tree -o fast --data counts --report=whole.json; sed 's/,\"report\":{.*/}]}/' whole.json >out.json",
@@ -44,6 +44,16 @@ const JSON_OUTPUTS: [(&str, &str); 12] = [
     (
         "gpu report",
         "rbolt gpu report rocprof.json --code kernels.hsaco -o out.json",
+    ),
+    (
+        "gpu report",
+        "printf 'Domain,Function,Start_Timestamp,End_Timestamp,Notes\\nMARKER_CORE_API,m,1,9,x\\n' >a_marker_api_trace.csv
+         printf 'Agent_Id,Kernel_Name,Start_Timestamp,End_Timestamp\\n1,k,1,2\\n1,k,3,4\\n1,k,5,7\\n' >a_kernel_trace.csv
+         rbolt gpu report a_*.csv --agent 1 --from 0s --to 1s -o out.json",
+    ),
+    (
+        "gpu compare",
+        "printf 'Name,Calls,TotalDurationNs,StdDev\\nk,9,9,1\\nj,1,1,0\\n' >b.csv; rbolt gpu compare a_kernel_trace.csv b.csv -o out.json",
     ),
     ("gpu convert", "rbolt gpu convert rocprof.json -o out.json"),
     (

@@ -1,12 +1,15 @@
 //! Writes a profile as a rocpd database, as CSV, or as a trace for Perfetto.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rbolt_profile::rocm::csv::Table;
-use rbolt_profile::rocm::{self, Profile};
+use rbolt_profile::rocm::{self, PcSample, Profile};
 
 use super::write_file;
+use rbolt_common::cleanup::Watch;
 use rbolt_common::output_file::OutputFile;
 use rbolt_common::page::number;
 
@@ -15,15 +18,20 @@ pub enum Format {
     Database,
     /// Without a table, the most detailed one that the profile has.
     Csv(Option<Table>),
+    /// A file for each table.
+    CsvFolder,
     Perfetto,
 }
 
 /// The CSV tables in order of preference, each with its name on the command line.
-pub const TABLES: [(Table, &str); 4] = [
+pub const TABLES: [(Table, &str); 7] = [
     (Table::Spm, "spm"),
     (Table::Counters, "counters"),
     (Table::Kernels, "kernels"),
     (Table::PcSamples, "pc-samples"),
+    (Table::Statistics, "statistics"),
+    (Table::Copies, "copies"),
+    (Table::Markers, "markers"),
 ];
 
 fn records(profile: &Profile, table: Table) -> (u64, &'static str) {
@@ -32,6 +40,10 @@ fn records(profile: &Profile, table: Table) -> (u64, &'static str) {
         Table::Counters => (profile.counter_value_count(), "counter values"),
         Table::Kernels => (profile.dispatches.len() as u64, "dispatches"),
         Table::PcSamples => (profile.pc_sample_count(), "PC samples"),
+        Table::Statistics => (profile.statistics.len() as u64, "kernel statistics"),
+        Table::Copies => (profile.copies.len() as u64, "memory copies"),
+        Table::Markers => (profile.markers.len() as u64, "markers"),
+        Table::Agents => (profile.agents.len() as u64, "agents"),
     }
 }
 
@@ -42,14 +54,19 @@ pub fn convert(profile: &Profile, format: Format, path: &Path) -> Result<Vec<Str
         (count > 0).then(|| format!("{what} ({})", number::count(count)))
     };
     let mut left_out = Vec::new();
-    let mut leave_out_samples = |reason: &str| {
-        left_out.extend(
-            describe(Table::PcSamples).map(|samples| format!("{samples} are left out: {reason}")),
-        );
+    let mut leave_out = |reason: &str| {
+        let found = [Table::PcSamples, Table::Statistics]
+            .into_iter()
+            .filter_map(describe);
+        left_out.extend(found.map(|records| format!("{records} are left out: {reason}")));
     };
     match format {
         Format::Database => {
-            leave_out_samples("rocpd 3.0.5 has no table for them");
+            ensure!(
+                profile.statistics.is_empty() || !profile.dispatches.is_empty(),
+                "the profile has only kernel statistics, and a database needs the single dispatches"
+            );
+            leave_out("rocpd 3.0.5 has no table for them");
             let context = || format!("can't write {}", path.display());
             write_database(
                 profile,
@@ -58,7 +75,7 @@ pub fn convert(profile: &Profile, format: Format, path: &Path) -> Result<Vec<Str
             )?;
         }
         Format::Perfetto => {
-            leave_out_samples("`rbolt gpu report` shows them");
+            leave_out("`rbolt gpu report` shows them");
             let untimed = profile
                 .dispatches
                 .iter()
@@ -93,10 +110,35 @@ pub fn convert(profile: &Profile, format: Format, path: &Path) -> Result<Vec<Str
                     format!("the CSV lists {written}; --table {name} lists the {other}")
                 }));
             }
+            if !left_out.is_empty() {
+                left_out.push("-o FOLDER/ writes every table".to_owned());
+            }
+            if chosen == Table::Kernels && profile.is_trace_under_counters() {
+                left_out.push(
+                    "the CSV doesn't say that its times were taken while collecting counters"
+                        .to_owned(),
+                );
+            }
             write_file(path, |output| {
                 Ok(rocm::csv::write(profile, chosen, output)?)
             })?;
         }
+        Format::CsvFolder => {
+            write_folder(profile, path)
+                .with_context(|| format!("can't write {}", path.display()))?;
+        }
+    }
+    if matches!(
+        format,
+        Format::CsvFolder | Format::Csv(None | Some(Table::PcSamples))
+    ) && let Some(Ok(PcSample {
+        code_object: Some(_),
+        ..
+    })) = profile.pc_samples().next()
+    {
+        left_out.push(
+            "the addresses of PC samples are left out: CSV has no column for them".to_owned(),
+        );
     }
     for (kind, &count) in &profile.unread {
         left_out.push(format!(
@@ -105,6 +147,34 @@ pub fn convert(profile: &Profile, format: Format, path: &Path) -> Result<Vec<Str
         ));
     }
     Ok(left_out)
+}
+
+/// The folder appears only when it is complete.
+fn write_folder(profile: &Profile, path: &Path) -> Result<()> {
+    ensure!(
+        !path
+            .read_dir()
+            .is_ok_and(|mut entries| entries.next().is_some()),
+        "the folder is not empty, and its files would be read as part of the profile"
+    );
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let folder = (tempfile::Builder::new().prefix(".rbolt-"))
+        .permissions(Permissions::from_mode(0o777))
+        .tempdir_in(path.parent().unwrap_or(&path))?;
+    let _watch = Watch::path(folder.path());
+    for table in TABLES
+        .map(|(table, _)| table)
+        .into_iter()
+        .chain([Table::Agents])
+    {
+        if records(profile, table).0 > 0 {
+            let file = folder.path().join(table.file_name());
+            write_file(&file, |output| {
+                Ok(rocm::csv::write(profile, table, output)?)
+            })?;
+        }
+    }
+    Ok(std::fs::rename(folder.path(), path)?)
 }
 
 /// `file` is on its way to `path`.

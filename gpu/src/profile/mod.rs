@@ -1,7 +1,8 @@
-//! GPU profiles: tracing, conversion and reports.
+//! GPU profiles: tracing, conversion, reports and comparisons.
 
 pub mod convert;
 pub mod report;
+pub mod selection;
 pub mod trace;
 
 use std::fs::File;

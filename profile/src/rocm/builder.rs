@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::model::*;
+use super::{Problem, location};
 
 /// Each lookup makes a blank entry the first time that it sees a key.
 #[derive(Default)]
@@ -19,7 +20,21 @@ pub struct Builder {
     series: FxHashMap<Series, usize>,
     launches: FxHashMap<Launch, usize>,
     instructions: FxHashMap<Instruction, usize>,
-    dispatches: FxHashMap<(KernelId, u64), DispatchId>,
+    /// By kernel, dispatch id and [`Dispatch::traced`].
+    dispatches: FxHashMap<(KernelId, u64, bool), (DispatchId, Record)>,
+    unread_column_names: FxHashSet<String>,
+    with_counters: FxHashSet<ProcessId>,
+    /// The processes in which a trace record and another told of the same dispatch.
+    with_shared_dispatches: FxHashSet<ProcessId>,
+}
+
+/// What tells of a dispatch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Record {
+    /// An entry in a list of dispatches.
+    Own,
+    /// A counter's or an SPM value's, of which a dispatch has many.
+    Value,
 }
 
 impl Deref for Builder {
@@ -62,6 +77,10 @@ impl Builder {
             logical_index: id,
             ..Agent::default()
         }))
+    }
+
+    pub(super) fn alias_agent(&mut self, process: ProcessId, id: u64, agent: AgentId) {
+        self.agents.insert((process, id), agent.index());
     }
 
     pub fn code_object(&mut self, process: ProcessId, id: u64) -> CodeObjectId {
@@ -126,23 +145,80 @@ impl Builder {
         DispatchId::new(self.profile.dispatches.len() - 1)
     }
 
-    /// Adds a dispatch that a counter record and a trace record may both describe. Two trace
-    /// records with one id are both kept: that is a fault of the trace, which the report shows.
-    pub(super) fn merge_dispatch(&mut self, dispatch: Dispatch) -> DispatchId {
-        let key = (self.profile[dispatch.launch].kernel, dispatch.id);
-        if let Some(&known) = self.dispatches.get(&key) {
-            let earlier = &mut self.profile[known];
-            if !earlier.traced && (dispatch.traced || !earlier.is_timed()) {
-                *earlier = dispatch;
-                return known;
-            }
-            if !dispatch.traced {
-                return known;
-            }
+    /// Adds a dispatch that several records may describe. Two records of its own with one id are
+    /// both kept: that is a fault of the trace, which the report shows.
+    pub(super) fn merge_dispatch(&mut self, dispatch: Dispatch, record: Record) -> DispatchId {
+        let Launch {
+            kernel, process, ..
+        } = self.profile[dispatch.launch];
+        let key = |traced| (kernel, dispatch.id, traced);
+        let find = |traced| {
+            let found = self.dispatches.get(&key(traced)).copied();
+            found.filter(|&(_, known)| known == Record::Value || record == Record::Value)
+        };
+        // Two runs may write to files of one name, and give their dispatches the same ids.
+        let is_same_run = |&(known, _): &(DispatchId, Record)| {
+            let known = &self.profile[known];
+            let overlaps = known.start.max(dispatch.start) <= known.end.min(dispatch.end);
+            overlaps || known.start == dispatch.start || !known.is_timed() || !dispatch.is_timed()
+        };
+        let (alike, unlike) = (
+            find(dispatch.traced),
+            find(!dispatch.traced).filter(is_same_run),
+        );
+        let Some((known, _)) = alike.or(unlike) else {
+            let added = self.add_dispatch(dispatch);
+            self.dispatches
+                .insert(key(dispatch.traced), (added, record));
+            return added;
+        };
+        if alike.is_none() {
+            self.with_shared_dispatches.insert(process);
         }
-        let added = self.add_dispatch(dispatch);
-        self.dispatches.insert(key, added);
-        added
+        let earlier = &mut self.profile[known];
+        let dispatch = Dispatch {
+            has_counters: earlier.has_counters,
+            ..dispatch
+        };
+        if record == Record::Own {
+            *earlier = dispatch;
+            self.dispatches
+                .insert(key(dispatch.traced), (known, record));
+            if alike.is_none() {
+                self.dispatches
+                    .insert(key(!dispatch.traced), (known, record));
+            }
+        } else if !earlier.traced && !earlier.is_timed() {
+            *earlier = dispatch;
+        }
+        known
+    }
+
+    pub(super) fn add_counter_value(
+        &mut self,
+        dispatch: DispatchId,
+        counter: CounterId,
+        replay_pass: u64,
+        value: f64,
+    ) -> Result<(), Problem> {
+        if !std::mem::replace(&mut self.profile[dispatch].has_counters, true) {
+            self.with_counters.insert(self.profile[counter].process);
+        }
+        (self.profile.measurements).add_counter(dispatch, counter, replay_pass, value)
+    }
+
+    pub(super) fn has_counter_values(&self, process: ProcessId) -> bool {
+        self.with_counters.contains(&process)
+    }
+
+    /// Formats differ in whether they list a mark that lasts no time, or the call that asks for a
+    /// thread's id, so neither counts.
+    pub(super) fn add_marker(&mut self, marker: Marker) {
+        if marker.start < marker.end && !["", "roctxGetThreadId"].contains(&marker.name.as_str()) {
+            self.profile.markers.push(marker);
+        } else {
+            self.count_unread("marker_api", 1);
+        }
     }
 
     pub(super) fn count_unread(&mut self, kind: &str, count: u64) {
@@ -151,9 +227,20 @@ impl Builder {
         }
     }
 
+    pub(super) fn note_unread_column(&mut self, name: String) {
+        if self.unread_column_names.insert(name.clone()) {
+            self.profile.unread_columns.push(name);
+        }
+    }
+
     pub fn finish(self) -> Profile {
         let mut profile = self.profile;
         profile.measurements.finish();
+        let slowed = self
+            .with_counters
+            .intersection(&self.with_shared_dispatches);
+        settle_traces(&mut profile, &slowed.copied().collect());
+        profile.drop_unused_launches();
         for kernel in profile
             .kernels
             .iter_mut()
@@ -171,8 +258,26 @@ impl Builder {
         {
             counter.name = format!("unknown counter {}", counter.id);
         }
+        location::unpack_shader_engines(&mut profile);
         assign_guids(&mut profile);
         profile
+    }
+}
+
+/// A database doesn't say whether a run was asked for a trace. So that every format gives the same,
+/// a trace is none if its run also collected counters, or took no times.
+fn settle_traces(profile: &mut Profile, slowed: &FxHashSet<ProcessId>) {
+    let mut has_trace = vec![false; profile.processes.len()];
+    for dispatch in profile
+        .dispatches
+        .iter()
+        .filter(|it| it.traced && it.is_timed())
+    {
+        let process = profile[dispatch.launch].process;
+        has_trace[process.index()] = !slowed.contains(&process);
+    }
+    for dispatch in &mut profile.dispatches {
+        dispatch.traced &= has_trace[profile.launches[dispatch.launch.index()].process.index()];
     }
 }
 

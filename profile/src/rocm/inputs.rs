@@ -11,17 +11,32 @@ use super::{Builder, Error, Problem, Profile, csv, json, rocpd};
 
 const SQLITE_MAGIC: &[u8; 16] = b"SQLite format 3\0";
 
-/// How rocprofv3's file names end, the richest format first. What comes before names the run.
-const ENDINGS: [(&str, Format); 9] = [
+/// How the profilers' file names end, the richest format first. What comes before names the run.
+const ENDINGS: [(&str, Format); 14] = [
     ("results.json", Format::Json),
     ("results.db", Format::Database),
     (".db", Format::Database),
-    ("kernel_trace.csv", Format::Csv),
+    (KERNEL_TRACE, Format::Csv),
     ("spm_counter_collection_trace.csv", Format::Csv),
     ("counter_collection_trace.csv", Format::Csv),
     ("counter_collection.csv", Format::Csv),
     ("pc_sampling_host_trap.csv", Format::Csv),
     ("pc_sampling_stochastic.csv", Format::Csv),
+    ("memory_copy_trace.csv", Format::Csv),
+    ("marker_api_trace.csv", Format::Csv),
+    (KERNEL_STATISTICS, Format::Csv),
+    (AGENTS, Format::Csv),
+    ("pmc_perf.csv", Format::Csv),
+];
+const KERNEL_TRACE: &str = "kernel_trace.csv";
+const KERNEL_STATISTICS: &str = "kernel_stats.csv";
+const AGENTS: &str = "agent_info.csv";
+
+/// Only its name tells these statistics from those of kernels.
+#[rustfmt::skip]
+const OTHER_STATISTICS: [&str; 8] = [
+    "api_stats.csv", "domain_stats.csv", "copy_stats.csv", "allocation_stats.csv",
+    "memory_stats.csv", "marker_stats.csv", "hip_stats.csv", "hsa_stats.csv",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,33 +48,63 @@ enum Format {
 
 /// Reads files, and folders of rocprofv3's output, into one profile.
 pub fn read(paths: &[impl AsRef<Path>]) -> Result<Profile, Error> {
-    let mut builder = Builder::default();
-    let mut csv_processes = csv::Processes::default();
-    let mut seen = FxHashSet::default();
-    for path in paths {
-        let path = path.as_ref();
-        let failed = |path: &Path, problem| Error {
-            path: path.to_owned(),
-            problem,
-        };
+    let failed = |path: &Path, problem| Error {
+        path: path.to_owned(),
+        problem,
+    };
+    let (mut files, mut seen) = (Vec::new(), FxHashSet::default());
+    for path in paths.iter().map(AsRef::as_ref) {
         for file in files_at(path).map_err(|problem| failed(path, problem))? {
             let identity = file.canonicalize().unwrap_or_else(|_| file.clone());
             if seen.insert(identity.clone()) {
-                read_file(&file, &identity, &mut builder, &mut csv_processes)
-                    .map_err(|problem| failed(&file, problem))?;
-                builder.files.push(file);
+                files.push((file, identity));
             }
         }
+    }
+    // The other files refer to agents.
+    files.sort_by_key(|(_, identity)| !ends_in(identity, AGENTS));
+    let runs_with_dispatches: FxHashSet<_> = (files.iter())
+        .filter_map(|(_, identity)| {
+            let (run, format) = run_and_format(identity)?;
+            (format != Format::Csv || ends_in(identity, KERNEL_TRACE)).then_some(run)
+        })
+        .collect();
+    let mut builder = Builder::default();
+    let mut csv_processes = csv::Processes::default();
+    for (file, identity) in files {
+        let run = run_and_format(&identity).map_or(identity.clone(), |(run, _)| run);
+        if OTHER_STATISTICS
+            .iter()
+            .any(|ending| ends_in(&identity, ending))
+        {
+            builder.skipped_files.push(file);
+            continue;
+        }
+        // A run's statistics only repeat its dispatches.
+        if !(ends_in(&identity, KERNEL_STATISTICS) && runs_with_dispatches.contains(&run)) {
+            read_file(&file, run, &mut builder, &mut csv_processes)
+                .map_err(|problem| failed(&file, problem))?;
+        }
+        builder.files.push(file);
     }
     Ok(builder.finish())
 }
 
-fn run_and_format(path: &Path) -> Option<(PathBuf, Format)> {
+/// The part of the file's name before `ending`, and before any extension for compression.
+fn name_before(path: &Path, ending: &str) -> Option<String> {
     let name = path.file_name()?.to_string_lossy();
     let name = name.trim_end_matches(".gz").trim_end_matches(".zst");
+    name.strip_suffix(ending).map(str::to_owned)
+}
+
+fn ends_in(path: &Path, ending: &str) -> bool {
+    name_before(path, ending).is_some()
+}
+
+fn run_and_format(path: &Path) -> Option<(PathBuf, Format)> {
     ENDINGS.iter().find_map(|&(ending, format)| {
-        let run = name.strip_suffix(ending)?.trim_end_matches('_');
-        Some((path.with_file_name(format!("{run}_")), format))
+        let run = format!("{}_", name_before(path, ending)?.trim_end_matches('_'));
+        Some((path.with_file_name(run), format))
     })
 }
 
@@ -81,7 +126,8 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>, Problem> {
         }
     }
     let mut files = Vec::new();
-    for mut run in runs.into_values() {
+    let has_records = |run: &Vec<(_, PathBuf)>| run.iter().any(|(_, file)| !ends_in(file, AGENTS));
+    for mut run in runs.into_values().filter(has_records) {
         run.sort();
         let richest = run[0].0;
         let chosen = run.into_iter().filter(|(format, _)| *format == richest);
@@ -89,7 +135,7 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     }
     if files.is_empty() {
         return Err(Problem::Unrecognized(
-            "the folder has no *.db, *_results.json, or kernel, counter or PC sampling CSV",
+            "the folder has no *.db, *_results.json, pmc_perf.csv, or kernel, counter or PC sampling CSV",
         ));
     }
     Ok(files)
@@ -97,7 +143,7 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>, Problem> {
 
 fn read_file(
     path: &Path,
-    identity: &Path,
+    run: PathBuf,
     builder: &mut Builder,
     csv_processes: &mut csv::Processes,
 ) -> Result<(), Problem> {
@@ -113,10 +159,7 @@ fn read_file(
         None if start.is_empty() => Err(Problem::Unrecognized("the file is empty")),
         _ if is_database => read_database(path, &mut input, folder, builder),
         Some(b'{') => json::read(input, folder, builder),
-        _ => {
-            let run = run_and_format(identity).map_or(identity.to_owned(), |(run, _)| run);
-            csv::read(input, run, csv_processes, builder)
-        }
+        _ => csv::read(input, run, csv_processes, builder),
     }
 }
 

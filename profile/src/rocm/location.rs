@@ -2,6 +2,10 @@
 
 use std::fmt::Write;
 
+use rustc_hash::FxHashSet;
+
+use super::{Profile, Series};
+
 /// `None` is a dimension that the counter lacks on its agent, which is never the same as index 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 pub struct Location {
@@ -25,6 +29,11 @@ impl Location {
             wgp: Some(packed >> 24),
             ..Self::default()
         }
+    }
+
+    /// A negative index, be it written as a signed or an unsigned number, is an absent dimension.
+    pub(super) fn index(stored: i64) -> Option<u32> {
+        i32::try_from(stored).ok()?.try_into().ok()
     }
 
     /// Splits rocprofiler-sdk's counter instance id into the counter's id and a location.
@@ -84,12 +93,46 @@ impl Location {
         for dimension in dimensions.split(',') {
             let (name, index) = dimension.split_once(':')?;
             *location.dimension(name)? = match index.trim() {
-                "" | "-1" => None,
-                index => Some(index.parse().ok()?),
+                "" => None,
+                index => Self::index(index.parse().ok()?),
             };
             count += 1;
         }
         Some((counter, location, count <= 3))
+    }
+}
+
+/// Older profilers had one field for the shader engine, and packed the array and the WGP into it.
+/// The number has found its way into every format. A plain engine number would unpack to array 0
+/// and WGP 0, so a counter is taken to be packed only if one of its numbers is too large for that.
+pub(super) fn unpack_shader_engines(profile: &mut Profile) {
+    let key = |series: &Series| (series.agent, &profile.counters[series.counter.index()].name);
+    let is_packed = |series: &Series| series.location.shader_engine > Some(0xffff);
+    let packed: FxHashSet<_> = profile
+        .series
+        .iter()
+        .filter(|it| is_packed(it))
+        .map(key)
+        .collect();
+    for series in &mut profile.series {
+        let Location {
+            xcc,
+            instance,
+            shader_array,
+            wgp,
+            ..
+        } = series.location;
+        if let Some(engine) = series.location.shader_engine
+            && (is_packed(series)
+                || (shader_array.or(wgp).is_none() && packed.contains(&key(series))))
+        {
+            let unpacked = Location::from_packed_shader_engine(engine.cast_signed());
+            series.location = Location {
+                xcc,
+                instance,
+                ..unpacked
+            };
+        }
     }
 }
 

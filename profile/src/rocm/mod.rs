@@ -13,6 +13,7 @@ mod location;
 mod measurements;
 mod model;
 pub mod perfetto;
+mod retain;
 pub mod rocpd;
 mod sorted;
 mod uri;

@@ -16,6 +16,8 @@ use super::measurements::Measurements;
 pub struct Profile {
     /// The files that were read.
     pub files: Vec<PathBuf>,
+    /// Those that were given, and hold statistics of something other than kernels.
+    pub skipped_files: Vec<PathBuf>,
     pub processes: Vec<Process>,
     pub agents: Vec<Agent>,
     pub code_objects: Vec<CodeObject>,
@@ -25,8 +27,14 @@ pub struct Profile {
     pub launches: Vec<Launch>,
     pub dispatches: Vec<Dispatch>,
     pub instructions: Vec<Instruction>,
-    /// How many records of each other kind (API calls, memory copies) the files hold.
+    pub copies: Vec<MemoryCopy>,
+    pub markers: Vec<Marker>,
+    /// Of runs whose single dispatches were not given.
+    pub statistics: Vec<KernelStatistics>,
+    /// How many records of each other kind (API calls, allocations) the files hold.
     pub unread: BTreeMap<String, u64>,
+    /// The CSV columns that hold something, and that a profile has no place for.
+    pub unread_columns: Vec<String>,
     pub(super) measurements: Measurements,
 }
 
@@ -80,6 +88,25 @@ impl Profile {
 
     pub fn dispatch_ids(&self) -> impl Iterator<Item = DispatchId> + use<> {
         (0..self.dispatches.len()).map(DispatchId::new)
+    }
+
+    /// Whether some times were taken without counters.
+    pub fn has_trace(&self) -> bool {
+        !self.statistics.is_empty() || self.dispatches.iter().any(|dispatch| dispatch.traced)
+    }
+
+    /// Whether its only trace was taken while counters were collected. Some dispatches then have
+    /// none; if all have, a database can't be told from that of a run without a trace.
+    pub fn is_trace_under_counters(&self) -> bool {
+        let with_counters = self.dispatches.iter().filter(|it| it.has_counters).count();
+        !self.has_trace() && (1..self.dispatches.len()).contains(&with_counters)
+    }
+
+    /// The dispatches whose times count. Collecting counters slows kernels down and runs them one
+    /// at a time, so the times of such a run count only where there are no others.
+    pub fn timing_dispatches(&self) -> Vec<&Dispatch> {
+        let traced = self.has_trace();
+        (self.dispatches.iter().filter(|it| it.traced == traced)).collect()
     }
 }
 
@@ -237,8 +264,9 @@ pub struct Dispatch {
     pub start: u64,
     pub end: u64,
     pub launch: LaunchId,
-    /// From a kernel trace, and not known only through its counters.
+    /// From a kernel trace, taken in a run that collected no counters.
     pub traced: bool,
+    pub has_counters: bool,
 }
 
 impl Dispatch {
@@ -250,6 +278,69 @@ impl Dispatch {
     pub fn duration(&self) -> i64 {
         self.end.wrapping_sub(self.start) as i64
     }
+}
+
+/// A copy between the host and a GPU, or within or between GPUs. Times are as a dispatch's.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MemoryCopy {
+    pub process: ProcessId,
+    pub source: Option<AgentId>,
+    pub destination: Option<AgentId>,
+    /// 0 where the file doesn't say.
+    pub bytes: u64,
+    pub stream: u64,
+    pub thread: u64,
+    pub correlation: u64,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl MemoryCopy {
+    /// As rocprofv3 names it.
+    pub fn direction(&self, profile: &Profile) -> String {
+        let side = |agent: Option<AgentId>| match agent.map(|id| profile[id].kind) {
+            None | Some(AgentKind::Cpu) => "HOST",
+            Some(_) => "DEVICE",
+        };
+        format!(
+            "MEMORY_COPY_{}_TO_{}",
+            side(self.source),
+            side(self.destination)
+        )
+    }
+}
+
+/// A stretch of time on the host that the application named, with ROCTx.
+#[derive(Clone, Debug, Default)]
+pub struct Marker {
+    pub process: ProcessId,
+    pub name: String,
+    pub thread: u64,
+    pub correlation: u64,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Marker {
+    pub(super) const DOMAIN: &str = "MARKER_CORE_RANGE_API";
+
+    /// Whether calls of this kind are ranges. Others pause the profiler, or name threads.
+    pub(super) fn is_domain(name: &str) -> bool {
+        let name = name.to_ascii_uppercase();
+        name.starts_with("MARKER_CORE") || name.ends_with("MARKER_API")
+    }
+}
+
+/// What `rocprofv3 --stats` keeps of one kernel's dispatches.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct KernelStatistics {
+    pub kernel: KernelId,
+    pub calls: u64,
+    pub total_ns: u64,
+    pub min_ns: Option<u64>,
+    pub max_ns: Option<u64>,
+    /// The standard deviation of one call's time.
+    pub deviation_ns: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

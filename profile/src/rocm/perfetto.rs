@@ -18,13 +18,16 @@ impl Display for Microseconds {
 }
 
 /// Each agent is a process of the trace, and each queue a thread. Times count from the first
-/// dispatch, since viewers read them as doubles, which can't hold nanoseconds since boot.
+/// record, since viewers read them as doubles, which can't hold nanoseconds since boot.
 pub fn write(profile: &Profile, output: &mut impl Write) -> Result<(), Problem> {
     let timed = profile
         .dispatches
         .iter()
         .filter(|dispatch| dispatch.is_timed());
-    let origin = timed.map(|dispatch| dispatch.start).min().unwrap_or(0);
+    let starts = (timed.map(|dispatch| dispatch.start))
+        .chain(profile.copies.iter().map(|copy| copy.start))
+        .chain(profile.markers.iter().map(|marker| marker.start));
+    let origin = starts.min().unwrap_or(0);
     write!(
         output,
         "{{\"displayTimeUnit\":\"ns\",\"otherData\":{{\"origin_ns\":\"{origin}\"}},\"traceEvents\":["
@@ -34,6 +37,7 @@ pub fn write(profile: &Profile, output: &mut impl Write) -> Result<(), Problem> 
         separator: "",
     };
     write_dispatches(profile, origin, &mut events)?;
+    write_copies_and_markers(profile, origin, &mut events)?;
     write_spm(profile, &mut events)?;
     Ok(writeln!(output, "\n]}}")?)
 }
@@ -78,8 +82,8 @@ fn assign_threads(
     let mut queues: BTreeMap<(AgentId, u64), BTreeSet<(u64, usize)>> = BTreeMap::new();
     let mut threads = vec![0; profile.dispatches.len()];
     let mut named_agents = vec![false; profile.agents.len()];
-    // Thread ids must differ from process ids, of which there are two for each agent.
-    let mut last_thread = 2 * profile.agents.len();
+    // Thread ids must differ from process ids, of which each agent has two and each process one.
+    let mut last_thread = 2 * profile.agents.len() + profile.processes.len();
     for id in order {
         let (dispatch, launch) = (&profile[id], profile.launch_of(id));
         let lanes = queues.entry((launch.agent, launch.queue)).or_default();
@@ -132,6 +136,9 @@ fn write_dispatches(
         arguments.insert("stream".into(), launch.stream.into());
         arguments.insert("grid".into(), size(launch.grid));
         arguments.insert("workgroup".into(), size(launch.workgroup));
+        if !dispatch.traced {
+            arguments.insert("counter_run".into(), true.into());
+        }
         if dispatch.duration() < 0 {
             arguments.insert("recorded_duration_ns".into(), dispatch.duration().into());
         }
@@ -144,6 +151,34 @@ fn write_dispatches(
             Microseconds(dispatch.end.saturating_sub(dispatch.start)),
             Value::Object(arguments),
         ))?;
+    }
+    Ok(())
+}
+
+/// These may overlap in any way, so they are asynchronous events, in a process of their own.
+fn write_copies_and_markers(
+    profile: &Profile,
+    origin: u64,
+    events: &mut Events<impl Write>,
+) -> Result<(), Problem> {
+    let copies = (profile.copies.iter())
+        .map(|it| (it.process, "copy", it.direction(profile), it.start, it.end));
+    let markers = (profile.markers.iter())
+        .map(|it| (it.process, "marker", it.name.clone(), it.start, it.end));
+    let mut is_named = vec![false; profile.processes.len()];
+    for (id, (process, category, name, start, end)) in copies.chain(markers).enumerate() {
+        let pid = 2 * profile.agents.len() + process.index() + 1;
+        if !std::mem::replace(&mut is_named[process.index()], true) {
+            let title = format!("Copies and markers, process {}", profile[process].pid);
+            events.name_process(pid, title.trim_end_matches(", process 0"))?;
+        }
+        let name = Value::from(name);
+        for (phase, time) in [('b', start), ('e', end.max(start))] {
+            events.add(format_args!(
+                r#"{{"ph":"{phase}","cat":"{category}","name":{name},"pid":{pid},"tid":{pid},"id2":{{"local":"{id:#x}"}},"ts":{}}}"#,
+                Microseconds(time - origin),
+            ))?;
+        }
     }
     Ok(())
 }

@@ -199,7 +199,7 @@ fn the_files_of_one_run_are_joined() {
     files.add("7_counter_collection.csv", COUNTERS);
     files.add("7_kernel_trace.csv.gz", gzip(TRACE));
     files.add("7_pc_sampling_stochastic.csv", SAMPLES);
-    files.add("7_agent_info.csv", "not read");
+    files.add("7_hip_api_trace.csv", "not read");
     let profile = read(files.0.path());
     assert_eq!((profile.processes.len(), profile.processes[0].pid), (1, 76));
     assert_eq!(

@@ -37,7 +37,8 @@ pub struct Floor {
 }
 
 impl Health {
-    pub fn of(profile: &Profile, dispatches: &[&Dispatch]) -> Self {
+    /// The checks of the ids alone.
+    pub fn of_ids(profile: &Profile, dispatches: &[&Dispatch]) -> Self {
         let mut health = Self::default();
         let mut sorted = dispatches.to_vec();
         let process = |dispatch: &Dispatch| profile[dispatch.launch].process;
@@ -53,7 +54,12 @@ impl Health {
                 }
             }
         }
+        health
+    }
 
+    /// Adds the checks of the times.
+    pub fn with_times(self, profile: &Profile, dispatches: &[&Dispatch]) -> Self {
+        let (mut health, mut sorted) = (self, dispatches.to_vec());
         sorted.retain(|dispatch| dispatch.is_timed());
         health.untimed = (dispatches.len() - sorted.len()) as u64;
         let queue = |dispatch: &Dispatch| {

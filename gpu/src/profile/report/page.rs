@@ -17,6 +17,7 @@ impl Report {
     pub fn page(&self) -> Page {
         let sections = [
             self.kernel_section(),
+            self.activity.section(self.traced),
             self.counter_section(),
             self.health_section(),
             self.spm_section(),
@@ -68,6 +69,7 @@ impl Report {
             ("Kernels", unless_zero(self.kernels.len() as u64)),
             ("Queues", unless_zero(self.queues as u64)),
             ("PC samples", unless_zero(self.pc_samples.all.total)),
+            ("Limited to", self.selection.to_string()),
             ("GPU", first_few(gpus)),
             (
                 "Program",
@@ -96,9 +98,10 @@ impl Report {
                 Cell::count(rank),
                 kernel_name(&kernel.name),
                 Cell::share(kernel.total_ns as f64, self.total_ns as f64),
-                kernel
-                    .median_ns
-                    .map_or_else(Cell::absent, |_| Cell::duration(kernel.total_ns as f64)),
+                match kernel.median_ns.is_some() || kernel.total_ns != 0 {
+                    true => Cell::duration(kernel.total_ns as f64),
+                    false => Cell::absent(),
+                },
                 Cell::count(kernel.dispatches),
                 time(kernel.median_ns),
                 time(kernel.min_ns),
@@ -120,7 +123,7 @@ impl Report {
             section.add(Part::Text(
                 "This run took no dispatch times, so kernels are ranked by calls.".to_owned(),
             ));
-        } else if !self.traced {
+        } else if self.timed_under_counters {
             section.add(Part::Warning(
                 "These times were taken while collecting counters, which slows kernels down. Add a \
                  kernel trace for truer ones.".to_owned(),
@@ -169,7 +172,7 @@ impl Report {
     }
 
     fn health_section(&self) -> Option<Section> {
-        if self.dispatches == 0 {
+        if self.dispatches == self.summarized_dispatches {
             return None;
         }
         let health = &self.health;
@@ -313,7 +316,8 @@ impl Report {
             Column::name("Kernel"),
             Column::number("Address"),
         ];
-        let last = vec![Column::name("Source").html_only()];
+        let has_sources = samples.instructions.iter().any(|it| !it.source.is_empty());
+        let last = Vec::from_iter(has_sources.then(|| Column::name("Source")));
         let mut instructions = Table::new(
             "instructions",
             [first, tally_columns(stochastic), last].concat(),
@@ -328,7 +332,9 @@ impl Report {
                     .map_or_else(Cell::absent, kernel_name),
                 instruction.address.map_or_else(Cell::absent, Cell::address),
             ];
-            let last = vec![Cell::text(&instruction.source)];
+            let file_and_line = instruction.source.rsplit('/').next().unwrap_or_default();
+            let source = Cell::text(file_and_line).with_full_text(&instruction.source);
+            let last = Vec::from_iter(has_sources.then_some(source));
             instructions.rows.push(
                 [
                     first,
@@ -343,7 +349,7 @@ impl Report {
     }
 }
 
-fn first_few(items: impl IntoIterator<Item = String>) -> String {
+pub(super) fn first_few(items: impl IntoIterator<Item = String>) -> String {
     let items: Vec<_> = items.into_iter().collect();
     match items.split_at_checked(3) {
         Some((first, rest)) if !rest.is_empty() => {

@@ -116,8 +116,12 @@ impl Samples {
 /// Joins the sites that are one instruction loaded on several agents, or in several processes.
 fn instructions(profile: &Profile, sites: &[(Site, Tally)]) -> Vec<SampledInstruction> {
     let mut joined: BTreeMap<_, Tally> = BTreeMap::new();
+    let mut names = FxHashMap::default();
+    for kernel in sites.iter().filter_map(|(site, _)| site.kernel) {
+        (names.entry(kernel)).or_insert_with(|| super::kernels::name_of(&profile[kernel]));
+    }
     for (site, tally) in sites {
-        let kernel = site.kernel.map(|kernel| &profile[kernel].name);
+        let kernel = site.kernel.map(|kernel| &names[&kernel]);
         let text = site
             .instruction
             .map(|id| (&profile[id].text, &profile[id].comment));
@@ -127,7 +131,7 @@ fn instructions(profile: &Profile, sites: &[(Site, Tally)]) -> Vec<SampledInstru
     }
     let mut instructions: Vec<_> = (joined.into_iter())
         .map(|((kernel, address, text), samples)| SampledInstruction {
-            kernel: kernel.map(|name| rbolt_common::text::demangle(name)),
+            kernel: kernel.cloned(),
             address,
             text: text.map(|(text, _)| text.clone()).unwrap_or_default(),
             source: text.map(|(_, source)| source.clone()).unwrap_or_default(),

@@ -284,6 +284,7 @@ impl Reader<'_> {
                     end,
                     launch,
                     traced: true,
+                    has_counters: false,
                 });
             }
             (kind, ..) => bail!("it has a malformed record of kind {kind}"),

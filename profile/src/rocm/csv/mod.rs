@@ -1,8 +1,13 @@
-//! The CSV files of rocprofv3 and of AMD's `rocpd convert`.
+//! The CSV files of rocprofv3, of AMD's `rocpd convert` and of rocprof-compute.
 
+mod agents;
+mod dispatches;
 mod numbers;
 mod read;
 mod sheet;
+mod statistics;
+mod timeline;
+mod wide;
 mod write;
 
 pub(super) use read::{Processes, read};

@@ -124,6 +124,21 @@ impl Numbers {
         Ok(value)
     }
 
+    /// A floating-point number with all its digits is no spreadsheet's rounding.
+    pub fn mean_timestamp(&mut self, text: &str) -> Result<u64, String> {
+        self.timestamp(text).or_else(|cause| {
+            let mantissa = text.split(['e', 'E']).next().unwrap_or(text);
+            let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
+            let is_precise = mantissa == text || digits > SPREADSHEET_DIGITS as usize;
+            let mean = self
+                .real(text)
+                .ok()
+                .filter(|it| is_precise && (0.0..u64::MAX as f64).contains(it));
+            self.has_precise_timestamp |= mean.is_some();
+            mean.map(|mean| mean.round() as u64).ok_or(cause)
+        })
+    }
+
     /// Whether the timestamps were cut to a spreadsheet's precision and then written out in full.
     pub fn timestamps_were_cut(&self) -> bool {
         self.long_timestamps >= ROUNDED_TIMESTAMPS_FOR_PROOF && !self.has_precise_timestamp

@@ -1,11 +1,16 @@
-//! Reads kernel traces, counters, SPM values and PC samples. The header tells which a file is.
+//! Tells from its header what a file lists, and reads its rows.
 
 use std::io::BufRead;
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 
+use super::agents::{self, AgentColumns};
+use super::dispatches::{self, DispatchColumns, Row};
 use super::sheet::{Column, Sheet};
+use super::statistics::StatisticsColumns;
+use super::timeline::{CopyColumns, MarkerColumns};
+use super::wide::WideColumns;
 use crate::rocm::*;
 
 /// The processes seen in CSV so far. One process writes several files, which share a guid, or
@@ -38,8 +43,9 @@ pub(in crate::rocm) fn read(
     builder: &mut Builder,
 ) -> Result<(), Problem> {
     let sheet = &mut Sheet::open(input)?;
-    let content = Content::of(sheet)?;
-    let (guid, pid) = (sheet.column("Guid"), sheet.column("Process_Id"));
+    let (guid, pid) = (sheet.column("Guid"), sheet.column("Process_Id PID"));
+    let mut content = Content::of(sheet)?;
+    let mut empty_so_far = sheet.columns(false);
     let mut current: Option<(String, u64, ProcessId)> = None;
     let mut row_number = 0;
     while sheet.advance()? {
@@ -53,13 +59,25 @@ pub(in crate::rocm) fn read(
                 current.insert((guid.into_owned(), pid, process)).2
             }
         };
-        match &content {
+        match &mut content {
             Content::Trace(columns) => {
-                columns.read(sheet, process, Some(row_number), builder)?;
+                columns.read(sheet, process, Row::Trace(row_number), builder)?;
             }
             Content::Counters(columns) => columns.read(sheet, process, builder)?,
+            Content::Wide(columns) => columns.read(sheet, process, row_number, builder)?,
             Content::Samples(columns) => columns.read(sheet, process, builder)?,
+            Content::Statistics(columns) => columns.read(sheet, process, builder)?,
+            Content::Copies(columns) => columns.read(sheet, process, builder)?,
+            Content::Markers(columns) => columns.read(sheet, process, builder)?,
+            Content::Agents(columns) => columns.read(sheet, process, builder)?,
         }
+        empty_so_far.retain(|&column| {
+            let is_empty = sheet.text(column).is_empty();
+            if !is_empty {
+                builder.note_unread_column(sheet.describe(column));
+            }
+            is_empty
+        });
     }
     Ok(())
 }
@@ -67,161 +85,39 @@ pub(in crate::rocm) fn read(
 enum Content {
     Trace(Box<DispatchColumns>),
     Counters(Box<CounterColumns>),
+    Wide(Box<WideColumns>),
     Samples(Box<SampleColumns>),
+    Statistics(StatisticsColumns),
+    Copies(CopyColumns),
+    Markers(MarkerColumns),
+    Agents(AgentColumns),
 }
 
 impl Content {
     fn of(sheet: &Sheet) -> Result<Self, Problem> {
-        if sheet.column("Sample_Timestamp").exists() {
+        if sheet.has("Sample_Timestamp") {
             return Ok(Self::Samples(Box::new(SampleColumns::new(sheet))));
         }
-        if sheet
-            .column("Counter_Name")
-            .or(sheet.column("Counter_Value"))
-            .exists()
-        {
+        if sheet.has("Counter_Name Counter_Value") {
             return Ok(Self::Counters(Box::new(CounterColumns::new(sheet)?)));
         }
-        sheet.required_column("Start_Timestamp")?;
-        sheet.required_column("End_Timestamp")?;
-        Ok(Self::Trace(Box::new(DispatchColumns::new(sheet))))
-    }
-}
-
-struct DispatchColumns {
-    agent: Column,
-    queue: Column,
-    stream: Column,
-    thread: Column,
-    dispatch: Column,
-    correlation: Column,
-    kernel: Column,
-    kernel_name: Column,
-    start: Column,
-    end: Column,
-    group_segment_size: Column,
-    private_segment_size: Column,
-    vgprs: Column,
-    accumulation_vgprs: Column,
-    sgprs: Column,
-    workgroup: [Column; 3],
-    grid: [Column; 3],
-    graph_execution: Column,
-    graph_node: Column,
-}
-
-impl DispatchColumns {
-    fn new(sheet: &Sheet) -> Self {
-        let column = |name: &str| sheet.column(name);
-        // Counter files have only the product of the three.
-        let size = |name: &str| {
-            let [x, y, z] = ["X", "Y", "Z"].map(|axis| column(&format!("{name}_{axis}")));
-            [x.or(column(name)), y, z]
-        };
-        Self {
-            agent: column("Agent_Id"),
-            queue: column("Queue_Id"),
-            stream: column("Stream_Id"),
-            thread: column("Thread_Id"),
-            dispatch: column("Dispatch_Id"),
-            correlation: column("Correlation_Id"),
-            kernel: column("Kernel_Id"),
-            kernel_name: column("Kernel_Name"),
-            start: column("Start_Timestamp"),
-            end: column("End_Timestamp"),
-            group_segment_size: column("LDS_Block_Size").or(column("Group_Segment_Size")),
-            private_segment_size: column("Scratch_Size").or(column("Private_Segment_Size")),
-            vgprs: column("VGPR_Count"),
-            accumulation_vgprs: column("Accum_VGPR_Count"),
-            sgprs: column("SGPR_Count"),
-            workgroup: size("Workgroup_Size"),
-            grid: size("Grid_Size"),
-            graph_execution: column("Graph_Exec_Id"),
-            graph_node: column("Graph_Node_Id"),
+        if sheet.has("TotalDurationNs") {
+            return Ok(Self::Statistics(StatisticsColumns::new(sheet)?));
         }
-    }
-
-    /// `3`, `Agent 3` or `GPU 3`.
-    fn agent(
-        &self,
-        sheet: &mut Sheet,
-        process: ProcessId,
-        builder: &mut Builder,
-    ) -> Result<AgentId, Problem> {
-        let text = sheet.text(self.agent);
-        if text.is_empty() && self.agent.exists() {
-            return Err(sheet.cell_fault(self.agent, "is empty, so this row is not a record"));
+        if !sheet.has("Kernel_Name") {
+            return Ok(match () {
+                () if sheet.has("Destination_Agent_Id") => Self::Copies(CopyColumns::new(sheet)?),
+                () if sheet.has("Function") => Self::Markers(MarkerColumns::new(sheet)?),
+                () => Self::Agents(AgentColumns::new(sheet)?),
+            });
         }
-        let Some((kind, number)) = text.split_once(char::is_whitespace) else {
-            return Ok(builder.agent(process, sheet.whole(self.agent)?));
-        };
-        let number = number.trim().parse();
-        let number = number.map_err(|_| sheet.cell_fault(self.agent, "has no agent number"))?;
-        let agent = builder.agent(process, number);
-        if kind.eq_ignore_ascii_case("GPU") {
-            builder[agent].type_index = Some(number);
+        let columns = Box::new(DispatchColumns::new(sheet));
+        if let Some(counters) = WideColumns::find_counters(sheet) {
+            return Ok(Self::Wide(Box::new(WideColumns::new(*columns, counters))));
         }
-        Ok(agent)
-    }
-
-    fn kernel(
-        &self,
-        sheet: &mut Sheet,
-        process: ProcessId,
-        builder: &mut Builder,
-    ) -> Result<KernelId, Problem> {
-        let id = sheet.whole(self.kernel)?;
-        let id = builder.named_kernel(process, id, &sheet.text(self.kernel_name));
-        let kernel = &mut builder[id];
-        kernel.vgprs = sheet.optional(self.vgprs)?.or(kernel.vgprs);
-        kernel.sgprs = sheet.optional(self.sgprs)?.or(kernel.sgprs);
-        kernel.accumulation_vgprs = sheet
-            .optional(self.accumulation_vgprs)?
-            .or(kernel.accumulation_vgprs);
-        Ok(id)
-    }
-
-    /// `trace_row` is the row's number in a kernel trace, whose earliest form has no dispatch ids.
-    fn read(
-        &self,
-        sheet: &mut Sheet,
-        process: ProcessId,
-        trace_row: Option<u64>,
-        builder: &mut Builder,
-    ) -> Result<DispatchId, Problem> {
-        let mut size = |[x, y, z]: [Column; 3]| -> Result<_, Problem> {
-            Ok([sheet.optional(x)?, sheet.optional(y)?, sheet.optional(z)?]
-                .map(|size| size.unwrap_or(1)))
-        };
-        let launch = Launch {
-            process,
-            workgroup: size(self.workgroup)?,
-            grid: size(self.grid)?,
-            agent: self.agent(sheet, process, builder)?,
-            kernel: self.kernel(sheet, process, builder)?,
-            queue: sheet.whole(self.queue)?,
-            stream: sheet.whole(self.stream)?,
-            thread: sheet.whole(self.thread)?,
-            private_segment_size: sheet.whole(self.private_segment_size)?,
-            group_segment_size: sheet.whole(self.group_segment_size)?,
-            graph_execution: sheet.whole(self.graph_execution)?,
-            graph_node: sheet.whole(self.graph_node)?,
-            region: None,
-        };
-        let correlation = sheet.whole(self.correlation)?;
-        let dispatch = Dispatch {
-            id: sheet
-                .optional(self.dispatch)?
-                .or(trace_row)
-                .unwrap_or(correlation),
-            correlation,
-            external_correlation: 0,
-            start: sheet.timestamp(self.start)?,
-            end: sheet.timestamp(self.end)?,
-            launch: builder.launch(launch),
-            traced: trace_row.is_some(),
-        };
-        Ok(builder.merge_dispatch(dispatch))
+        sheet.required_column(dispatches::START)?;
+        sheet.required_column(dispatches::END)?;
+        Ok(Self::Trace(columns))
     }
 }
 
@@ -235,7 +131,7 @@ struct CounterColumns {
 
 impl CounterColumns {
     fn new(sheet: &Sheet) -> Result<Self, Problem> {
-        if !sheet.column("Correlation_Id").exists() {
+        if !sheet.has("Correlation_Id") {
             sheet.required_column("Dispatch_Id")?;
         }
         Ok(Self {
@@ -254,17 +150,15 @@ impl CounterColumns {
     ) -> Result<(), Problem> {
         let value = sheet.real(self.value)?;
         if !self.timestamp.exists() {
-            let dispatch = self.dispatch.read(sheet, process, None, builder)?;
+            let dispatch = self.dispatch.read(sheet, process, Row::Value, builder)?;
             let counter = builder.counter(process, 0, &sheet.text(self.name));
-            return builder
-                .measurements
-                .add_counter(dispatch, counter, 0, value);
+            return builder.add_counter_value(dispatch, counter, 0, value);
         }
         let dispatch = match sheet.text(self.dispatch.kernel_name).is_empty() {
             true => None,
-            false => Some(self.dispatch.read(sheet, process, None, builder)?),
+            false => Some(self.dispatch.read(sheet, process, Row::Value, builder)?),
         };
-        let agent = self.dispatch.agent(sheet, process, builder)?;
+        let agent = agents::of_row(sheet, self.dispatch.agent, process, builder)?;
         let timestamp = sheet.timestamp(self.timestamp)?;
         let label = sheet.text(self.name);
         let (name, location, short) =

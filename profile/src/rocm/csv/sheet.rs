@@ -1,6 +1,7 @@
 //! Rows and cells by column name, from a file that may have been through a spreadsheet.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use super::is_formula;
@@ -10,7 +11,10 @@ use crate::rocm::Problem;
 /// How far into the file the header may be.
 const HEADER_SEARCH_BYTES: u64 = 64 << 10;
 /// Every file that rbolt reads has one of these columns.
-const TELLING_COLUMNS: [&str; 2] = ["kernelname", "sampletimestamp"];
+#[rustfmt::skip]
+const TELLING_COLUMNS: [&str; 6] = [
+    "kernelname", "sampletimestamp", "totaldurationns", "destinationagentid", "function", "agenttype",
+];
 
 /// A column's position, if the file has it.
 #[derive(Clone, Copy)]
@@ -20,15 +24,13 @@ impl Column {
     pub fn exists(self) -> bool {
         self.0.is_some()
     }
-
-    pub fn or(self, other: Self) -> Self {
-        Self(self.0.or(other.0))
-    }
 }
 
 pub struct Sheet<'a> {
     reader: csv::Reader<Box<dyn Read + 'a>>,
     header: csv::ByteRecord,
+    /// For each column, whether a reader has asked for it.
+    is_taken: Vec<Cell<bool>>,
     row: csv::ByteRecord,
     lines_before_header: u64,
     /// The `csv` crate counts a line at its LF, which after a CR it reads with the next row.
@@ -37,11 +39,16 @@ pub struct Sheet<'a> {
 }
 
 /// Ignores letter case, and spaces in place of underscores.
-fn normalized(name: &[u8]) -> String {
+pub fn normalized(name: &[u8]) -> String {
     let letters = name.iter().filter(|byte| byte.is_ascii_alphanumeric());
     letters
         .map(|byte| char::from(byte.to_ascii_lowercase()))
         .collect()
+}
+
+pub fn names_total(cell: &[u8]) -> bool {
+    let words = ["total", "totals", "grand total", "sum"];
+    (words.iter()).any(|word| cell.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
 }
 
 fn delimiter_of_header(line: &[u8]) -> Option<u8> {
@@ -74,8 +81,8 @@ impl<'a> Sheet<'a> {
                 })
             });
         let delimiter = delimiter.ok_or(Problem::Unrecognized(
-            "expected a rocpd database, rocprofv3's JSON, or its CSV of kernels, counters or PC \
-             samples (with a Kernel_Name or Sample_Timestamp column)",
+            "expected a rocpd database, rocprofv3's JSON, or a CSV of kernels, counters, kernel \
+             statistics, PC samples, copies or markers (with a column such as Kernel_Name)",
         ))?;
         let lines_before_header = start[..offset]
             .iter()
@@ -88,8 +95,10 @@ impl<'a> Sheet<'a> {
             .delimiter(delimiter)
             .flexible(true)
             .from_reader(rest);
+        let header = reader.byte_headers().map_err(io::Error::from)?.clone();
         Ok(Self {
-            header: reader.byte_headers().map_err(io::Error::from)?.clone(),
+            is_taken: vec![Cell::new(false); header.len()],
+            header,
             reader,
             row: csv::ByteRecord::new(),
             lines_before_header: lines_before_header as u64,
@@ -98,18 +107,55 @@ impl<'a> Sheet<'a> {
         })
     }
 
-    pub fn column(&self, name: &str) -> Column {
-        let wanted = normalized(name.as_bytes());
-        Column(
-            self.header
-                .iter()
-                .position(|name| normalized(name) == wanted),
-        )
+    /// `names` are separated by spaces, and the first that the file has counts.
+    fn position(&self, names: &str) -> Option<usize> {
+        names.split(' ').find_map(|name| {
+            let wanted = normalized(name.as_bytes());
+            self.header.iter().position(|it| normalized(it) == wanted)
+        })
     }
 
-    pub fn required_column(&self, name: &str) -> Result<Column, Problem> {
-        let column = self.column(name);
+    pub fn has(&self, names: &str) -> bool {
+        self.position(names).is_some()
+    }
+
+    /// The column with the first of these names, which from now on counts as read.
+    pub fn column(&self, names: &str) -> Column {
+        let column = Column(self.position(names));
+        self.set_taken(column, true);
+        column
+    }
+
+    pub fn set_taken(&self, column: Column, is_taken: bool) {
+        column
+            .0
+            .inspect(|&position| self.is_taken[position].set(is_taken));
+    }
+
+    /// The columns that a reader has asked for, or else the others.
+    pub fn columns(&self, taken: bool) -> Vec<Column> {
+        let positions = (0..self.header.len()).filter(|&it| self.is_taken[it].get() == taken);
+        positions.map(|position| Column(Some(position))).collect()
+    }
+
+    /// Empty where the header leaves it out.
+    pub fn name(&self, column: Column) -> String {
+        cell(&self.header, column)
+            .trim_start_matches('\u{feff}')
+            .to_owned()
+    }
+
+    pub fn describe(&self, column: Column) -> String {
+        match self.name(column) {
+            name if name.is_empty() => format!("column {}", column.0.map_or(0, |it| it + 1)),
+            name => name,
+        }
+    }
+
+    pub fn required_column(&self, names: &str) -> Result<Column, Problem> {
+        let column = self.column(names);
         if !column.exists() {
+            let name = names.split(' ').next().unwrap_or(names);
             return Err(Problem::Invalid(format!("the CSV has no {name} column")));
         }
         Ok(column)
@@ -152,13 +198,10 @@ impl<'a> Sheet<'a> {
         Ok(false)
     }
 
+    /// Where the first column names a kernel, it may be one that is called "sum".
     fn is_total(&self) -> bool {
-        let first = self.row.get(0).unwrap_or_default().trim_ascii();
-        let is_first = |word: &str| first.eq_ignore_ascii_case(word.as_bytes());
-        ["total", "totals", "grand total", "sum"]
-            .into_iter()
-            .any(is_first)
-            && self.column("Kernel_Name").0 != Some(0)
+        names_total(self.row.get(0).unwrap_or_default())
+            && self.position("Kernel_Name Name Function") != Some(0)
     }
 
     fn fault(&self, cause: String) -> Problem {
@@ -211,6 +254,14 @@ impl<'a> Sheet<'a> {
             return Ok(0);
         }
         self.parse(column, Numbers::timestamp)
+    }
+
+    /// As [`Sheet::timestamp`], for a mean, which may have a fraction.
+    pub fn mean_timestamp(&mut self, column: Column) -> Result<u64, Problem> {
+        if !column.exists() {
+            return Ok(0);
+        }
+        self.parse(column, Numbers::mean_timestamp)
     }
 
     pub fn real(&mut self, column: Column) -> Result<f64, Problem> {

@@ -18,6 +18,27 @@ pub enum Table {
     Counters,
     Spm,
     PcSamples,
+    Statistics,
+    Copies,
+    Markers,
+    Agents,
+}
+
+impl Table {
+    /// The name under which a folder's file is found again.
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Kernels => "run_kernel_trace.csv",
+            Self::Counters => "run_counter_collection.csv",
+            Self::Spm => "run_spm_counter_collection_trace.csv",
+            Self::PcSamples => "run_pc_sampling_stochastic.csv",
+            // Beside a trace of the same name, it would be taken to repeat that.
+            Self::Statistics => "other_kernel_stats.csv",
+            Self::Copies => "run_memory_copy_trace.csv",
+            Self::Markers => "run_marker_api_trace.csv",
+            Self::Agents => "run_agent_info.csv",
+        }
+    }
 }
 
 const KERNEL_COLUMNS: &str = "Guid Kind Agent_Id Queue_Id Stream_Id Graph_Exec_Id Graph_Node_Id \
@@ -30,13 +51,29 @@ const COUNTER_COLUMNS: &str = "Guid Correlation_Id Dispatch_Id Agent_Id Queue_Id
 const SAMPLE_COLUMNS: &str = "Guid Sample_Timestamp Exec_Mask Dispatch_Id Instruction \
     Instruction_Comment Correlation_Id Wave_Issued_Instruction Instruction_Type Stall_Reason \
     Wave_Count";
+const STATISTICS_COLUMNS: &str =
+    "Guid Name Calls TotalDurationNs AverageNs Percentage MinNs MaxNs StdDev";
+const COPY_COLUMNS: &str = "Guid Kind Direction Stream_Id Thread_Id Source_Agent_Id \
+    Destination_Agent_Id Size Correlation_Id Start_Timestamp End_Timestamp";
+const MARKER_COLUMNS: &str = "Guid Domain Function Process_Id Thread_Id Correlation_Id \
+    Start_Timestamp End_Timestamp";
+const AGENT_COLUMNS: &str = "Guid Process_Id Node_Id Logical_Node_Id Agent_Type Name Vendor_Name \
+    Product_Name Model_Name";
 
 pub fn write(profile: &Profile, table: Table, output: &mut impl Write) -> Result<(), Problem> {
+    // A plain trace keeps exactly AMD's columns.
+    let has_counter_run =
+        !profile.is_trace_under_counters() && profile.dispatches.iter().any(|it| !it.traced);
     let (columns, more) = match table {
+        Table::Kernels if has_counter_run => (KERNEL_COLUMNS, "Counter_Run"),
         Table::Kernels => (KERNEL_COLUMNS, ""),
         Table::Counters => (COUNTER_COLUMNS, "Start_Timestamp End_Timestamp"),
         Table::Spm => (COUNTER_COLUMNS, "Timestamp"),
         Table::PcSamples => (SAMPLE_COLUMNS, ""),
+        Table::Statistics => (STATISTICS_COLUMNS, ""),
+        Table::Copies => (COPY_COLUMNS, ""),
+        Table::Markers => (MARKER_COLUMNS, ""),
+        Table::Agents => (AGENT_COLUMNS, ""),
     };
     let names: Vec<_> = columns
         .split(' ')
@@ -44,10 +81,14 @@ pub fn write(profile: &Profile, table: Table, output: &mut impl Write) -> Result
         .collect();
     writeln!(output, "\"{}\"", names.join("\",\""))?;
     match table {
-        Table::Kernels => Ok(write_kernels(profile, output)?),
+        Table::Kernels => Ok(write_kernels(profile, has_counter_run, output)?),
         Table::Counters => write_counters(profile, output),
         Table::Spm => write_spm(profile, output),
         Table::PcSamples => write_samples(profile, output),
+        Table::Statistics => Ok(write_statistics(profile, output)?),
+        Table::Copies => Ok(write_copies(profile, output)?),
+        Table::Markers => Ok(write_markers(profile, output)?),
+        Table::Agents => Ok(write_agents(profile, output)?),
     }
 }
 
@@ -60,10 +101,14 @@ impl Display for Text<'_> {
     }
 }
 
+fn or_empty(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
 /// Vgpr_Count, Accum_Vgpr_Count and Sgpr_Count, each empty if unknown.
 fn registers(kernel: &Kernel) -> String {
     [kernel.vgprs, kernel.accumulation_vgprs, kernel.sgprs]
-        .map(|count| count.map(|count| count.to_string()).unwrap_or_default())
+        .map(or_empty)
         .join(",")
 }
 
@@ -75,7 +120,11 @@ fn write_value(value: f64, output: &mut impl Write) -> io::Result<()> {
     }
 }
 
-fn write_kernels(profile: &Profile, output: &mut impl Write) -> io::Result<()> {
+fn write_kernels(
+    profile: &Profile,
+    has_counter_run: bool,
+    output: &mut impl Write,
+) -> io::Result<()> {
     let mut order: Vec<DispatchId> = profile.dispatch_ids().collect();
     order.sort_by_key(|&id| {
         (
@@ -91,7 +140,7 @@ fn write_kernels(profile: &Profile, output: &mut impl Write) -> io::Result<()> {
         writeln!(
             output,
             "{},\"KERNEL_DISPATCH\",\"Agent {}\",{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},\
-             {wide},{high},{deep},{x},{y},{z}",
+             {wide},{high},{deep},{x},{y},{z}{}",
             Text(&profile[launch.process].guid),
             profile[launch.agent].logical_index,
             launch.queue,
@@ -109,6 +158,11 @@ fn write_kernels(profile: &Profile, output: &mut impl Write) -> io::Result<()> {
             launch.group_segment_size,
             launch.private_segment_size,
             registers(kernel),
+            match (has_counter_run, dispatch.traced) {
+                (false, _) => "",
+                (true, true) => ",0",
+                (true, false) => ",1",
+            },
         )?;
     }
     Ok(())
@@ -218,6 +272,91 @@ fn write_samples(profile: &Profile, output: &mut impl Write) -> Result<(), Probl
             )?,
             None => writeln!(output, ",,,")?,
         }
+    }
+    Ok(())
+}
+
+fn write_statistics(profile: &Profile, output: &mut impl Write) -> io::Result<()> {
+    let all: f64 = profile.statistics.iter().map(|it| it.total_ns as f64).sum();
+    for row in &profile.statistics {
+        let kernel = &profile[row.kernel];
+        writeln!(
+            output,
+            "{},{},{},{},{:.6},{:.2},{},{},{}",
+            Text(&profile[kernel.process].guid),
+            Text(&kernel.name),
+            row.calls,
+            row.total_ns,
+            row.total_ns as f64 / row.calls.max(1) as f64,
+            100.0 * row.total_ns as f64 / all.max(1.0),
+            or_empty(row.min_ns),
+            or_empty(row.max_ns),
+            or_empty(row.deviation_ns),
+        )?;
+    }
+    Ok(())
+}
+
+fn write_copies(profile: &Profile, output: &mut impl Write) -> io::Result<()> {
+    for copy in &profile.copies {
+        let [source, destination] = [copy.source, copy.destination].map(|agent| {
+            or_empty(agent.map(|id| format!("\"Agent {}\"", profile[id].logical_index)))
+        });
+        writeln!(
+            output,
+            "{},\"MEMORY_COPY\",\"{}\",{},{},{source},{destination},{},{},{},{}",
+            Text(&profile[copy.process].guid),
+            copy.direction(profile),
+            copy.stream,
+            copy.thread,
+            copy.bytes,
+            copy.correlation,
+            copy.start,
+            copy.end,
+        )?;
+    }
+    Ok(())
+}
+
+fn write_markers(profile: &Profile, output: &mut impl Write) -> io::Result<()> {
+    for marker in &profile.markers {
+        let process = &profile[marker.process];
+        writeln!(
+            output,
+            "{},\"{}\",{},{},{},{},{},{}",
+            Text(&process.guid),
+            Marker::DOMAIN,
+            Text(&marker.name),
+            process.pid,
+            marker.thread,
+            marker.correlation,
+            marker.start,
+            marker.end,
+        )?;
+    }
+    Ok(())
+}
+
+fn write_agents(profile: &Profile, output: &mut impl Write) -> io::Result<()> {
+    for agent in profile.agents.iter().filter(|it| it.kind != AgentKind::Nic) {
+        let process = &profile[agent.process];
+        writeln!(
+            output,
+            "{},{},{},{},\"{}\",{},{},{},{}",
+            Text(&process.guid),
+            process.pid,
+            agent.node,
+            agent.logical_index,
+            if agent.kind == AgentKind::Cpu {
+                "CPU"
+            } else {
+                "GPU"
+            },
+            Text(&agent.name),
+            Text(&agent.vendor_name),
+            Text(&agent.product_name),
+            Text(&agent.model_name),
+        )?;
     }
     Ok(())
 }

@@ -115,6 +115,8 @@ impl<'de> Visitor<'de> for Fields<'_, '_> {
                 }
                 (false, _) => drop(map.next_value::<IgnoredAny>()?),
                 (true, "kernel_dispatch") => each(map, |record| reader.traced(record))?,
+                (true, "memory_copy") => each(map, |record| reader.copied(record))?,
+                (true, "marker_api") => each(map, |record| reader.marked(record))?,
                 (true, "counter_collection") => each(map, |record| reader.counted(record))?,
                 (true, "spm_counter_collection") => each(map, |record| reader.streamed(record))?,
                 (true, "pc_sample_host_trap" | "pc_sample_stochastic") => {

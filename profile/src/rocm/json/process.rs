@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use super::records;
+use crate::rocm::builder::Record;
 use crate::rocm::*;
 
 pub struct ProcessReader<'a> {
@@ -18,6 +19,8 @@ pub struct ProcessReader<'a> {
     series: FxHashMap<(AgentId, CounterId, u64), SeriesId>,
     /// By index into the string lists, and also filled in at the end.
     instructions: FxHashMap<usize, InstructionId>,
+    /// Their names are in the string lists too.
+    markers: Vec<Marker>,
 }
 
 fn text(object: &Value, key: &str) -> String {
@@ -43,6 +46,7 @@ impl<'a> ProcessReader<'a> {
             counters: Vec::new(),
             series: FxHashMap::default(),
             instructions: FxHashMap::default(),
+            markers: Vec::new(),
         }
     }
 
@@ -192,7 +196,7 @@ impl<'a> ProcessReader<'a> {
             region: None,
         };
         let launch = self.builder.launch(launch);
-        self.builder.merge_dispatch(Dispatch {
+        let dispatch = Dispatch {
             id: info.dispatch_id,
             correlation: found.correlation_id.internal,
             external_correlation: found.correlation_id.external,
@@ -200,7 +204,41 @@ impl<'a> ProcessReader<'a> {
             end: found.end_timestamp,
             launch,
             traced,
-        })
+            has_counters: false,
+        };
+        let record = if traced { Record::Own } else { Record::Value };
+        self.builder.merge_dispatch(dispatch, record)
+    }
+
+    pub fn copied(&mut self, found: records::Span) -> Result<(), Problem> {
+        let [source, destination] = [found.src_agent_id, found.dst_agent_id].map(|agent| {
+            let handle = agent.map(|it| it.handle).filter(|&handle| handle != 0);
+            handle.map(|handle| self.builder.agent(self.process, handle))
+        });
+        self.builder.copies.push(MemoryCopy {
+            process: self.process,
+            source,
+            destination,
+            bytes: found.bytes,
+            stream: found.stream_id.handle,
+            thread: found.thread_id,
+            correlation: found.correlation_id.internal,
+            start: found.start_timestamp,
+            end: found.end_timestamp,
+        });
+        Ok(())
+    }
+
+    pub fn marked(&mut self, found: records::Span) -> Result<(), Problem> {
+        self.markers.push(Marker {
+            process: self.process,
+            name: String::new(),
+            thread: found.thread_id,
+            correlation: found.correlation_id.internal,
+            start: found.start_timestamp,
+            end: found.end_timestamp,
+        });
+        Ok(())
     }
 
     pub fn traced(&mut self, found: records::Dispatch) -> Result<(), Problem> {
@@ -224,9 +262,7 @@ impl<'a> ProcessReader<'a> {
             let counter = self
                 .builder
                 .counter(self.process, record.counter_id.handle, "");
-            self.builder
-                .measurements
-                .add_counter(dispatch, counter, 0, record.value)?;
+            (self.builder).add_counter_value(dispatch, counter, 0, record.value)?;
         }
         Ok(())
     }
@@ -292,6 +328,12 @@ impl<'a> ProcessReader<'a> {
     }
 
     pub fn finish(self) {
+        let messages = self.strings.marker_api.iter();
+        let messages: FxHashMap<_, _> = messages.map(|it| (it.key, it.value.as_str())).collect();
+        for marker in self.markers {
+            let name = (*messages.get(&marker.correlation).unwrap_or(&"")).to_owned();
+            self.builder.add_marker(Marker { name, ..marker });
+        }
         let profile: &mut Profile = self.builder;
         let string = |list: &[String], index: usize| list.get(index).cloned().unwrap_or_default();
         for (index, instruction) in self.instructions {
@@ -347,7 +389,7 @@ fn locate(counter: &records::Counter, instance_id: u64) -> Location {
             decoded.dimension(&dimension.name),
         ) {
             *field = if listed.is_some() {
-                Some(dimension.index)
+                Location::index(dimension.index as i64)
             } else {
                 *from_id
             };

@@ -26,6 +26,28 @@ pub struct Strings {
     pub pc_sample_instructions: Vec<String>,
     pub pc_sample_comments: Vec<String>,
     pub code_object_snapshot_filenames: Vec<String>,
+    pub marker_api: Vec<Message>,
+}
+
+/// A marker's text, by its internal correlation id.
+#[derive(Deserialize)]
+pub struct Message {
+    pub key: u64,
+    pub value: String,
+}
+
+/// A memory copy, or with fewer fields a marker.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Span {
+    pub thread_id: u64,
+    pub stream_id: Handle,
+    pub correlation_id: Correlation,
+    pub start_timestamp: u64,
+    pub end_timestamp: u64,
+    pub src_agent_id: Option<Handle>,
+    pub dst_agent_id: Option<Handle>,
+    pub bytes: u64,
 }
 
 #[derive(Deserialize)]
@@ -54,7 +76,7 @@ pub struct Dimension {
     #[serde(alias = "dimension_name")]
     pub name: String,
     #[serde(default)]
-    pub index: u32,
+    pub index: i128,
 }
 
 #[derive(Deserialize)]

@@ -7,17 +7,11 @@ use rusqlite::{Connection, OpenFlags};
 use rustc_hash::FxHashMap;
 
 use super::tables::{Row, Tables};
-use super::{SNAPSHOT_KEY, read_measurements};
+use super::{SNAPSHOT_KEY, TRACED_KEY, read_measurements, read_timeline};
 use crate::rocm::*;
 
 /// The tables of records that a profile has no place for.
-const UNREAD_TABLES: [&str; 5] = [
-    "region",
-    "memory_copy",
-    "memory_allocate",
-    "hip_event",
-    "graph_launch",
-];
+const UNREAD_TABLES: [&str; 3] = ["memory_allocate", "hip_event", "graph_launch"];
 
 /// `folder` is where the paths of code object snapshots start.
 pub(in crate::rocm) fn read(
@@ -53,14 +47,21 @@ pub(in crate::rocm) fn read(
             builder,
             process,
             dispatch_events: Vec::new(),
+            threads: FxHashMap::default(),
+            strings: FxHashMap::default(),
         };
+        reader.names()?;
         reader.agents()?;
         reader.code_objects(folder)?;
         reader.kernels()?;
-        reader.dispatches()?;
+        let unmarked = reader.dispatches()?;
         reader.correlations()?;
         read_measurements::counters(&mut reader)?;
+        if reader.builder.has_counter_values(process) {
+            (unmarked.into_iter()).for_each(|id| reader.builder[id].traced = false);
+        }
         read_measurements::pc_samples(&mut reader)?;
+        read_timeline::read(&mut reader)?;
         for table in UNREAD_TABLES {
             reader
                 .builder
@@ -122,6 +123,10 @@ pub(super) struct ProcessReader<'a> {
     pub process: ProcessId,
     /// Sorted by event id.
     pub dispatch_events: Vec<(u64, DispatchId)>,
+    /// The system's id for each row of `rocpd_info_thread`.
+    pub threads: FxHashMap<u64, u64>,
+    /// Those that are not empty.
+    pub strings: FxHashMap<u64, Arc<str>>,
 }
 
 pub(super) fn dispatch_of_event(
@@ -228,23 +233,28 @@ impl ProcessReader<'_> {
         })
     }
 
-    fn dispatches(&mut self) -> Result<(), Problem> {
-        let mut threads = FxHashMap::default();
+    fn names(&mut self) -> Result<(), Problem> {
         self.tables.scan("info_thread", "id tid", |row| {
-            threads.insert(row.required("id")?, row.or_zero("tid")?);
+            self.threads
+                .insert(row.required("id")?, row.or_zero("tid")?);
             Ok(())
         })?;
-        let mut strings: FxHashMap<u64, Arc<str>> = FxHashMap::default();
         self.tables.scan("string", "id string", |row| {
             if !row.bytes("string").is_empty() {
-                strings.insert(row.required("id")?, row.text("string").into());
+                self.strings
+                    .insert(row.required("id")?, row.text("string").into());
             }
             Ok(())
-        })?;
+        })
+    }
+
+    /// Returns those that don't say whether they are from a trace.
+    fn dispatches(&mut self) -> Result<Vec<DispatchId>, Problem> {
+        let (threads, strings, mut unmarked) = (&self.threads, &self.strings, Vec::new());
         let columns = "tid agent_id kernel_id dispatch_id queue_id stream_id start end \
                        private_segment_size group_segment_size workgroup_size_x workgroup_size_y \
                        workgroup_size_z grid_size_x grid_size_y grid_size_z graph_exec_id \
-                       graph_node_id region_name_id event_id";
+                       graph_node_id region_name_id event_id extdata";
         self.tables.scan("kernel_dispatch", columns, |row| {
             let size =
                 |x, y, z| Ok::<_, Problem>([row.or_zero(x)?, row.or_zero(y)?, row.or_zero(z)?]);
@@ -268,21 +278,26 @@ impl ProcessReader<'_> {
                     .optional("region_name_id")?
                     .and_then(|id| strings.get(&id).cloned()),
             };
-            let mut dispatch = Dispatch {
+            let traced = match row.bytes("extdata") {
+                b"" | b"{}" => None,
+                _ => row.json("extdata")[TRACED_KEY].as_bool(),
+            };
+            let dispatch = Dispatch {
                 id: row.required("dispatch_id")?,
                 start: row.required("start")?,
                 end: row.required("end")?,
                 launch: self.builder.launch(launch),
+                traced: traced.unwrap_or(true),
                 ..Dispatch::default()
             };
-            dispatch.traced = dispatch.is_timed();
             let dispatch = self.builder.add_dispatch(dispatch);
+            unmarked.extend(traced.is_none().then_some(dispatch));
             self.dispatch_events
                 .extend(row.optional("event_id")?.map(|event| (event, dispatch)));
             Ok(())
         })?;
         self.dispatch_events.sort_unstable();
-        Ok(())
+        Ok(unmarked)
     }
 
     /// An event's `stack_id` is what the other formats call the correlation id.

@@ -1,7 +1,7 @@
 //! Reads a rocpd database's counter values, SPM values and PC samples.
 
 use rusqlite::{OptionalExtension, Statement};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::read::{ProcessReader, dispatch_of_event};
 use super::tables::{Row, Tables};
@@ -20,7 +20,7 @@ struct Description {
 fn index(row: &Row, column: &str) -> Result<Option<u32>, Problem> {
     Ok(row
         .optional(column)?
-        .and_then(|index| u32::try_from(index).ok()))
+        .and_then(|index| Location::index(index.cast_signed())))
 }
 
 fn descriptions(reader: &mut ProcessReader) -> Result<FxHashMap<u64, Description>, Problem> {
@@ -118,7 +118,6 @@ pub(super) fn counters(reader: &mut ProcessReader) -> Result<(), Problem> {
         .iter()
         .any(|column| column == "instance");
     builder[process].short_locations = located_by_value;
-    let first_series = builder.series.len();
     let mut samples = Samples::new(&reader.tables)?;
     let mut unattached = 0;
     let columns = match located_by_value {
@@ -164,9 +163,7 @@ pub(super) fn counters(reader: &mut ProcessReader) -> Result<(), Problem> {
                 })
             }
             (None, Some(dispatch), _) => {
-                builder
-                    .measurements
-                    .add_counter(dispatch, counter, replay_pass(row), value)
+                builder.add_counter_value(dispatch, counter, replay_pass(row), value)
             }
             _ => {
                 unattached += 1;
@@ -175,9 +172,6 @@ pub(super) fn counters(reader: &mut ProcessReader) -> Result<(), Problem> {
         }
     })?;
     builder.count_unread("pmc_event", unattached);
-    if located_by_value {
-        drop_unproven_dimensions(&mut builder.series[first_series..]);
-    }
     Ok(())
 }
 
@@ -188,33 +182,14 @@ fn replay_pass(row: &Row) -> u64 {
     }
 }
 
-/// 3.0.3 and 3.0.4 have one column for the shader engine, which may hold the packed value.
+/// 3.0.3 and 3.0.4 have these columns in each value's row.
 fn location_of_value(row: &Row) -> Result<Location, Problem> {
-    let packed = row
-        .optional("shader_engine")?
-        .map_or(-1, |packed| packed as i32);
     Ok(Location {
         xcc: index(row, "xcc")?,
+        shader_engine: index(row, "shader_engine")?,
         instance: index(row, "instance")?,
-        ..Location::from_packed_shader_engine(packed)
+        ..Location::default()
     })
-}
-
-/// A plain engine number unpacks to shader array 0 and WGP 0. Those are real only for a counter
-/// that has other values of them.
-fn drop_unproven_dimensions(all: &mut [Series]) {
-    let is_packed =
-        |series: &&Series| series.location.shader_array > Some(0) || series.location.wgp > Some(0);
-    let packed: FxHashSet<_> = all
-        .iter()
-        .filter(is_packed)
-        .map(|series| (series.agent, series.counter))
-        .collect();
-    for series in all {
-        if !packed.contains(&(series.agent, series.counter)) {
-            (series.location.shader_array, series.location.wgp) = (None, None);
-        }
-    }
 }
 
 pub(super) fn pc_samples(reader: &mut ProcessReader) -> Result<(), Problem> {

@@ -17,6 +17,8 @@ pub struct Members {
     pub series: Vec<usize>,
     pub launches: Vec<usize>,
     pub dispatches: Vec<usize>,
+    pub copies: Vec<usize>,
+    pub markers: Vec<usize>,
 }
 
 impl Members {
@@ -37,6 +39,8 @@ impl Members {
             series: |series| profile[series.counter].process;
             launches: |launch| launch.process;
             dispatches: |dispatch| profile[dispatch.launch].process;
+            copies: |copy| copy.process;
+            markers: |marker| marker.process;
         }
         all
     }

@@ -11,19 +11,19 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::row_ids::{Members, RowIds};
 use super::schema::{TABLES, suffix};
-use super::{SNAPSHOT_KEY, views};
+use super::{SNAPSHOT_KEY, TRACED_KEY, views};
 use crate::rocm::*;
 
 /// The rows that `rocpd_string` starts with; ids count from 1.
 const STRINGS: [&str; 3] = ["", "KERNEL_DISPATCH", "SPM"];
-const EMPTY_STRING: i64 = 1;
+pub(super) const EMPTY_STRING: i64 = 1;
 const DISPATCH_STRING: i64 = 2;
 const SPM_STRING: i64 = 3;
 
 /// Fills the empty or missing file `path`. `folder` is where the database will lie: the paths of
 /// code object snapshots are stored relative to it.
 ///
-/// PC samples are left out, since 3.0.5 has no table for them.
+/// PC samples and kernel statistics are left out, since 3.0.5 has no table for them.
 pub fn write(profile: &Profile, path: &Path, folder: &Path) -> Result<(), Problem> {
     if profile.processes.is_empty() {
         return Err(Problem::Invalid("the profile has no records".to_owned()));
@@ -41,7 +41,9 @@ pub fn write(profile: &Profile, path: &Path, folder: &Path) -> Result<(), Proble
         let writer = ProcessWriter::begin(&connection, profile, process, members, &ids)?;
         writer.agents()?;
         writer.code(folder)?;
-        writer.dispatches()?;
+        let mut strings = writer.launch_rows()?;
+        writer.dispatches(&strings)?;
+        writer.timeline(&mut strings)?;
         writer.counters()?;
         counter_values.push(writer.statement("pmc_event", "event_id pmc_id value")?);
         spm.push(SpmWriter::new(&writer)?);
@@ -74,7 +76,7 @@ pub fn write(profile: &Profile, path: &Path, folder: &Path) -> Result<(), Proble
 
 /// An unsigned number, stored by its bits in SQLite's signed integer.
 #[derive(Clone, Copy)]
-struct Bits(u64);
+pub(super) struct Bits(pub u64);
 
 impl ToSql for Bits {
     fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
@@ -82,11 +84,14 @@ impl ToSql for Bits {
     }
 }
 
-struct ProcessWriter<'a> {
+/// The id of each row of `rocpd_string`.
+pub(super) type Strings = FxHashMap<String, i64>;
+
+pub(super) struct ProcessWriter<'a> {
     connection: &'a Connection,
-    profile: &'a Profile,
+    pub profile: &'a Profile,
     process: &'a Process,
-    members: &'a Members,
+    pub members: &'a Members,
     ids: &'a RowIds,
     node: u64,
 }
@@ -166,7 +171,7 @@ impl<'a> ProcessWriter<'a> {
     }
 
     /// Inserts into `columns`. Each takes a parameter, but for `nid` and `pid`, which are filled in.
-    fn statement(&self, table: &str, columns: &str) -> rusqlite::Result<Statement<'a>> {
+    pub fn statement(&self, table: &str, columns: &str) -> rusqlite::Result<Statement<'a>> {
         let value = |column| match column {
             "nid" => self.node.to_string(),
             "pid" => self.process.pid.cast_signed().to_string(),
@@ -182,7 +187,7 @@ impl<'a> ProcessWriter<'a> {
         ))
     }
 
-    fn agent_id(&self, agent: AgentId) -> Bits {
+    pub fn agent_id(&self, agent: AgentId) -> Bits {
         Bits(self.ids.agents[agent.index()])
     }
 
@@ -310,9 +315,14 @@ impl<'a> ProcessWriter<'a> {
 
     /// Writes the threads, queues, streams and strings. AMD's views drop a dispatch that lacks one.
     /// Returns the strings' ids.
-    fn launch_rows(&self) -> Result<FxHashMap<&'a str, i64>, Problem> {
+    fn launch_rows(&self) -> Result<Strings, Problem> {
+        let mut threads = self.distinct(|launch| launch.thread);
+        threads.extend(self.copies().map(|copy| copy.thread));
+        threads.extend(self.markers().map(|marker| marker.thread));
+        let mut streams = self.distinct(|launch| launch.stream);
+        streams.extend(self.copies().map(|copy| copy.stream));
         let mut insert = self.statement("info_thread", "nid pid id tid ppid")?;
-        for thread in self.distinct(|launch| launch.thread) {
+        for thread in threads {
             insert.execute(params![
                 Bits(thread),
                 Bits(thread),
@@ -321,11 +331,7 @@ impl<'a> ProcessWriter<'a> {
         }
         for (table, title, ids) in [
             ("info_queue", "Queue", self.distinct(|launch| launch.queue)),
-            (
-                "info_stream",
-                "Stream",
-                self.distinct(|launch| launch.stream),
-            ),
+            ("info_stream", "Stream", streams),
         ] {
             let mut insert = self.statement(table, "nid pid id name")?;
             for id in ids {
@@ -345,14 +351,14 @@ impl<'a> ProcessWriter<'a> {
             .flatten();
         for string in STRINGS.into_iter().chain(regions) {
             if !strings.contains_key(string) {
-                strings.insert(string, insert.insert([string])?);
+                strings.insert(string.to_owned(), insert.insert([string])?);
             }
         }
         Ok(strings)
     }
 
-    fn dispatches(&self) -> Result<(), Problem> {
-        let strings = self.launch_rows()?;
+    fn dispatches(&self, strings: &Strings) -> Result<(), Problem> {
+        let marks = [false, true].map(|traced| json!({TRACED_KEY: traced}).to_string());
         let mut insert_event = self.statement(
             "event",
             "id category_id stack_id parent_stack_id correlation_id",
@@ -360,7 +366,7 @@ impl<'a> ProcessWriter<'a> {
         let columns = "nid pid id tid agent_id kernel_id dispatch_id queue_id stream_id start end \
                        private_segment_size group_segment_size workgroup_size_x workgroup_size_y \
                        workgroup_size_z grid_size_x grid_size_y grid_size_z graph_exec_id \
-                       graph_node_id region_name_id event_id";
+                       graph_node_id region_name_id event_id extdata";
         let mut insert = self.statement("kernel_dispatch", columns)?;
         for &position in &self.members.dispatches {
             let dispatch = &self.profile.dispatches[position];
@@ -400,6 +406,10 @@ impl<'a> ProcessWriter<'a> {
                     .as_deref()
                     .map_or(EMPTY_STRING, |region| strings[region]),
                 event,
+                match dispatch.traced && self.members.counters.is_empty() {
+                    true => "{}",
+                    false => &marks[usize::from(dispatch.traced)],
+                },
             ])?;
         }
         Ok(())
