@@ -17,8 +17,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from . import plan
+from .architectures import ARCHITECTURES, X86_64, Architecture
 from .bench import Bench, scratch_folder
-from .build import DRIVERS
 from .corpus import CSMITH_HEADERS, GCC_SOURCE, SHARES
 from .job import Record, carry_out
 from .keep import describe, keep
@@ -29,7 +29,7 @@ from .reduce import Finding, reduce
 from .summary import Summary
 from .trial import Outcome
 
-TOOLS = (*DRIVERS.values(), "csmith", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "nm", "xz")
+TOOLS = ("csmith", "ld.lld", "ld.mold", "xz")
 TARGET = PROJECT / os.environ.get("CARGO_TARGET_DIR", "target")
 # A campaign of this size leaves no option out.
 FULL = 20_000
@@ -50,21 +50,24 @@ def absolute(text: str) -> Path:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="campaign", description=__doc__)
     add = parser.add_argument
+    add("--architecture", choices=list(ARCHITECTURES), default=X86_64.name, help="default: %(default)s")
     add("--seed", type=int, default=1, help="picks the programs, the options and the layouts (default: 1)")
     add("--rewrites", metavar="N", type=positive, default=FULL, help="deal jobs up to this many (default: %(default)s)")
     add("--jobs", metavar="N", type=positive, default=len(os.sched_getaffinity(0)), help="default: one for each core")
     add("--rbolt", metavar="PATH", type=absolute, help="default: a debug build of this tree")
-    add("--keep", metavar="DIR", type=absolute, default=TARGET / "campaign/found", help="where faults are kept")
+    add("--keep", metavar="DIR", type=absolute, help="for faults (default: target/campaign/found/ARCHITECTURE)")
     add("--cache", metavar="DIR", type=absolute, default=TARGET / "campaign", help="for the corpus and tried options")
     add("--reduce", metavar="N", type=int, default=30, help="reduce only the first N faults (default: 30)")
     add("--corpus", action="append", choices=list(SHARES["c"]), help="use only this one; repeatable")
     add("--only", metavar="JOB", action="append", help="run only this job: a number, or an option such as gcc:-fwrapv")
     add("--verbose", action="store_true", help="print each build, and why it was dropped")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    arguments.keep = arguments.keep or TARGET / "campaign/found" / arguments.architecture
+    return arguments
 
 
-def missing_tools() -> list[str]:
-    tools = [tool for tool in TOOLS if not shutil.which(tool, path=ENVIRONMENT["PATH"])]
+def missing_tools(architecture: Architecture) -> list[str]:
+    tools = [tool for tool in (*architecture.tools, *TOOLS) if not shutil.which(tool, path=ENVIRONMENT["PATH"])]
     return tools + [str(path) for path in (GCC_SOURCE, CSMITH_HEADERS, CLANG_SANITIZERS) if not path.exists()]
 
 
@@ -78,22 +81,22 @@ def debug_build() -> Path:
 class Campaign:
     def __init__(self, arguments: argparse.Namespace, bench: Bench) -> None:
         self.arguments, self.bench = arguments, bench
-        self.inventory = Inventory()
+        self.inventory = Inventory(ARCHITECTURES[arguments.architecture])
         self.summary = Summary(self.inventory)
         self.is_full = arguments.rewrites >= FULL and not arguments.only
         self.faults = 0
         self.barren_jobs = 0
 
     def dealt_jobs(self) -> Iterator[plan.Job]:
-        jobs = plan.jobs(self.inventory.options, self.arguments.seed)
+        jobs = plan.jobs(self.inventory, self.arguments.seed)
         return itertools.takewhile(lambda _: self.summary.outcomes.total() < self.arguments.rewrites, jobs)
 
     def named_job(self, name: str) -> plan.Job:
         if name.isdecimal():
-            return next(itertools.islice(plan.jobs(self.inventory.options, self.arguments.seed), int(name), None))
+            return next(itertools.islice(plan.jobs(self.inventory, self.arguments.seed), int(name), None))
         for option in self.inventory.options:
             if str(option) == name:
-                return plan.alone(option, self.arguments.seed)
+                return plan.alone(option, self.arguments.architecture, self.arguments.seed)
         raise Failure(f"{name} is neither a job's number nor an option that is dealt")
 
     def search(self) -> None:
@@ -102,7 +105,7 @@ class Campaign:
         else:
             self.work(self.dealt_jobs())
             lagging = self.summary.lagging() if self.is_full else []
-            self.work([plan.alone(option, self.arguments.seed) for option in lagging])
+            self.work([plan.alone(option, self.arguments.architecture, self.arguments.seed) for option in lagging])
 
     def work(self, jobs: Iterable[plan.Job]) -> None:
         """Takes results in the order of the jobs, so that timing changes nothing."""
@@ -136,7 +139,8 @@ class Campaign:
         arguments = self.arguments
         name = re.sub(r"[^\w.=+]+", "-", f"{arguments.seed} {job.name} {finding.judgement.outcome.value}")
         corpora = "".join(f" --corpus {corpus}" for corpus in arguments.corpus or [])
-        origin = f"tests/campaign --seed {arguments.seed}{corpora} --only {job.name}"
+        origin = f"tests/campaign --architecture {arguments.architecture} --seed {arguments.seed}{corpora}"
+        origin += f" --only {job.name}"
         self.faults += 1
         try:
             if self.faults <= arguments.reduce:
@@ -163,7 +167,8 @@ def conduct(arguments: argparse.Namespace) -> int:
     with scratch_folder() as folder:
         # A copy, so that a build meanwhile can't change rbolt in mid-campaign.
         rbolt = Path(shutil.copy(arguments.rbolt, folder / "rbolt"))
-        campaign = Campaign(arguments, Bench(rbolt, arguments.cache, arguments.corpus or list(SHARES["c"])))
+        corpora = arguments.corpus or list(SHARES["c"])
+        campaign = Campaign(arguments, Bench(rbolt, arguments.cache, corpora, ARCHITECTURES[arguments.architecture]))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: interrupted.set())
         try:
@@ -177,7 +182,7 @@ def conduct(arguments: argparse.Namespace) -> int:
 
 def main() -> int:
     arguments = parse_arguments()
-    if missing := missing_tools():
+    if missing := missing_tools(ARCHITECTURES[arguments.architecture]):
         say(f"failed, for lack of {', '.join(missing)}; see tests/packages/campaign.txt")
         return 2
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .architectures import AARCH64, ARCHITECTURES, Architecture
 from .process import Result, run
 
 SUPPORT = Path(__file__).resolve().parent / "support"
-DRIVERS = {("gcc", "c"): "gcc-12", ("gcc", "c++"): "g++-12", ("clang", "c"): "clang-22", ("clang", "c++"): "clang++-22"}
 SUFFIXES = {"c": ".c", "c++": ".cpp"}
 LINKS = {
     "pie": ("-fPIE", "-pie"),
@@ -17,13 +17,9 @@ LINKS = {
     "shared": ("-fPIC", "-shared"),
 }
 EVIDENCE = {"relocs": ("-Wl,--emit-relocs",), "symbols": (), "stripped": ("-s",)}
-# Run in a folder that has the files of SUPPORT.
-SUPPORT_COMMANDS = (
-    ("as", "hooks.s", "-o", "hooks.o"),
-    ("ar", "rcs", "hooks.a", "hooks.o"),
-    ("as", "ballast.s", "-o", "ballast.o"),
-    ("gcc-12", "launcher.c", "-o", "launcher"),
-)
+# The values of -mbranch-protection that mark indirect branches' targets, and the linkers that then mark the file.
+WITH_BTI = ("bti", "standard")
+BTI_LINKERS = ("bfd", "lld")
 
 
 @dataclass(frozen=True)
@@ -64,11 +60,33 @@ class Program:
 class Target:
     """The axes that a program may have to suit."""
 
+    architecture: str
     compiler: str
     language: str = "c"
     link: str = "pie"
     linker: str = "bfd"
     evidence: str = "symbols"
+    # The value of -mbranch-protection, and the processor that is emulated. Both are empty on x86-64.
+    protection: str = ""
+    processor: str = ""
+
+    @property
+    def tools(self) -> Architecture:
+        return ARCHITECTURES[self.architecture]
+
+    @property
+    def has_bti_property(self) -> bool:
+        """A static file can't have it, as Debian 12's C library has no landing pads."""
+        return self.protection in WITH_BTI and self.linker in BTI_LINKERS and not self.link.startswith("static")
+
+    def flags(self, support: Path) -> list[str]:
+        flags = [*LINKS[self.link], f"-fuse-ld={self.linker}", *EVIDENCE[self.evidence]]
+        if self.tools is AARCH64:
+            flags += [f"-B{support}", f"-mbranch-protection={self.protection or 'none'}"]
+        if self.has_bti_property:
+            start = support / ("start-shared.o" if self.link == "shared" else "start.o")
+            flags += ["-Wl,-z,force-bti", "-nostartfiles", str(start)]
+        return flags
 
 
 @dataclass(frozen=True)
@@ -82,12 +100,9 @@ class Build:
     may_run: bool = True
 
     def command(self, support: Path) -> list[str]:
-        target = self.target
         return [
-            DRIVERS[target.compiler, self.program.language],
-            *LINKS[target.link],
-            f"-fuse-ld={target.linker}",
-            *EVIDENCE[target.evidence],
+            *self.target.tools.driver(self.target.compiler, self.program.language),
+            *self.target.flags(support),
             *self.flags,
             *self.program.flags,
             *self.program.files(),
@@ -105,9 +120,12 @@ class Build:
         return run(self.command(support), folder, seconds=5)
 
     def invocation(self, file: str, support: Path) -> list[str]:
-        return [f"{support}/launcher"] * (self.target.link == "shared") + [f"./{file}"]
+        emulators = self.target.tools.emulators
+        emulator = emulators[self.target.processor or next(iter(emulators))] if emulators else ()
+        return [*emulator, *[f"{support}/launcher"] * (self.target.link == "shared"), f"./{file}"]
 
     def __str__(self) -> str:
         target = self.target
-        axes = [target.compiler, target.link, target.linker, target.evidence] + ["ballast"] * self.ballast
-        return f"{self.program.name} ({' '.join([*axes, *self.flags])})"
+        axes = [target.compiler, target.link, target.linker, target.evidence, target.protection, target.processor]
+        words = [*filter(None, axes), *["ballast"] * self.ballast, *self.flags]
+        return f"{self.program.name} ({' '.join(words)})"

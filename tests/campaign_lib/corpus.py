@@ -81,6 +81,7 @@ class Corpus:
 
     def case(self, target: Target, random: Random) -> Program:
         axes = {"compiler": target.compiler, "link": target.link, "linker": target.linker, "evidence": target.evidence}
+        axes["architecture"] = target.architecture
         suffix = SUFFIXES[target.language]
         fitting = [
             path for path, text in self.cases.items() if path.suffix == suffix and directives.allows(text, **axes)

@@ -32,12 +32,13 @@ int main(int count, char **arguments) {
 
 
 @cache
-def idioms() -> dict[Path, str]:
-    return {path: path.read_text() for path in sorted(IDIOMS.iterdir())}
+def idioms(architecture: str) -> dict[Path, str]:
+    paths = [*IDIOMS.glob("*.c*"), *(IDIOMS / architecture).iterdir()]
+    return {path: path.read_text() for path in sorted(paths, key=lambda path: path.name)}
 
 
 def suits(path: Path, target: Target) -> bool:
-    text = idioms()[path]
+    text = idioms(target.architecture)[path]
     languages = directives.words(text, "language") or ["c++" if path.suffix == ".cpp" else "c"]
     return target.language in languages and directives.allows(text, compiler=target.compiler, link=target.link)
 
@@ -55,8 +56,8 @@ def step(random: Random) -> str:
 
 
 def instance(path: Path, target: Target, random: Random) -> Part:
-    text, name = idioms()[path], path.stem
-    facts = [target.compiler, target.link, target.language]
+    text, name = idioms(target.architecture)[path], path.stem
+    facts = [target.architecture, target.compiler, target.link, target.linker, target.language]
     chosen = dict.fromkeys(re.findall(r"^//@ choose (\w+):", text, re.MULTILINE))
     macros = {macro: choose(text, macro, facts, random) for macro in chosen}
     macros |= {f"{macro}(a)": step(random) for macro in sorted(set(re.findall(r"STEP\d", text)))}
@@ -76,7 +77,7 @@ def instance(path: Path, target: Target, random: Random) -> Part:
 
 
 def generate(target: Target, random: Random) -> Program:
-    fitting = [path for path in idioms() if suits(path, target)]
+    fitting = [path for path in idioms(target.architecture) if suits(path, target)]
     chosen = random.sample(fitting, random.randint(2, 4))
     if target.language == "c++" and not any(path.suffix == ".cpp" for path in chosen):
         chosen[0] = random.choice([path for path in fitting if path.suffix == ".cpp"])

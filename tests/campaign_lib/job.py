@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from random import Random
 
+from .architectures import X86_64
 from .bench import Bench, scratch_folder
 from .build import Build, Program, Target
 from .corpus import probe
@@ -19,6 +20,7 @@ from .trial import Judgement, Unfit, modes
 # A file of this size has a C library or a sanitizer's run time in it, and gets few rewrites.
 LARGE_BYTES = 600_000
 NEEDS_A_PROGRAM = r"sanitize|xray|memory-profile|^-pg?$|^-f(no-)?(pie|PIE|pic|PIC)$|visibility|whole-program$|openmp"
+NEEDS_EXTENSIONS = r"^-m(arch|cpu)="
 ONLY_STATIC_RUN_TIME = r"=.*(memory|dataflow|safe-stack|leak|type|realtime|fuzzer|numerical|cfi)|stats|coverage"
 
 
@@ -46,6 +48,8 @@ def fit(bench: Bench, job: Job, hand: Sequence[Option]) -> Target:
         target = replace(target, link="no-pie" if target.link == "static" else "pie")
     if (target.compiler, target.linker) == ("gcc", "lld") and "-flto" in flags:
         target = replace(target, linker="bfd")
+    if target.processor and any(re.search(NEEDS_EXTENSIONS, flag) for flag in flags):
+        target = replace(target, processor="max")
     for verdict in map(bench.screen.verdict, hand):
         if verdict.link != "pie":
             target = replace(target, link=verdict.link)
@@ -62,7 +66,8 @@ def clang_run_times() -> Path:
 def run_time_flags(target: Target, flags: Sequence[str], random: Random) -> list[str]:
     """Clang's sanitizers are static by default, and then most of the work of a rewrite."""
     sanitizing = " ".join(flag for flag in flags if "sanitize" in flag)
-    can_share = target.compiler == "clang" and sanitizing and not re.search(ONLY_STATIC_RUN_TIME, sanitizing)
+    has_run_times = target.compiler == "clang" and target.tools is X86_64
+    can_share = has_run_times and sanitizing and not re.search(ONLY_STATIC_RUN_TIME, sanitizing)
     return ["-shared-libsan", f"-Wl,-rpath,{clang_run_times()}"] if can_share and random.random() < 0.9 else []
 
 

@@ -4,7 +4,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from .build import SUPPORT, SUPPORT_COMMANDS
+from .build import SUPPORT
 from .process import LLVM
 from .reduce import Finding, pattern
 from .trial import INSTRUMENTED
@@ -57,7 +57,7 @@ def keep(finding: Finding, folder: Path, rbolt: Path, origin: str) -> None:
             notes="\n".join(f"# {line}" for line in [*describe(finding), f"Found by {origin}"]),
             rbolt=shlex.quote(str(rbolt)),
             llvm=LLVM,
-            support=" && ".join(map(shlex.join, SUPPORT_COMMANDS)),
+            support=" && ".join(map(shlex.join, build.target.tools.support_commands)),
             build=shlex.join(build.command(support)),
             steps="\n".join(steps),
             original=shlex.join(build.invocation("app", support)),

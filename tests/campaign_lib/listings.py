@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .architectures import Architecture, Command
 from .process import LLVM, output_of, run
 
 # Clang's driver lists its sanitizers nowhere.
@@ -21,11 +22,11 @@ class Listed:
     languages: set[str] = field(default_factory=lambda: {"c", "c++"})
 
 
-def gcc_help(group: str) -> list[Listed]:
+def gcc_help(gcc: Command, group: str) -> list[Listed]:
     found = []
     for name, hint, description in re.findall(
         r"^  (-[fmp]|-[fm][^\s=<\[]+=?|--param=[^\s=]+=)([<\[]\S*|(?<==)\S+)?(?: +(.*))?$",
-        output_of("gcc-12", f"--help={group}"),
+        output_of(*gcc, f"--help={group}"),
         re.MULTILINE,
     ):
         # Either all the values, or the two ends of their range.
@@ -34,15 +35,16 @@ def gcc_help(group: str) -> list[Listed]:
     return found
 
 
-def gcc_options() -> list[Listed]:
+def gcc_options(architecture: Architecture) -> list[Listed]:
+    gcc = architecture.driver("gcc")
     options = {
-        option.name: option for group in ("common", "optimizers", "target", "params") for option in gcc_help(group)
+        option.name: option for group in ("common", "optimizers", "target", "params") for option in gcc_help(gcc, group)
     }
     for language in ("c", "c++"):
-        for option in gcc_help(language):
+        for option in gcc_help(gcc, language):
             option.languages = set()
             options.setdefault(option.name, option).languages.add(language)
-    completions = output_of("gcc-12", "--completion=-").splitlines()
+    completions = output_of(*gcc, "--completion=-").splitlines()
     completed = defaultdict(list)
     for word in completions:
         name, sign, value = word.rpartition("=")
@@ -68,9 +70,9 @@ def clang_options() -> list[Listed]:
     return [Listed(name, text) for name, text in names.items()]
 
 
-def clang_values(name: str) -> list[str]:
+def clang_values(name: str, architecture: Architecture) -> list[str]:
     if name in ("-march=", "-mtune="):
-        listing = run(["clang-22", "--print-supported-cpus"], Path("/"))
+        listing = run([*architecture.driver("clang"), "--print-supported-cpus"], Path("/"))
         return re.findall(r"^\t(\S+)$", listing.output.decode() + listing.errors, re.MULTILINE)
     if name in ("-fsanitize=", "-fsanitize-trap=", "-fsanitize-recover="):
         return re.findall(r'^SANITIZER(?:_GROUP)?\(\s*"([\w-]+)"', CLANG_SANITIZERS.read_text(), re.MULTILINE)

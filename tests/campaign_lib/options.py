@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from . import listings, rules
+from . import arm_rules, listings, rules
+from .architectures import AARCH64, Architecture
 from .listings import Listed
 
 
@@ -36,8 +37,8 @@ def samples(name: str) -> list[str]:
     return next((words.split() for pattern, words in rules.SAMPLES.items() if re.fullmatch(pattern, name)), [])
 
 
-def exclusion(listed: Listed) -> str | None:
-    for reason, pattern in rules.EXCLUDED.items():
+def exclusion(listed: Listed, architecture: Architecture) -> str | None:
+    for reason, pattern in (rules.EXCLUDED | (arm_rules.EXCLUDED if architecture is AARCH64 else {})).items():
         if re.search(pattern, bare(listed.name)):
             return reason
     if re.search(rules.OBSOLETE, listed.description):
@@ -48,26 +49,30 @@ def exclusion(listed: Listed) -> str | None:
     return None
 
 
-def spellings(compiler: str, listed: Listed) -> list[str]:
+def spellings(compiler: str, listed: Listed, architecture: Architecture) -> list[str]:
     name = listed.name
+    for pattern, words in arm_rules.VALUES.items() if architecture is AARCH64 else ():
+        if re.fullmatch(pattern, f"{compiler}:{name}"):
+            return [name + value for value in words.split()]
     if not name.endswith(("=", "-")):
         return [name]
-    values = listed.values or (listings.clang_values(name) if compiler == "clang" else [])
+    values = listed.values or (listings.clang_values(name, architecture) if compiler == "clang" else [])
     return [name + value for value in values or samples(name) or [rules.DEFAULT_VALUE]]
 
 
-def companions(compiler: str, flag: str) -> tuple[str, ...]:
-    for pattern, needed in rules.COMPANIONS.items():
+def companions(compiler: str, flag: str, architecture: Architecture) -> tuple[str, ...]:
+    for pattern, needed in ((arm_rules.COMPANIONS if architecture is AARCH64 else {}) | rules.COMPANIONS).items():
         if match := re.fullmatch(pattern, f"{compiler}:{flag}"):
             return tuple(match.expand(needed).split())
     return ()
 
 
 class Inventory:
-    def __init__(self) -> None:
+    def __init__(self, architecture: Architecture) -> None:
+        self.architecture = architecture
         self.excluded: Counter[tuple[str, str]] = Counter()
         self.lines_of_excluded: list[str] = []
-        gcc, clang = listings.gcc_options(), listings.clang_options()
+        gcc, clang = listings.gcc_options(architecture), listings.clang_options()
         only_cxx = {bare(listed.name) for listed in gcc if listed.languages == {"c++"}}
         for listed in clang:
             if bare(listed.name) in only_cxx or re.search(rules.ABOUT_CXX, f"{listed.name} {listed.description}"):
@@ -77,9 +82,18 @@ class Inventory:
         self.options = sorted({str(option): option for option in found}.values(), key=str)
 
     def expand(self, compiler: str, listed: Listed) -> list[Option]:
-        if reason := exclusion(listed):
-            self.excluded[compiler, reason] += 1
-            self.lines_of_excluded.append(f"{compiler}:{listed.name}\texcluded\t{reason}")
+        if reason := exclusion(listed, self.architecture):
+            self.exclude(compiler, listed.name, reason)
             return []
-        languages = frozenset(listed.languages)
-        return [Option(compiler, flag, companions(compiler, flag), languages) for flag in spellings(compiler, listed)]
+        options = []
+        for flag in spellings(compiler, listed, self.architecture):
+            option = Option(compiler, flag, companions(compiler, flag, self.architecture), frozenset(listed.languages))
+            if self.architecture is AARCH64 and re.search(arm_rules.SHADOW_MEMORY, " ".join(option.flags)):
+                self.exclude(compiler, flag, "needs shadow memory, which QEMU is too slow to map")
+            else:
+                options.append(option)
+        return options
+
+    def exclude(self, compiler: str, name: str, reason: str) -> None:
+        self.excluded[compiler, reason] += 1
+        self.lines_of_excluded.append(f"{compiler}:{name}\texcluded\t{reason}")

@@ -56,7 +56,7 @@ def recurs(subject: Subject, original: Judgement, more: Sequence[str] = ()) -> J
 def blame(subject: Subject, judgement: Judgement) -> Finding:
     if subject.build.target.evidence == "stripped" or judgement.outcome == Outcome.REFUSAL:
         return Finding(subject.build, judgement)
-    symbols = output_of("nm", "--defined-only", "app", folder=subject.folder)
+    symbols = output_of(f"{subject.build.target.tools.prefix}nm", "--defined-only", "app", folder=subject.folder)
     names = sorted(set(re.findall(r"^\w+ [tTwWi] ([\w.$]+)$", symbols, re.MULTILINE)))
 
     def suffice(rewritten: list[str]) -> bool:
@@ -85,6 +85,7 @@ def reduce(bench: Bench, build: Build, judgement: Judgement) -> Finding:
     level, *flags = build.flags
     smallest(flags, lambda rest: accept(replace(build, flags=(level, *rest))))
     smallest(build.program.parts, lambda rest: accept(replace(build, program=replace(build.program, parts=(*rest,)))))
+    accept(replace(build, target=replace(build.target, protection="", processor="")))
     accept(replace(build, target=replace(build.target, link="pie")))
     accept(replace(build, target=replace(build.target, linker="bfd")))
     accept(replace(build, target=replace(build.target, evidence="symbols")))

@@ -16,6 +16,8 @@ CAUSES = {
     r"checksum of its own code": "checksums its code",
     r"counted nothing": "a profile in which nothing was counted",
     r"2 GiB": "beyond 2 GiB",
+    r"128 MiB": "128 MiB",
+    r"B key or for tagged stacks": "B key",
     r"no room for more program headers": "no room to be made for more program headers",
 }
 

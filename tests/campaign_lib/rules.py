@@ -1,4 +1,4 @@
-"""What the compilers' lists don't say. An option that no rule here names is dealt as it is."""
+"""What the compilers' lists don't say. An option that no rule here or in arm_rules.py names is dealt as it is."""
 
 # Patterns for an option's name, without `-f`, `-m` or `no-`.
 EXCLUDED = {

@@ -7,7 +7,8 @@ import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .build import DRIVERS, SUPPORT, Build, Target
+from .architectures import Architecture
+from .build import SUPPORT, Build, Target
 from .corpus import probe
 from .options import Option
 from .process import PROJECT, output_of, run
@@ -24,7 +25,7 @@ STRICT = {
 # gold starts soonest. A shared library links even without a run time that only a kernel has.
 WAYS = (("pie", "gold"), ("no-pie", "bfd"), ("pie", "lld"), ("shared", "gold"))
 # Only after these errors may another way of linking help.
-LINK_MATTERS = ("linker command failed", "ld returned", "PIC", "-fpic", "PIE")
+LINK_MATTERS = ("linker command failed", "ld returned", "PIC", "-fpic", "PIE", "large' only allowed with")
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,10 @@ class Verdict:
 
 
 class Screen:
-    def __init__(self, cache: Path, support: Path) -> None:
-        self.support = support
-        versions = [output_of(driver, "--version") for driver in DRIVERS.values()]
-        inputs = [PROJECT / "tests/packages/campaign.txt", SUPPORT / "probe.c", SUPPORT / "hooks.s"]
+    def __init__(self, cache: Path, support: Path, architecture: Architecture) -> None:
+        self.support, self.architecture = support, architecture
+        versions = [output_of(*driver, "--version") for driver in architecture.drivers]
+        inputs = [PROJECT / "tests/packages/campaign.txt", SUPPORT / "probe.c", SUPPORT / architecture.name / "hooks.s"]
         digest = hashlib.sha256(repr([versions, *map(Path.read_text, inputs), STRICT]).encode()).hexdigest()
         self.file = cache / f"options-{digest[:16]}.json"
         stored = json.loads(self.file.read_text()) if self.file.exists() else {}
@@ -61,7 +62,9 @@ class Screen:
         language, failures = min(option.languages), []
         flags = ("-O2", *STRICT[option.compiler], *option.flags)
         for link, linker in WAYS:
-            build = Build(probe(language), Target(option.compiler, language, link, linker), flags)
+            build = Build(
+                probe(language), Target(self.architecture.name, option.compiler, language, link, linker), flags
+            )
             with tempfile.TemporaryDirectory(prefix="rbolt-campaign-") as name:
                 built = build.make(Path(name), self.support)
                 if built.status or not (Path(name) / "app").is_file():

@@ -47,8 +47,11 @@ class Summary:
             for judgement in attempt.judgements:
                 self.outcomes[judgement.outcome] += 1
                 axes = {"corpus": corpus, "mode": judgement.mode.kind, **vars(target)}
+                if target.has_bti_property and target.processor == "max":
+                    axes["enforced"] = "BTI"
                 for axis, value in axes.items():
-                    self.by_axis[axis][value][judgement.outcome] += 1
+                    if value and axis != "architecture":
+                        self.by_axis[axis][value][judgement.outcome] += 1
                 if judgement.detail:
                     self.causes[judgement.outcome.value, judgement.cause] += 1
             seen = {judgement.outcome for judgement in attempt.judgements}

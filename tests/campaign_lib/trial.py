@@ -12,7 +12,6 @@ from .build import Build
 from .process import Result, run
 from .refusals import is_explained
 
-SLOW_SECONDS = 0.25
 # Before a difference is believed, the original must give the same result this many times more.
 CONFIRMATIONS = 12
 
@@ -93,7 +92,7 @@ class Subject:
             raise Unfit("not built", built.complaint)
         self.expected = self.execute("app") if build.may_run else Result(0, b"", "", 0)
         self.runs = build.may_run and self.expected.status != -signal.SIGILL
-        if self.expected.seconds > SLOW_SECONDS:
+        if self.expected.seconds > build.target.tools.slow_seconds:
             raise Unfit("slow", "")
         if self.runs and self.expected.status:
             raise Unfit("failed", self.expected.complaint)

@@ -29,7 +29,7 @@ static word my_run(word x) {
   static int ready;
   if (!ready++) {
 #if WRITTEN_SWITCH
-    my_inner.stack = my_stack + sizeof my_stack - 24, my_inner.resume = my_produce;
+    my_inner.stack = my_stack + sizeof my_stack - 16 - PUSHED_BY_CALL, my_inner.resume = my_produce;
 #else
     getcontext(&my_inner);
     my_inner.uc_stack.ss_sp = my_stack, my_inner.uc_stack.ss_size = sizeof my_stack;
@@ -41,6 +41,34 @@ static word my_run(word x) {
   return my_value;
 }
 //@ assembly
+#ifdef __aarch64__
+FUNCTION(my_switch)
+  BTI_C
+  sub sp, sp, 160
+  .cfi_adjust_cfa_offset 160
+.irp number, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30
+  str x\number, [sp, 8 * (\number - 19)]
+.endr
+  adr x16, 1f
+  mov x2, sp
+  stp x2, x16, [x0]
+  ldp x2, x16, [x1]
+  mov sp, x2
+#if WRITTEN_SWITCH == 1
+  br x16
+#else
+  ret x16
+#endif
+1:
+  BTI_J
+.irp number, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30
+  ldr x\number, [sp, 8 * (\number - 19)]
+.endr
+  add sp, sp, 160
+  .cfi_adjust_cfa_offset -160
+  ret
+END(my_switch)
+#else
 FUNCTION(my_switch)
 .irp register, rbx, rbp, r12, r13, r14, r15
   push %\register
@@ -63,3 +91,4 @@ FUNCTION(my_switch)
 .endr
   ret
 END(my_switch)
+#endif

@@ -1,8 +1,10 @@
-// Direct, indirect and tail calls in conventions that pass or keep values in other registers than System V.
+// Direct, indirect and tail calls in conventions that pass or keep values in other registers than usual.
 //@ language: c c++
-//@ choose KIND: ms_abi | sysv_abi | no_caller_saved_registers, target("general-regs-only") | force_align_arg_pointer
-//@ choose KIND: [clang] preserve_most | preserve_all | preserve_none | regcall | vectorcall | swiftcall
-//@ choose KIND: [gcc] ms_hook_prologue, ms_abi | zero_call_used_regs("all")
+//@ choose KIND: [x86-64] ms_abi | sysv_abi | no_caller_saved_registers, target("general-regs-only") | force_align_arg_pointer
+//@ choose KIND: [clang !aarch64] preserve_most | preserve_all | preserve_none | regcall | vectorcall | swiftcall
+//@ choose KIND: [gcc !aarch64] ms_hook_prologue, ms_abi | zero_call_used_regs("all")
+//@ choose KIND: [aarch64] aarch64_vector_pcs | zero_call_used_regs("all") | target("branch-protection=pac-ret+leaf+bti")
+//@ choose KIND: [clang !x86-64] preserve_most | preserve_all | preserve_none | swiftcall | ms_abi
 //@ choose TAIL: my_b | my_all[a & 1]
 #define PARAMETERS word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k, word l
 static volatile word my_result;

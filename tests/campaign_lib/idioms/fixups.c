@@ -11,25 +11,40 @@ typedef int my_entry;
 #define ENTRIES ".quad 1b, 3b\n"
 typedef long my_entry;
 #endif
-#if APART_FIXUP
-#define FIXUP ".pushsection .text.fixup, \"ax\"\n3: mov $77, %0\njmp 2b\n.popsection\n"
+#ifdef __aarch64__
+#define LOAD "ldr %0, [%1]"
+#define SUBSTITUTE "mov %0, 77"
+#define JUMP "b"
+#define COUNTER pc
 #else
-#define FIXUP "jmp 4f\n3: mov $77, %0\n4:\n"
+#define LOAD "mov (%1), %0"
+#define SUBSTITUTE "mov $77, %0"
+#define JUMP "jmp"
+#define COUNTER gregs[REG_RIP]
+#endif
+#if APART_FIXUP
+#define FIXUP ".pushsection .text.fixup, \"ax\"\n3: " SUBSTITUTE "\n" JUMP " 2b\n.popsection\n"
+#else
+#define FIXUP JUMP " 4f\n3: " SUBSTITUTE "\n4:\n"
 #endif
 extern const my_entry my_start[] __asm__("__start_" TEXT(SECTION)), my_stop[] __asm__("__stop_" TEXT(SECTION));
 
 static APART word my_load(const word *from, word x) {
   word value;
   STEP1(x);
-  __asm__ volatile("1: mov (%1), %0\n2:\n" FIXUP ".pushsection " TEXT(SECTION) ", \"aw\"\n.balign 8\n" ENTRIES ".popsection"
+  __asm__ volatile("1: " LOAD "\n2:\n" FIXUP ".pushsection " TEXT(SECTION) ", \"aw\"\n.balign 8\n" ENTRIES ".popsection"
                    : "=r"(value) : "r"(from) : "memory");
   return x + value;
 }
 #undef ENTRIES
 #undef FIXUP
+#undef LOAD
+#undef SUBSTITUTE
+#undef JUMP
 
 static void my_handle(int number, siginfo_t *information, void *context) {
-  greg_t *counter = &((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
+  long long *counter = (long long *)&((ucontext_t *)context)->uc_mcontext.COUNTER;
+#undef COUNTER
   for (const my_entry *entry = my_start; entry < my_stop; entry += 2)
     if (*counter == RELATIVE * (long)entry + entry[0]) {
       *counter = RELATIVE * (long)(entry + 1) + entry[1];

@@ -1,5 +1,6 @@
 // Functions that return twice, with a switch between the two returns.
-//@ choose KIND: 0 | 1 | 2
+//@ choose KIND: 0 | 1
+//@ choose KIND: [x86-64 gcc] 2
 //@ choose DEPTH: 0..5
 #include <setjmp.h>
 #if KIND == 0

@@ -8,7 +8,10 @@ static APART word my_choose(word x, const INDEX *cases, int count) {
   volatile word local[3] = {x, 1, 2};
   word b = x * 3, c = x * 5, d = x * 7, e = x * 11, f = x * 13;
   for (int i = 0; i < count; i++) {
-#if PRESSURE == 1
+#if PRESSURE == 1 && defined __aarch64__
+    __asm__ volatile("" ::: "x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13", "x14",
+                     "x15", "x16", "x17", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28", "x30");
+#elif PRESSURE == 1
     __asm__ volatile("" ::: "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15");
 #elif PRESSURE == 2
     b += opaque(c), d ^= opaque(e);

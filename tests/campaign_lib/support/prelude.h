@@ -1,8 +1,42 @@
 // What every idiom may use.
+#ifdef __aarch64__
+#define PUSHED_BY_CALL 0
+#define START_CODE .text; .balign 4
+#else
+#define PUSHED_BY_CALL 8
+#define START_CODE .text
+#endif
+// The landing pads for calls and for jumps, where the build has them.
+#ifdef __ARM_FEATURE_BTI_DEFAULT
+#define BTI_C hint 34
+#define BTI_J hint 36
+#else
+#define BTI_C
+#define BTI_J
+#endif
+
 #ifdef __ASSEMBLER__
 #define OBJECT(name) .globl name; .hidden name; name:
-#define FUNCTION(name) .text; .type name, STT_FUNC; OBJECT(name) .cfi_startproc
+#define FUNCTION(name) START_CODE; .type name, STT_FUNC; OBJECT(name) .cfi_startproc
 #define END(name) .cfi_endproc; .size name, . - name
+#ifdef __aarch64__
+#ifdef __ARM_FEATURE_PAC_DEFAULT
+#define SIGN hint 25; .cfi_negate_ra_state
+#define AUTHENTICATE hint 29; .cfi_negate_ra_state
+#else
+#define SIGN BTI_C
+#define AUTHENTICATE
+#endif
+// A frame of this many bytes, the first 16 of which are its record.
+#define PROLOGUE(size) \
+  SIGN; stp x29, x30, [sp, -size]!; .cfi_def_cfa_offset size; .cfi_offset 29, -size; .cfi_offset 30, 8 - size; mov x29, sp
+#define EPILOGUE(size) ldp x29, x30, [sp], size; .cfi_restore 29; .cfi_restore 30; .cfi_def_cfa_offset 0; AUTHENTICATE
+#define ADDRESS(register, symbol) adrp register, symbol; add register, register, :lo12:symbol
+// A register by its number, which may be a macro.
+#define JOIN(letter, number) letter##number
+#define X(number) JOIN(x, number)
+#define W(number) JOIN(w, number)
+#endif
 .section .note.GNU-stack, ""
 #else
 #ifndef _GNU_SOURCE
