@@ -77,7 +77,7 @@ def attempts(bench: Bench, job: Job, hand: Sequence[Option], random: Random) -> 
     may_run = not any(bench.screen.verdict(option).obstacle for option in hand)
 
     def attempt(program: Program, options: Sequence[Option]) -> Attempt:
-        flags = [flag for option in options for flag in option.flags]
+        flags = [*job.flags, *(flag for option in options for flag in option.flags)]
         flags += run_time_flags(target, flags, random)
         return Attempt(Build(program, target, (job.level, *dict.fromkeys(flags)), job.ballast, may_run), options)
 

@@ -28,6 +28,9 @@ EVIDENCE = {"relocs": 50, "symbols": 25, "stripped": 25}
 LEVELS = {"-O0": 10, "-O1": 12, "-O2": 40, "-O3": 18, "-Os": 12, "-Oz": 4, "-Og": 4}
 BALLAST_SHARE = 0.2
 PROTECTIONS = {"none": 36, "standard": 40, "bti": 10, "pac-ret": 6, "pac-ret+leaf": 6, "pac-ret+b-key": 2}
+# On AArch64, compilers make a table only of a dozen cases or more, and few of the programs have so many.
+SMALL_TABLES = {"gcc": "--param=case-values-threshold=4", "clang": "-mllvm=-aarch64-min-jump-table-entries=4"}
+SMALL_TABLES_SHARE = 0.8
 PROCESSORS = {"max": 80, "cortex-a53": 20}
 
 
@@ -40,6 +43,8 @@ class Job:
     level: str
     hand: tuple[Option, ...]
     ballast: bool = False
+    # Flags that every attempt keeps.
+    flags: tuple[str, ...] = ()
 
     @property
     def is_alone(self) -> bool:
@@ -106,7 +111,8 @@ def jobs(inventory: Inventory, seed: int) -> Iterator[Job]:
         target = Target(architecture, compiler, language, link, linker, evidence)
         level, ballast = weighted(random, LEVELS), random.random() < BALLAST_SHARE
         target = protected(target, random) if is_arm else target
-        yield Job(str(number), f"{seed} {number}", target, level, tuple(hand), ballast)
+        flags = (SMALL_TABLES[compiler],) * (is_arm and random.random() < SMALL_TABLES_SHARE)
+        yield Job(str(number), f"{seed} {number}", target, level, tuple(hand), ballast, flags)
 
 
 def deck_of(option: Option, is_arm: bool) -> str:

@@ -1,6 +1,7 @@
 // A signal's handler unwinds from traps, or from wherever a timer strikes, through frames that are signed only in part.
 //@ choose TIMER: 0 | 1
-//@ choose SHAPE: 0 | 1 | 2
+//@ choose SHAPE: 0 | 1 | 2 | 3 | 4 | 5
+//@ choose HOLDER: 6 | 15 | 16 | 17
 //@ choose FRAME: 16 | 48 | 496
 #include <signal.h>
 #include <sys/time.h>
@@ -95,6 +96,43 @@ FUNCTION(my_inner)
   AUTHENTICATE_NOW
   adr x17, my_leaf
   br x17
+#elif SHAPE == 2
+  /* The signed return address waits in a register that added code may want. */
+  SIGN_NOW
+  mov X(HOLDER), x30
+  .cfi_register 30, HOLDER
+  adr x4, my_leaf
+  tbz x1, 0, 1f
+  blr x4
+1: STOP
+  tbz x1, 1, 2f
+  bl my_leaf
+2: mov x30, X(HOLDER)
+  .cfi_restore 30
+  AUTHENTICATE_NOW
+  ret
+#elif SHAPE == 3 || SHAPE == 4
+  /* The frame is found by a register that only the unwinder reads, or by an expression, as SVE's frames are. */
+  SIGN_NOW
+#if SHAPE == 3
+  mov X(HOLDER), sp
+  .cfi_def_cfa_register HOLDER
+  sub sp, sp, 32
+#else
+  sub sp, sp, 32
+  .cfi_escape 0x0f, 2, 0x8f, 32
+#endif
+  tbz x1, 0, 1f
+  add x0, x0, 5
+  STOP
+1: tbz x1, 1, 2f
+  STOP
+  add x0, x0, x0, lsl 2
+2: add sp, sp, 32
+  .cfi_def_cfa sp, 0
+  mov X(HOLDER), 0
+  AUTHENTICATE_NOW
+  ret
 #else
   /* A table is read in a signed function without a frame, where no register is dead. */
   SIGN_NOW

@@ -3,18 +3,19 @@
 //@ language: c c++
 //@ choose FORM: 0 | 0 | 1 | 1 | 2 | 3 | 4
 //@ choose BYTES: 1 | 2 | 4
-//@ choose SOURCE: 0 | 0 | 0 | 1 | 2 | 3 | 4 | 5 | 6
-//@ choose BOUND: 0 | 1 | 2 | 3 | 4 | 5 | 6 | 7
+//@ choose SOURCE: 0 | 0 | 0 | 0 | 1 | 2 | 3 | 4 | 4 | 5 | 5 | 6 | 6
+//@ choose BOUND: 0 | 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 | 9
+//@ choose VARIANT: 0 | 0 | 1 | 2
 //@ choose LIVE: 0 | 0 | 1 | 2 | 3 | 4
 //@ choose EXTEND: 0 | 1 | 2
 //@ choose ORDER: 0 | 1 | 2 | 3
-//@ choose PLACE: .section .rodata | .section .rodata | .section .rodata | .text | .data
-//@ choose BETWEEN: | | | nop | add x0, x0, 1 | hint 20 | tbz x0, 9, 9f; add x0, x0, 1; 9:
+//@ choose PLACE: 0..11
+//@ choose BETWEEN: | | | | | | nop | add x0, x0, 1 | hint 20 | tbz x0, 9, 9f; add x0, x0, 1; 9:
 //@ choose TABLE: 8 | 16 | 19 | 30
 //@ choose INDEX: 9 | 17 | 20
 //@ choose ENTRY: OWN_ENTRY | TABLE | INDEX
 //@ choose BASE: OWN_BASE | TABLE | INDEX
-//@ choose TARGET: 12 | ENTRY | ENTRY | BASE | BASE | TABLE | INDEX
+//@ choose TARGET: 12 | 12 | ENTRY | ENTRY | ENTRY | ENTRY | ENTRY | ENTRY | BASE | BASE | TABLE | INDEX
 //@ choose OWN_ENTRY: 10 | 15 | 21
 //@ choose OWN_BASE: 11 | 14 | 18
 EXTERN word my_choose(word x, word index, word other);
@@ -28,10 +29,6 @@ static word my_run(word x) { return my_choose(x, pick(x, 4), pick(x >> 7, 2)); }
 #elif FORM >= 2
 #undef BYTES
 #define BYTES 4
-#endif
-#if FORM == 4 && defined __PIC__
-#undef PLACE
-#define PLACE .section .data.rel.ro, "aw"
 #endif
 // The base is set after the load, before it, or at the function's start; or it is there but is not always the same.
 #if FORM == 3
@@ -141,6 +138,13 @@ FUNCTION(my_choose)
   b.lo 2f
   b .Lmy_done
 2:
+#elif BOUND == 8
+  /* A byte's range is far larger than the table. */
+  strb W(INDEX), [sp, 40]
+  ldrb W(INDEX), [sp, 40]
+#elif BOUND == 9
+  bfi W(INDEX), W(INDEX), 7, 25
+  ubfx W(INDEX), W(INDEX), 7, 2
 #endif
 #if LIVE == 1
   cmp x0, x4, lsl 7
@@ -148,7 +152,13 @@ FUNCTION(my_choose)
 #if FORM < 3 && ORDER == 1
   adr X(BASE), ORIGIN
 #endif
-#if BYTES == 1
+#if FORM == 0 && VARIANT && BYTES == 1
+  ldrsb X(ENTRY), [X(TABLE), SCALED(0)]
+#elif FORM == 0 && VARIANT && BYTES == 2
+  ldrsh X(ENTRY), [X(TABLE), SCALED(1)]
+#elif FORM == 0 && VARIANT
+  ldrsw X(ENTRY), [X(TABLE), SCALED(2)]
+#elif BYTES == 1
   ldrb W(ENTRY), [X(TABLE), SCALED(0)]
 #elif BYTES == 2
   ldrh W(ENTRY), [X(TABLE), SCALED(1)]
@@ -162,7 +172,17 @@ FUNCTION(my_choose)
 #if FORM < 3 && ORDER == 0
   adr X(BASE), ORIGIN
 #endif
-#if FORM == 0 && BYTES == 1
+#if FORM == 0 && VARIANT == 1
+  add X(TARGET), X(BASE), X(ENTRY), lsl 2
+#elif FORM == 1 && VARIANT == 1
+  add X(TARGET), X(BASE), W(ENTRY), sxtw 2
+#elif FORM == 1 && VARIANT == 2
+  add X(TARGET), X(BASE), W(ENTRY), uxtb 2
+#elif FORM == 2 && VARIANT == 1
+  add X(TARGET), X(BASE), X(ENTRY), lsr 1
+#elif FORM == 2 && VARIANT == 2
+  sub X(TARGET), X(BASE), X(ENTRY)
+#elif FORM == 0 && BYTES == 1
   add X(TARGET), X(BASE), W(ENTRY), sxtb 2
 #elif FORM == 0 && BYTES == 2
   add X(TARGET), X(BASE), W(ENTRY), sxth 2
@@ -244,6 +264,10 @@ END(my_change_register)
   .short (.Lmy_\number - ORIGIN) / 4
 #elif FORM < 2
   .long (.Lmy_\number - ORIGIN) / 4
+#elif FORM == 2 && VARIANT == 1
+  .long (.Lmy_\number - ORIGIN) * 2
+#elif FORM == 2 && VARIANT == 2
+  .long ORIGIN - .Lmy_\number
 #elif FORM == 2
   .long .Lmy_\number - ORIGIN
 #elif FORM == 3
@@ -261,7 +285,13 @@ END(my_change_register)
 \table:
   my_entries \table, \cases
 .endm
-PLACE
+#if FORM == 4 && defined __PIC__
+.section .data.rel.ro, "aw"
+#elif PLACE == 0
+.data
+#elif PLACE > 1
+.section .rodata
+#endif
 my_table .Lmy_first, 17, 0, 1, 2, 3
 my_table .Lmy_second, 19, 2, 3, 1, 0
 #undef ORIGIN
