@@ -1,9 +1,11 @@
-"""What differs for AArch64 from rules.py. Patterns are for COMPILER:FLAG, but for those of `EXCLUDED`."""
+"""What differs for AArch64 from rules.py. A pattern is for COMPILER:FLAG unless it says otherwise."""
 
+# For names, as in rules.py.
 EXCLUDED = {
     "an axis of the campaign on AArch64": r"^branch-protection=|^sign-return-address=",
     "other byte orders": r"^big-endian",
 }
+# For an option and its companions.
 SHADOW_MEMORY = r"-fsanitize=(address|hwaddress|thread|leak|memory|dataflow|type|numerical|memtag)|memory-profile"
 
 # These replace the values that the compilers list, which are missing, or are x86-64's too.
@@ -41,3 +43,14 @@ FAVOURED = (
     r"|clang:-m(outline|speculative-load-hardening|execute-only|global-merge)"
     r"|clang:-fsanitize=k?cfi"
 )
+# Compilers make a table only of a dozen cases or more, and few of the programs have so many.
+SMALL_TABLES = {"gcc": "--param=case-values-threshold=4", "clang": "-mllvm=-aarch64-min-jump-table-entries=4"}
+# For LINKER:LINK, the options that move segments or change what the linker makes of the code.
+LINKER_OPTIONS = {
+    r".*": "-z,max-page-size=4096 -z,max-page-size=0x200000 -z,now -z,norelro --gc-sections",
+    r"(bfd|lld|mold):.*": "-z,separate-code --no-relax",
+    r"lld:.*": "--no-rosegment --icf=safe -z,separate-loadable-segments",
+    r"lld:(pie|shared)": "-z,pack-relative-relocs",
+    r"(bfd|gold):no-pie": "-Ttext-segment=0x3fff0000 -Ttext-segment=0xffff0000 -Ttext-segment=0x500000000",
+    r"(lld|mold):no-pie": "--image-base=0x3fff0000 --image-base=0xffff0000 --image-base=0x500000000",
+}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from .architectures import AARCH64
-from .arm_rules import FAVOURED
+from .arm_rules import FAVOURED, LINKER_OPTIONS, SMALL_TABLES
 from .build import BTI_LINKERS, WITH_BTI, Target
 from .options import Inventory, Option
 from .rules import MINOR
@@ -28,10 +28,9 @@ EVIDENCE = {"relocs": 50, "symbols": 25, "stripped": 25}
 LEVELS = {"-O0": 10, "-O1": 12, "-O2": 40, "-O3": 18, "-Os": 12, "-Oz": 4, "-Og": 4}
 BALLAST_SHARE = 0.2
 PROTECTIONS = {"none": 36, "standard": 40, "bti": 10, "pac-ret": 6, "pac-ret+leaf": 6, "pac-ret+b-key": 2}
-# On AArch64, compilers make a table only of a dozen cases or more, and few of the programs have so many.
-SMALL_TABLES = {"gcc": "--param=case-values-threshold=4", "clang": "-mllvm=-aarch64-min-jump-table-entries=4"}
-SMALL_TABLES_SHARE = 0.8
 PROCESSORS = {"max": 80, "cortex-a53": 20}
+SMALL_TABLES_SHARE = 0.8
+LINKER_OPTION_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -87,6 +86,13 @@ def protected(target: Target, random: Random) -> Target:
     return replace(target, linker=linker, protection=protection, processor=processor)
 
 
+def arm_flags(target: Target, random: Random) -> tuple[str, ...]:
+    tables = (SMALL_TABLES[target.compiler],) * (random.random() < SMALL_TABLES_SHARE)
+    way = f"{target.linker}:{target.link}"
+    known = [word for pattern, words in LINKER_OPTIONS.items() if re.fullmatch(pattern, way) for word in words.split()]
+    return tables + (f"-Wl,{random.choice(known)}",) * (random.random() < LINKER_OPTION_SHARE)
+
+
 def jobs(inventory: Inventory, seed: int) -> Iterator[Job]:
     architecture, is_arm = inventory.architecture.name, inventory.architecture is AARCH64
     decks = {
@@ -111,7 +117,7 @@ def jobs(inventory: Inventory, seed: int) -> Iterator[Job]:
         target = Target(architecture, compiler, language, link, linker, evidence)
         level, ballast = weighted(random, LEVELS), random.random() < BALLAST_SHARE
         target = protected(target, random) if is_arm else target
-        flags = (SMALL_TABLES[compiler],) * (is_arm and random.random() < SMALL_TABLES_SHARE)
+        flags = arm_flags(target, random) if is_arm else ()
         yield Job(str(number), f"{seed} {number}", target, level, tuple(hand), ballast, flags)
 
 
