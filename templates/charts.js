@@ -63,7 +63,7 @@ function scoreChart(candidates, width, readout) {
     const candidate = candidates[(current = index)];
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, x(candidate.blocks));
     const scores = SERIES.map(([key, title]) => `${title} ${signed(candidate[key])}`).join(", ");
-    readout.textContent = `${counted(candidate.blocks, "block")} hot, in ${counted(candidate.bytes, "byte")}: ${scores}.`;
+    readout.textContent = `${counted(candidate.blocks, "block")} hot, in about ${counted(candidate.bytes, "byte")}: ${scores}.`;
   };
   chart.addEventListener("pointermove", (event) => {
     const distance = (candidate) => Math.abs(x(candidate.blocks) - event.clientX + chart.getBoundingClientRect().left);
@@ -75,7 +75,9 @@ function scoreChart(candidates, width, readout) {
   return chart;
 }
 
-function orderChart(blocks, orders, width, openBlock) {
+function orderChart(entry, blocks, orders, width) {
+  // More arcs than this are a grey haze, and slow to draw.
+  const MOST_ARCS = 300;
   const [ARCS, ROW, BETWEEN, GAP] = [84, 22, 64, 10];
   const rows = { before: ARCS, after: ARCS + ROW + BETWEEN };
   const chart = svg("svg", { width, height: rows.after + ROW + ARCS, role: "img", "aria-label": "Blocks in their old and new order" });
@@ -102,33 +104,57 @@ function orderChart(blocks, orders, width, openBlock) {
     });
   }
 
+  // A large function has thousands of blocks, so all of one kind are one path.
+  const addPaths = (style, members, outline) => {
+    for (const kind of new Set(members.map((block) => block.kind))) {
+      chart.append(svg("path", { class: `${style} ${kind}`, d: members.filter((block) => block.kind === kind).map(outline).join("") }));
+    }
+  };
   const [from, to] = [rows.before + ROW, rows.after];
   const middle = (from + to) / 2;
-  for (const block of orders.after.filter((block) => block.count > 0 && block.before)) {
+  addPaths("ribbon", orders.after.filter((block) => block.count > 0 && block.before), (block) => {
     const [[a, b], [c, d]] = [spans.before.get(block.number), spans.after.get(block.number)];
-    const path = `M${a} ${from}C${a} ${middle} ${c} ${middle} ${c} ${to}H${d}C${d} ${middle} ${b} ${middle} ${b} ${from}z`;
-    chart.append(svg("path", { class: `ribbon ${block.kind}`, d: path }));
-  }
+    return `M${a} ${from}C${a} ${middle} ${c} ${middle} ${c} ${to}H${d}C${d} ${middle} ${b} ${middle} ${b} ${from}z`;
+  });
+  let hasHiddenArcs = false;
   for (const [time, order] of Object.entries(orders)) {
-    const [base, direction] = time === "before" ? [rows.before, -1] : [rows.after + ROW, 1];
-    for (const block of order) {
+    addPaths("block", order, (block) => {
       const [start, end] = spans[time].get(block.number);
-      const size = end - start;
-      const box = svg("rect", { class: `block ${block.kind}`, x: start, y: rows[time], width: size - (size > 4), height: ROW });
-      box.append(svg("title", {}, `Block ${block.number}, count ${count(block.count)}`));
-      box.addEventListener("click", () => openBlock(block.number));
-      chart.append(box);
-      if (size > 4 + 7 * String(block.number).length) {
-        chart.append(svg("text", { class: "numeral", x: (start + end) / 2, y: rows[time] + 15, "text-anchor": "middle" }, `${block.number}`));
-      }
-      for (const jump of block.jumps.filter((jump) => jump[time] && jump.count > 0 && spans[time].has(jump.to))) {
-        const target = spans[time].get(jump.to)[0];
-        const peak = base + direction * (10 + 78 * Math.sqrt(Math.abs(target - end) / width));
-        const weight = 0.25 + 4 * Math.sqrt(jump.count / hottest);
-        chart.append(svg("path", { class: "arc", "stroke-width": weight, d: `M${end} ${base}C${end} ${peak} ${target} ${peak} ${target} ${base}` }));
-      }
+      return `M${start} ${rows[time]}H${end - (end - start > 4)}v${ROW}H${start}z`;
+    });
+    for (const { number } of order) {
+      const [start, end] = spans[time].get(number);
+      if (end - start <= 4 + 7 * String(number).length) continue;
+      chart.append(svg("text", { class: "numeral", x: (start + end) / 2, y: rows[time] + 15, "text-anchor": "middle" }, `${number}`));
+    }
+    const isArc = (jump) => jump[time] && jump.count > 0 && spans[time].has(jump.to);
+    const arcs = order.flatMap((block) => block.jumps.filter(isArc).map((jump) => ({ from: block.number, ...jump })));
+    hasHiddenArcs ||= arcs.length > MOST_ARCS;
+    const [base, direction] = time === "before" ? [rows.before, -1] : [rows.after + ROW, 1];
+    for (const arc of arcs.sort((a, b) => b.count - a.count).slice(0, MOST_ARCS)) {
+      const [end, target] = [spans[time].get(arc.from)[1], spans[time].get(arc.to)[0]];
+      const peak = base + direction * (10 + 78 * Math.sqrt(Math.abs(target - end) / width));
+      const weight = 0.25 + 4 * Math.sqrt(arc.count / hottest);
+      chart.append(svg("path", { class: `arc ${entry.source}`, "stroke-width": weight, d: `M${end} ${base}C${end} ${peak} ${target} ${peak} ${target} ${base}` }));
     }
   }
+  if (hasHiddenArcs) chart.append(svg("text", { x: width, y: 12, "text-anchor": "end" }, `Each order shows its ${MOST_ARCS} thickest arcs`));
+
+  const blockUnder = (event) => {
+    const frame = chart.getBoundingClientRect();
+    const [x, y] = [event.clientX - frame.left, event.clientY - frame.top];
+    const time = Object.keys(rows).find((time) => rows[time] <= y && y < rows[time] + ROW);
+    return orders[time]?.find((block) => spans[time].get(block.number)[0] <= x && x < spans[time].get(block.number)[1]);
+  };
+  const pointed = chart.appendChild(svg("text", { x: width, y: rows.after + ROW + ARCS - 4, "text-anchor": "end" }));
+  chart.addEventListener("pointermove", (event) => {
+    const block = blockUnder(event);
+    pointed.textContent = block ? [`Block ${block.number}`, blockCount(block)].filter(Boolean).join(", ") : "";
+  });
+  chart.addEventListener("click", (event) => {
+    const block = blockUnder(event);
+    if (block) go(linkToBlock(entry, block.number));
+  });
   chart.append(
     svg("text", { class: "strong", x: 0, y: 12 }, "Old order"),
     svg("text", { class: "strong", x: 0, y: rows.after + ROW + ARCS - 4 }, "New order"),

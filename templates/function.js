@@ -1,188 +1,140 @@
-// The view of one function, which has an address of its own, so that links and the Back button work.
-
-const view = document.getElementById("function");
-const overview = document.getElementById("overview");
-let redrawCharts = [];
+// The view of one function: its figures, how far they can be trusted, and its split.
 
 function simpleTable(label, titles, rows) {
-  const cells = (tag, texts) => texts.map((text, column) => html(tag, { class: column ? "number" : "text" }, text));
+  const cells = (name, texts) => texts.map((text, column) => html(name, { class: column ? "number" : "text" }, text));
   const body = rows.map(({ texts, style = "" }) => html("tr", { class: style }, cells("td", texts)));
   const table = html("table", {}, html("thead", {}, html("tr", {}, cells("th", titles))), html("tbody", {}, body));
   return html("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": label }, table);
 }
 
-// A chart is drawn at the width that it gets, so that its text keeps its size.
-function chartFrame(draw) {
-  const frame = html("div");
-  let width = 0;
-  redrawCharts.push(() => {
-    if (frame.clientWidth > 0 && frame.clientWidth !== width) frame.replaceChildren(draw((width = frame.clientWidth)));
-  });
-  return frame;
+const note = (id, ...children) => html("p", { class: "warning", id, role: "note" }, children);
+
+// Each is a label, a value, and perhaps where the value came from.
+function factsOf(entry) {
+  if (!data.profile) return [];
+  const { source, callsSource, takenBefore, takenAfter } = entry;
+  const share = entry.share ? ["Share of the profile", percent(entry.share)] : ["Share of the profile", "None", "no record of its own"];
+  if (entry.whyLeft) return [["Share of execution", percent(entry.execution), "inferred from its share of the profile"], share];
+  const calls = hasUnit || callsSource === "counted" ? ["Calls", count(entry.calls), callsSource] : ["Calls", "Unknown", "samples don't count them"];
+  if (entry.owner) return [share, calls];
+  const taken = hasUnit ? `${brief(takenBefore)} → ${brief(takenAfter)}` : capitalized(relativeChange(takenBefore, takenAfter));
+  return [
+    ["Share of execution", entry.execution ? percent(entry.execution) : "None", source],
+    share,
+    calls,
+    source === "guessed" ? ["Taken branches", "Unknown", hasUnit && `guessed at ${taken}`] : ["Taken branches", taken, source],
+  ];
+}
+
+function caveatsOf(entry) {
+  if (entry.whyLeft) return note("left-note", `This function was left alone, and runs where it did. The reason: ${entry.whyLeft}.`);
+  if (entry.owner) {
+    return note("folded-note", "This function is folded: it is identical to ", functionLink(entry.owner),
+      ", and shares that function's copy. Its counts are shown there.");
+  }
+  const MOST_SHARERS = 10;
+  const { sharers } = entry;
+  const links = sharers.slice(0, MOST_SHARERS).map((other, index) => [index > 0 && ", ", functionLink(other)]);
+  return [
+    entry.source === "guessed" && note("source-note", html("strong", {}, "The counts in this function are guesses."),
+      "The profile has no record of its branches, so they come from its calls and the shape of its code, and may be far off."),
+    entry.source === "inferred" && hasUnit && note("source-note",
+      "The profile has only some of this function's counts. The others are inferred from those, and are marked."),
+    data.caveat && html("p", { id: "caveat" }, data.caveat),
+    sharers.length > 0 && html("p", { id: "sharers" },
+      `Its copy also serves ${counted(sharers.length, "identical function")}, whose counts are in its execution, taken branches and blocks: `,
+      links, sharers.length > MOST_SHARERS ? " and others." : "."),
+  ];
 }
 
 function figuresPart(entry) {
-  const facts = [
-    ["Share of the profile", percent(entry.share)],
-    ["Calls", count(entry.calls)],
-    ["Taken branches, estimated", `${brief(entry.takenBefore)} → ${brief(entry.takenAfter)}`],
-  ];
-  const oldBlocks = entry.listing ? count(entry.listing.old_order.length) : "–";
+  const fact = ([label, value, source]) => html("div", {}, html("dt", {}, label), html("dd", {}, value, source && html("small", {}, source)));
+  const oldBlocks = entry.listing && blocksOf(entry).filter((block) => block.before);
+  const parts = entry.parts.map((part, index) => {
+    const blocks = oldBlocks ? count(oldBlocks.filter((block) => holds(part, block.before.address)).length) : "–";
+    return { texts: [index ? "Original, set apart" : "Original", hex(part.address), count(part.size), blocks] };
+  });
   const fragments = entry.fragments.map(({ kind, address, size, blocks }) => ({
     texts: [html("span", { class: `key ${kind}` }, capitalized(kind)), hex(address), count(size), count(blocks)],
   }));
   return [
-    html("a", { href: "#functions" }, "← All functions"),
+    html("a", { href: "#functions", id: "way-back" }, "← Overview"),
     html("h1", { tabindex: -1 }, breakable(entry.name)),
     entry.symbol && html("p", { class: "subject" }, entry.symbol),
-    html("dl", {}, facts.map(([label, value]) => html("div", {}, html("dt", {}, label), html("dd", {}, value)))),
-    simpleTable("Fragments", ["Code", "Address", "Bytes", "Blocks"], [
-      { texts: ["Original", hex(entry.address), count(entry.size), oldBlocks] },
-      ...fragments,
-    ]),
+    caveatsOf(entry),
+    html("dl", {}, factsOf(entry).map(fact)),
+    simpleTable("Fragments", ["Code", "Address", "Bytes", "Blocks"], [...parts, ...fragments]),
   ];
 }
 
-function splitPart({ listing }) {
-  const opening = [html("h2", {}, "The split"), html("p", {}, listing.explanation)];
-  if (listing.candidates.length < 2) return opening;
+function splitPart({ listing, reason, source }, chartFrame) {
+  const opening = [html("h2", {}, "The split"), html("p", { id: "split-reason" }, listing?.explanation ?? data.split_reasons[reason])];
+  if (!listing || listing.candidates.length < 2) return opening;
   const candidates = listing.candidates.map(([index, bytes, local, cover]) => (
     { blocks: index + 1, bytes, local, cover, sum: local + cover, isChosen: index === listing.split_index }
   ));
-  const rows = candidates.map((candidate) => ({
+  const row = (candidate) => ({
     style: candidate.isChosen ? "chosen" : "",
     texts: [
       count(candidate.blocks) + (candidate.isChosen ? ", chosen" : ""),
       count(candidate.bytes),
       ...SERIES.map(([key]) => signed(candidate[key])),
     ],
-  }));
+  });
   const readout = html("p", { class: "readout", "aria-live": "polite" });
   return [
     ...opening,
-    html("p", {}, "Each score is shown against keeping hot every block that ran. Higher is better; far from zero, the axis is logarithmic."),
+    html("p", {}, `The scores rest on ${source === "counted" ? "the profile's" : source} counts. Each is shown against having no warm part. `,
+      "Higher is better; far from zero, the axis is logarithmic."),
     legend(...SERIES),
     chartFrame((width) => scoreChart(candidates, width, readout)),
     readout,
+    listing.size_note && html("p", { id: "size-note" }, listing.size_note),
     html("details", { class: "more" }, html("summary", {}, `All ${count(candidates.length)} candidates`),
-      simpleTable("Candidates", ["Hot blocks", "Hot bytes", ...SERIES.map(([, title]) => title)], rows)),
+      simpleTable("Candidates", ["Hot blocks", "Estimated hot bytes", ...SERIES.map(([, title]) => title)], candidates.map(row))),
   ];
 }
 
-function blockArticle(block, time, lines, openBlock) {
-  const code = html("pre");
-  let lastLine = null;
-  for (const { address, text, line } of block.instructions) {
-    if (line !== null && line !== lastLine) code.append(html("div", { class: "source" }, lines[(lastLine = line)].join("  ")));
-    code.append(html("div", {}, html("span", { class: "quiet" }, `${address.toString(16)}  `), text));
-  }
-  const position = (jump) => (jump[time] === null ? 2 : +(jump[time] === "jmp"));
-  for (const jump of block.jumps.toSorted((a, b) => position(a) - position(b) || b.count - a.count)) {
-    let to = jump.to;
-    if (typeof to === "number") {
-      to = html("button", {}, `block ${to}`);
-      to.addEventListener("click", () => openBlock(jump.to));
-    }
-    const hasChanged = time === "after" && !jump.before !== !jump.after;
-    const past = hasChanged ? ` (${jump.before ? `was ${jump.before}` : "fell through"})` : "";
-    const tally = html("span", { class: "quiet" }, `, count ${count(jump.count)}${past}`);
-    code.append(html("div", { class: "jump" }, `${jump[time] ?? "falls through"} to `, to, tally));
-  }
-  const notes = [
-    `count ${count(block.count)}`,
-    block.before ? `was at ${hex(block.before.address)}` : "added by rbolt",
-    block.after ? `now ${block.kind}, at ${hex(block.after.address)}` : "not copied",
-  ];
-  const header = html("header", {}, html("b", {}, `Block ${block.number}`), notes.map((note) => html("span", {}, note)));
-  return html("article", { class: block.kind, id: `block-${block.number}`, tabindex: -1 }, header, code);
-}
-
-function blocksPart(entry) {
-  const { listing } = entry;
-  const blocks = blocksOf(entry);
-  const orders = { before: listing.old_order.map((number) => blocks[number]), after: listing.new_order.map((number) => blocks[number]) };
-  const uncopied = blocks.filter((block) => !block.after && block.before);
-  const idle = blocks.filter((block) => block.count === 0).length;
-
-  const [newOrder, oldOrder] = [0, 1].map(() => html("input", { type: "radio", name: "order" }));
-  const showsIdle = html("input", { type: "checkbox" });
-  newOrder.checked = true;
-  showsIdle.checked = idle === blocks.length;
-  const list = html("div", { class: "listing", style: `--gutter:${entry.address.toString(16).length + 2}ch` });
-  const refill = () => {
-    const time = newOrder.checked ? "after" : "before";
-    const order = time === "after" ? [...orders.after, ...uncopied] : orders.before;
-    list.replaceChildren();
-    let fragment;
-    for (const block of order.filter((block) => block.count > 0 || showsIdle.checked)) {
-      if (time === "after" && block.fragment !== fragment) {
-        fragment = block.fragment;
-        list.append(html("h3", {}, fragment === null ? "Not copied" : `${capitalized(block.kind)} fragment`));
-      }
-      list.append(blockArticle(block, time, listing.lines, openBlock));
-    }
-  };
-  const openBlock = (number) => {
-    if (!document.getElementById(`block-${number}`)) {
-      showsIdle.checked = true;
-      if (!blocks[number].before) newOrder.checked = true;
-      refill();
-    }
-    document.getElementById(`block-${number}`)?.focus();
-  };
-  const controls = html("div", { class: "controls" },
-    html("label", {}, newOrder, "New order"),
-    html("label", {}, oldOrder, "Old order"),
-    idle > 0 && html("label", {}, showsIdle, `Show the ${counted(idle, "block")} that never ran`));
-  controls.addEventListener("change", refill);
-  refill();
-
-  const kinds = [["hot", "Hot"], ["warm", "Warm"], ["cold", "Cold"], ["uncopied", "Not copied"]];
-  return [
-    html("h2", {}, "Block order"),
-    html("p", {}, "A block is as wide as its bytes. An arc is a taken jump: the thicker, the more often."),
-    legend(...kinds.filter(([kind]) => blocks.some((block) => block.kind === kind))),
-    chartFrame((width) => orderChart(blocks, orders, width, openBlock)),
-    html("h2", {}, "Code"),
-    html("p", {}, "The code as rbolt rewrote it, with its addresses in the input.", listing.lines.length ? "" : " No debug information gives their source lines."),
-    controls,
-    list,
-  ];
-}
-
-function limitNote() {
-  const option = (text) => html("code", {}, text);
-  return html("p", { class: "warning", role: "note" },
+function limitNote(entry) {
+  // An address needs no quotes in any shell, and names one function where a symbol may name several.
+  const symbolOf = (entry) => entry.symbol || entry.name;
+  const isPlain = /^\w[\w.]*$/.test(symbolOf(entry)) && entries.every((other) => other === entry || symbolOf(other) !== symbolOf(entry));
+  const argument = html("code", { id: "argument" }, `--report-function ${isPlain ? symbolOf(entry) : hex(entry.address)}`);
+  const copy = html("button", { class: "plain" }, "Copy");
+  copy.addEventListener("click", () => {
+    getSelection().selectAllChildren(argument);
+    navigator.clipboard?.writeText(argument.textContent).then(() => (copy.textContent = "Copied"), () => {});
+  });
+  return note("limit-note",
     "This function's blocks and scores were left out, to keep the file small. To see them, run rbolt again with ",
-    option("--report-function"), " and its name, or with ", option("--report-limit all"), ".");
+    html("code", {}, "--report-limit all"), ", or with: ", html("span", { class: "argument" }, argument, copy));
 }
 
-// Where the reader was in the overview.
-let departure = null;
-
-function route() {
-  const entry = functions.find((entry) => linkTo(entry) === location.hash);
-  const wasOpen = !view.hidden;
-  if (entry && !wasOpen) departure = { focus: document.activeElement, top: scrollY };
-  overview.hidden = Boolean(entry);
-  view.hidden = !entry;
-  redrawCharts = [];
+// Fills `view`, which must be showing.
+function drawFunction(view, entry) {
+  // A chart is drawn at the width that it gets, so that its text keeps its size.
+  const frames = [];
+  const chartFrame = (draw) => frames[frames.push({ node: html("div"), draw, width: 0 }) - 1].node;
+  const redraw = () => {
+    const width = view.clientWidth;
+    for (const frame of frames.filter((frame) => frame.width !== width)) frame.node.replaceChildren(frame.draw((frame.width = width)));
+  };
+  const code = entry.listing && codePart(entry, chartFrame);
   view.replaceChildren();
-  if (entry) {
-    fill(view, {}, [figuresPart(entry), entry.listing ? [splitPart(entry), blocksPart(entry)] : limitNote()]);
-    redrawCharts.forEach((redraw) => redraw());
-    view.querySelector("h1").focus();
-    scrollTo(0, 0);
-  } else if (wasOpen) {
-    departure.focus.focus({ preventScroll: true });
-    scrollTo(0, departure.top);
-  }
+  fill(view, {}, [
+    figuresPart(entry),
+    !entry.whyLeft && [!entry.owner && splitPart(entry, chartFrame), code ? code.nodes : limitNote(entry)],
+  ]);
+  redraw();
+  const details = view.querySelector("details");
+  return {
+    entry,
+    redraw,
+    openBlock: (number) => code?.openBlock(number),
+    save: () => ({ showsCandidates: details?.open, code: code?.save() }),
+    restore(state) {
+      if (details) details.open = state.showsCandidates;
+      if (state.code) code?.restore(state.code);
+    },
+  };
 }
-
-history.scrollRestoration = "manual";
-addEventListener("hashchange", route);
-addEventListener("resize", () => redrawCharts.forEach((redraw) => redraw()));
-addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && !view.hidden) location.hash = "#functions";
-});
-route();

@@ -6,12 +6,10 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use regex::Regex;
 
 use crate::base::output::{create_output, finish_output};
-use crate::lift::regex_problem;
 use crate::report::application::ApplicationReport;
-use crate::report::{Detail, Limit, Report};
+use crate::report::{Detail, Limit, Pattern, Report};
 use rbolt_common::files::Files;
 use rbolt_common::output_file::OutputFile;
 use rbolt_common::text::printable;
@@ -25,9 +23,9 @@ pub struct Arguments {
     /// Put the code of the N hottest functions in FILE, or of `all` [default: up to 200]
     #[arg(long, value_name = "N", requires = "report", value_parser = limit)]
     report_limit: Option<Limit>,
-    /// Show the blocks, code and split scores of the functions whose name matches
-    #[arg(long, value_name = "REGEX", value_parser = pattern)]
-    report_function: Option<Regex>,
+    /// Show the blocks, code and split scores of the functions with this name, address or regular expression
+    #[arg(long, value_name = "NAME")]
+    report_function: Option<Pattern>,
     /// Write those functions' control-flow graphs to FILE (.dot), for Graphviz
     #[arg(long, value_name = "FILE", requires = "report_function", value_parser = graph_place)]
     report_dot: Option<Place>,
@@ -77,10 +75,6 @@ fn limit(text: &str) -> Result<Limit, &'static str> {
             (text.parse().map(Limit::Functions)).map_err(|_| "give a number of functions, or `all`")
         }
     }
-}
-
-fn pattern(text: &str) -> Result<Regex, String> {
-    Regex::new(text).map_err(|error| regex_problem(&error))
 }
 
 /// Where the reports go.

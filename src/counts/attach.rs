@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::infer::infer_from_counts;
 use super::records::{FunctionRecords, OUTSIDE, Transfer, sample_weight};
+use crate::ir::provenance::{CountSource, Provenance};
 use crate::ir::{Block, BlockId, Cfg, Edge, Exit, IndirectCall, Role, Target};
 use crate::lift::Program;
 
@@ -79,21 +80,62 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
         .iter()
         .filter_map(|&unmatched| find(unmatched))
         .for_each(|block| is_unmatched[block.index()] = true);
-    if (is_stale || is_opaque || !profile.unmatched_blocks.is_empty())
-        && cfg.blocks.iter().any(|block| block.count != 0)
-    {
-        let is_known = |(block, &is_unmatched): (&Block, &bool)| {
-            !is_unmatched && (block.count != 0 || !(is_stale || is_opaque))
+    if is_stale || is_opaque || !profile.unmatched_blocks.is_empty() {
+        let known = |(block, &is_unmatched): (&Block, &bool)| {
+            (!is_unmatched && (block.count != 0 || !(is_stale || is_opaque))).then_some(block.count)
         };
-        let is_known: Vec<_> = cfg.blocks.iter().zip(&is_unmatched).map(is_known).collect();
-        infer_from_counts(program, cfg, &is_known, |block| {
-            seen[block.index()].arrivals != 0 && profile.unmatched_blocks.is_empty()
-        });
+        let known: Vec<_> = cfg.blocks.iter().zip(&is_unmatched).map(known).collect();
+        let calls = cfg.entry_count;
+        if cfg.blocks.iter().any(|block| block.count != 0) {
+            let is_known: Vec<_> = known.iter().map(Option::is_some).collect();
+            infer_from_counts(program, cfg, &is_known, |block| {
+                seen[block.index()].arrivals != 0 && profile.unmatched_blocks.is_empty()
+            });
+        }
+        cfg.provenance = provenance_after_inference(cfg, &known, calls, is_opaque);
+    } else {
+        cfg.provenance.unrecorded_calls = unrecorded_calls(cfg);
+    }
+    if profile.is_sampled() {
+        cfg.provenance = Provenance::all(CountSource::Inferred);
     }
     for &(_, count) in (profile.samples.iter()).filter(|sample| find(sample.0).is_none()) {
         misfit = misfit.saturating_add(sample_weight(count));
     }
     misfit.min(records.weight())
+}
+
+/// `known` and `calls` are what the records said of each block, and of the entry.
+fn provenance_after_inference(
+    cfg: &Cfg,
+    known: &[Option<u64>],
+    calls: u64,
+    is_opaque: bool,
+) -> Provenance {
+    let inside = &known[1..];
+    let lacks_evidence = inside.contains(&None) && inside.iter().flatten().all(|&count| count == 0);
+    let is_kept = |&index: &usize| known[index] == Some(cfg.blocks[index].count);
+    Provenance {
+        source: match is_opaque || lacks_evidence {
+            true => CountSource::Guessed,
+            false => CountSource::Inferred,
+        },
+        calls: match calls != 0 && calls == cfg.entry_count {
+            true => CountSource::Counted,
+            false => CountSource::Inferred,
+        },
+        unrecorded_calls: 0,
+        counted_blocks: (0..known.len()).filter(is_kept).collect(),
+    }
+}
+
+/// llvm-bolt counts calls where they are made, and so misses those from a function that it can't instrument.
+fn unrecorded_calls(cfg: &Cfg) -> u64 {
+    let edges = cfg.blocks.iter().flat_map(|block| block.exit.edges());
+    let explained = edges
+        .filter(|edge| edge.block() == Some(BlockId::ENTRY))
+        .fold(cfg.entry_count, |sum, edge| sum.saturating_add(edge.count));
+    cfg[BlockId::ENTRY].count.saturating_sub(explained)
 }
 
 fn add(total: &mut u64, count: u64) {

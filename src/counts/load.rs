@@ -19,6 +19,8 @@ pub struct Loaded {
     pub elsewhere: Vec<(PathBuf, u64)>,
     /// The samples of the program itself, if there was a recording.
     pub own_samples: Option<u64>,
+    /// Whether jumps are known to come from a processor's branch stacks, which hold only a part of those that ran.
+    pub has_branch_samples: bool,
     pub warnings: Vec<String>,
 }
 
@@ -32,6 +34,8 @@ pub fn load(sources: &Sources, input: &Input) -> Result<Loaded> {
         load_one(path, sources, input, &mut loaded)?;
     }
     loaded.profile.normalize();
+    // fdata doesn't say how it was taken, but no instrumentation knows of mispredictions.
+    loaded.has_branch_samples |= !loaded.profile.mispredictions.is_empty();
     Ok(loaded)
 }
 
@@ -46,6 +50,12 @@ fn load_one(path: &Path, sources: &Sources, input: &Input, loaded: &mut Loaded) 
         &mut warnings,
         |source, program_name| {
             count += 1;
+            let is_from_sampler = matches!(
+                source,
+                ProfileFile::PreAggregated(_) | ProfileFile::Recording(_)
+            );
+            let transfers = |profile: &Profile| profile.jumps.len() + profile.calls.len();
+            let before = transfers(&loaded.profile);
             match source {
                 ProfileFile::Fdata(data, open_blocks) => {
                     fdata::import(&data, input, loaded);
@@ -63,6 +73,7 @@ fn load_one(path: &Path, sources: &Sources, input: &Input, loaded: &mut Loaded) 
                 }
                 ProfileFile::Native(native) => strangers.push((native, program_name)),
             }
+            loaded.has_branch_samples |= is_from_sampler && transfers(&loaded.profile) != before;
             Ok(())
         },
     )?;

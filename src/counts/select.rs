@@ -10,6 +10,7 @@ use super::{Calibration, FEW_SAMPLES, Fit, Loaded, Transfer};
 use crate::base::error::{Error, Result};
 use crate::ir::FunctionId;
 use crate::ir::origin::ProfileFacts;
+use crate::ir::provenance::{CountSource, Provenance};
 use crate::ir::{Block, Cfg};
 use crate::lift::Input;
 use crate::lift::{Program, Reason, lift_function};
@@ -32,6 +33,7 @@ pub struct Selection<'a> {
     pub facts: ProfileFacts,
     /// How many timer samples the profile has of this program.
     pub sample_count: u64,
+    pub has_branch_samples: bool,
     /// Whether code that has no counts may well run, as the profile is sampled or from another build.
     pub is_partial: bool,
     /// The samples of this program in recordings, and of each other module in them.
@@ -147,6 +149,7 @@ pub fn executed<'a>(
         fit: loaded.fit,
         facts,
         sample_count,
+        has_branch_samples: loaded.has_branch_samples,
         is_partial: sample_count != 0 || loaded.profile.is_carried_over,
         own_samples: loaded.own_samples,
         elsewhere: loaded.elsewhere,
@@ -239,6 +242,7 @@ impl<'a> Selection<'a> {
                         calibration,
                     );
                     cfg.keeps_order = !is_partial;
+                    cfg.provenance = Provenance::all(CountSource::Guessed);
                     Some(cfg)
                 }));
             callers = start..self.cfgs.len();

@@ -17,6 +17,7 @@ pub struct Emitted {
     /// By block.
     pub places: Vec<Place>,
     pub taken_branches: u64,
+    pub bytes_run: f64,
 }
 
 pub struct Choices {
@@ -39,7 +40,7 @@ pub fn optimized<'a>(
         Some(assemble(program, cfg, leader, &function.fragments, price))
     };
     let followers: Vec<_> = cfgs.par_iter().zip(&layout.functions).map(follow).collect();
-    let (objects, taken): (Vec<_>, Vec<_>) = (cfgs, &layout.functions, followers)
+    let (objects, figures): (Vec<_>, Vec<_>) = (cfgs, &layout.functions, followers)
         .into_par_iter()
         .map(|(cfg, function, follower)| {
             let object = follower
@@ -48,11 +49,11 @@ pub fn optimized<'a>(
                     cfg,
                     function.trampolines.iter().chain(&cfg.trampolines).copied(),
                 );
-            let taken = function.taken_branches(cfg);
+            let figures = (function.taken_branches(cfg), cfg.bytes_run());
             if !choices.keeps_blocks {
                 (cfg.blocks, cfg.rows) = (Vec::new(), None);
             }
-            (object, taken)
+            (object, figures)
         })
         .unzip();
 
@@ -77,11 +78,12 @@ pub fn optimized<'a>(
     if let Some(pages) = choices.huge_pages {
         huge_pages::add_start_up(binary, pages, &mut linked)?;
     }
-    let emitted = (objects, &linked.map.functions, taken)
+    let emitted = (objects, &linked.map.functions, figures)
         .into_par_iter()
-        .map(|(object, mapped, taken_branches)| Emitted {
+        .map(|(object, mapped, (taken_branches, bytes_run))| Emitted {
             places: object.into_places(mapped),
             taken_branches,
+            bytes_run,
         })
         .collect();
     Ok((linked, emitted))

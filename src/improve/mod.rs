@@ -26,11 +26,7 @@ pub fn improve(program: &Program, cfgs: &mut [Cfg], is_shuffle: bool) {
     let promotes = is_shuffle || !program.has_static_relocations;
     let are_flags_free = promotes && program.are_flags_dead_at_calls();
     cfgs.par_iter_mut().for_each(|cfg| {
-        cfg.taken_before = if cfg.keeps_order {
-            0
-        } else {
-            taken_branches(cfg)
-        };
+        cfg.taken_before = taken_branches(cfg);
         add_restoring_stubs(program, cfg);
         thread::bypass_lone_jumps(cfg);
         if is_shuffle {

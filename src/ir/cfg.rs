@@ -8,6 +8,7 @@ use std::ops::{Index, IndexMut, Range};
 pub use rbolt_passes::graph::BlockId;
 use smallvec::SmallVec;
 
+use super::provenance::Provenance;
 use super::{Condition, Field, Register, Snippet};
 use crate::base::rules::Rule;
 use crate::elf::Binary;
@@ -54,7 +55,8 @@ pub struct Cfg<'a> {
     pub entry_count: u64,
     /// Whether an exact profile left it out, so that the compiler's order is kept.
     pub keeps_order: bool,
-    /// How many branches it took in the input, noted before any pass changes it. Guesses count for nothing.
+    pub provenance: Provenance,
+    /// How many branches it took in the input, noted before any pass changes it.
     pub taken_before: u64,
     /// What the profile saw its indirect calls and tail calls reach, by site.
     pub indirect_calls: Vec<IndirectCall>,
@@ -317,6 +319,13 @@ impl Cfg<'_> {
             }
         }
         self.ids().filter(move |id| is_live[id.index()])
+    }
+
+    /// Each byte of the old body times its block's count.
+    pub fn bytes_run(&self) -> f64 {
+        let of_block =
+            |block: &Block| block.count as f64 * (block.origin.end - block.origin.start) as f64;
+        self.blocks.iter().map(of_block).sum()
     }
 
     /// Whether the old body has all of the block, even with its entry patched.

@@ -5,6 +5,7 @@ mod cfg;
 pub mod counter_file;
 mod instruction;
 pub mod origin;
+pub mod provenance;
 mod snippet;
 
 pub use cfg::*;

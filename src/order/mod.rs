@@ -66,11 +66,7 @@ impl BlockOrder {
 }
 
 impl FunctionLayout {
-    /// By the profile. Guessed counts count for nothing.
     pub fn taken_branches(&self, cfg: &Cfg) -> u64 {
-        if cfg.keeps_order {
-            return 0;
-        }
         let neighbours = self.fragments.iter().flat_map(|plan| {
             plan.blocks
                 .iter()
@@ -166,12 +162,7 @@ fn padding_price(cfgs: &[Cfg], orders: &[BlockOrder]) -> f32 {
 
 /// About how often the cache's contents are replaced. No function misses it more often.
 fn cache_turnovers(cfgs: &[Cfg]) -> f64 {
-    let bytes_run = |cfg: &Cfg| -> f64 {
-        let of_block =
-            |block: &Block| block.count as f64 * (block.origin.end - block.origin.start) as f64;
-        cfg.blocks.iter().map(of_block).sum()
-    };
-    let sums: Vec<_> = cfgs.par_iter().map(bytes_run).collect();
+    let sums: Vec<_> = cfgs.par_iter().map(Cfg::bytes_run).collect();
     sums.into_iter().sum::<f64>() / BYTES_RUN_PER_TURNOVER
 }
 

@@ -3,34 +3,92 @@
 use super::coverage::ENOUGH_SAMPLES;
 use super::heat::CACHE_LINE;
 use super::wording::bytes;
-use super::{Advice, Outcome, Report};
+use super::{Advice, Culprit, Outcome, Report};
 use crate::counts::FEW_SAMPLES;
 use rbolt_common::page::number::{count, counted, percent};
 
-/// A smaller share of the profile, or of all calls, is not worth acting on.
+/// A smaller share of the profile, of execution or of all calls is not worth acting on.
 const NOTABLE_SHARE: f64 = 0.01;
 const NOTABLE_MODULE_SHARE: f64 = 0.1;
 /// The first-level instruction cache of most processors.
 const INSTRUCTION_CACHE: u64 = 32 * 1024;
+/// How many functions a piece of advice names.
+const MOST_CULPRITS: usize = 5;
 
 pub(super) fn advise(outcome: &Outcome, report: &Report) -> Vec<Advice> {
     if report.shuffle_seed.is_some() {
         return Vec::new();
     }
-    [few_samples(outcome), stale_profile(outcome, report)]
-        .into_iter()
-        .flatten()
-        .chain(other_modules(outcome))
-        .chain(left_alone(report))
-        .chain(relocations(outcome))
-        .chain(small_footprint(report))
-        .collect()
+    [
+        guessed_counts(outcome, report),
+        few_samples(outcome),
+        stale_profile(outcome, report),
+    ]
+    .into_iter()
+    .flatten()
+    .chain(other_modules(outcome))
+    .chain(left_alone(report))
+    .chain(relocations(outcome))
+    .chain(small_footprint(report))
+    .collect()
+}
+
+fn guessed_counts(outcome: &Outcome, report: &Report) -> Option<Advice> {
+    let share = report.notable_guesses()?;
+    let mut guessed: Vec<_> = (report.functions.iter())
+        .filter(|function| function.is_guessed())
+        .collect();
+    guessed.sort_by(|a, b| b.execution_share.total_cmp(&a.execution_share));
+    let selection = outcome.selection;
+    let (cause, remedy) = if !report.counts_have_unit() {
+        (
+            "No sample shows how control flows in them",
+            "Record for longer, or count exactly with --train.",
+        )
+    } else if selection.fit.is_from_other_build {
+        (
+            "The profile has no record that fits any branch in them",
+            "Record a new profile from this build.",
+        )
+    } else {
+        (
+            "The profile has no record of any branch in them, which is how llvm-bolt leaves a function that it \
+             can't instrument, such as an interpreter's loop, and what only that calls",
+            "Count with --train or `rbolt instrument`.",
+        )
+    };
+    Some(Advice {
+        kind: "guessed_counts",
+        title: format!(
+            "About {} of execution is in {} laid out from guesses",
+            percent(share),
+            counted(guessed.len() as u64, "function", "functions")
+        ),
+        text: format!(
+            "{cause}. So their counts, and that share, come from the shape of their code, and may be far off. {remedy}"
+        ),
+        functions: (guessed.iter().take(MOST_CULPRITS))
+            .map(|function| Culprit {
+                name: function.name.clone(),
+                address: function.address,
+                share: function.execution_share,
+            })
+            .collect(),
+    })
+}
+
+impl Report {
+    /// The share of execution whose counts are guessed, if that is worth telling.
+    pub(super) fn notable_guesses(&self) -> Option<f64> {
+        Some(self.summary.execution_guessed).filter(|&share| share >= NOTABLE_SHARE)
+    }
 }
 
 fn few_samples(outcome: &Outcome) -> Option<Advice> {
     let samples = outcome.selection.sample_count;
     (1..FEW_SAMPLES).contains(&samples).then(|| Advice {
         kind: "few_samples",
+        functions: Vec::new(),
         title: format!(
             "The profile has only {}",
             counted(samples, "sample", "samples")
@@ -51,6 +109,7 @@ fn stale_profile(outcome: &Outcome, report: &Report) -> Option<Advice> {
     };
     (stale >= NOTABLE_SHARE).then(|| Advice {
         kind: "stale_profile",
+        functions: Vec::new(),
         title: format!("{} of the profile is stale", percent(stale)),
         text: format!("{cause} Record a new profile from this build."),
     })
@@ -78,6 +137,7 @@ fn other_modules(outcome: &Outcome) -> impl Iterator<Item = Advice> {
             };
             (share >= NOTABLE_MODULE_SHARE && total >= ENOUGH_SAMPLES as f64).then(|| Advice {
                 kind: "other_module",
+ functions: Vec::new(),
                 title: format!("{} of the samples fell in {name}", percent(share)),
                 text,
             })
@@ -97,6 +157,15 @@ fn left_alone(report: &Report) -> impl Iterator<Item = Advice> {
             "That code runs where it did, and gains nothing. The reason: {}.",
             total.reason.describe()
         ),
+        functions: (report.left_alone.iter())
+            .filter(|left| left.reason == total.reason)
+            .take(MOST_CULPRITS)
+            .map(|left| Culprit {
+                name: left.name.clone(),
+                address: left.address,
+                share: left.profile_share,
+            })
+            .collect(),
     })
 }
 
@@ -130,6 +199,7 @@ fn relocations(outcome: &Outcome) -> Option<Advice> {
     };
     Some(Advice {
         kind: "emit_relocs",
+        functions: Vec::new(),
         title: "Relinking with --emit-relocs would shorten calls through pointers".to_owned(),
         text: format!(
             "{extent} Such a call may land on the old entry, and jump from there to the new code. \
@@ -142,6 +212,7 @@ fn small_footprint(report: &Report) -> Option<Advice> {
     let size = report.summary.cache_lines.before * CACHE_LINE;
     (1..=INSTRUCTION_CACHE).contains(&size).then(|| Advice {
         kind: "small_footprint",
+        functions: Vec::new(),
         title: "The hot code already fitted in the instruction cache".to_owned(),
         text: format!(
             "99% of execution was in {}, so expect a small gain, from fewer taken branches. \

@@ -102,20 +102,17 @@ impl FileReport {
     fn outcome(&self) -> String {
         let reason = self.reason.as_deref().unwrap_or_default();
         match (self.action, &self.report) {
-            (
-                Action::Optimized,
-                Some(Report {
-                    summary,
-                    shuffle_seed,
-                    ..
-                }),
-            ) => {
+            (Action::Optimized, Some(report)) => {
+                let summary = &report.summary;
+                let guesses = report.notable_guesses().map_or(String::new(), |share| {
+                    format!("; about {} of its execution from guesses", percent(share))
+                });
                 let [moved, all] = [summary.functions_optimized, summary.functions_total]
                     .map(|it| count(it as u64));
-                match shuffle_seed {
+                match report.shuffle_seed {
                     Some(_) => format!("shuffled {moved} of {all} functions"),
                     None => format!(
-                        "optimized {moved} of {all} functions, {} of its profile",
+                        "optimized {moved} of {all} functions, {} of its profile{guesses}",
                         percent(summary.profile_optimized)
                     ),
                 }

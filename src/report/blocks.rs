@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::provenance::Tally;
 use super::{BlockReport, Code, Destination, Extent, Instruction, Jump, Outcome};
 use crate::ir::{self, BlockId, Cfg, Edge, Exit, Piece, Role, Source, Target};
 
@@ -65,7 +66,7 @@ impl Outcome<'_, '_> {
         places
     }
 
-    pub(super) fn code(&self, index: usize) -> Code {
+    pub(super) fn code(&self, index: usize, tally: Tally) -> Code {
         let cfg = &self.selection.cfgs[index];
         let places = self.new_places(index);
         let describe = |(id, old): (BlockId, _)| {
@@ -91,11 +92,12 @@ impl Outcome<'_, '_> {
             }
             BlockReport {
                 count: block.count,
+                count_source: self.block_source(cfg, tally, id),
                 old,
                 new: place.map(|place| place.extent),
                 fragment: place.map(|place| place.fragment),
                 instructions,
-                jumps: self.jumps(cfg, block, place),
+                jumps: self.jumps(cfg, block, place, tally),
             }
         };
         let blocks: Vec<_> = self.old_extents(cfg, cfg.ids()).map(describe).collect();
@@ -138,7 +140,13 @@ impl Outcome<'_, '_> {
         }
     }
 
-    fn jumps(&self, cfg: &Cfg, block: &ir::Block, place: Option<Placed>) -> Vec<Jump> {
+    fn jumps(
+        &self,
+        cfg: &Cfg,
+        block: &ir::Block,
+        place: Option<Placed>,
+        tally: Tally,
+    ) -> Vec<Jump> {
         let (arch, next) = (self.input.program.arch, place.and_then(|place| place.next));
         let (always, when) = (arch.mnemonic(None), |condition| {
             arch.mnemonic(Some(condition))
@@ -154,6 +162,7 @@ impl Outcome<'_, '_> {
                 }
             },
             count: edge.count,
+            count_source: tally.source,
             before,
             after: if place.is_some() { after } else { before },
             is_unconditional: Some(always) == if place.is_some() { after } else { before },

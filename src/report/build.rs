@@ -7,12 +7,14 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use super::Detail;
+use super::provenance::Tally;
 use super::{
-    Candidate, Change, FragmentReport, FunctionReport, HeatMap, LeftAlone, ReasonTotal, Report,
-    SCHEMA_VERSION, Summary, advice, source,
+    Candidate, Change, Dropped, Extent, FragmentReport, FunctionReport, HeatMap, LeftAlone,
+    ReasonTotal, Report, SCHEMA_VERSION, Summary, advice, source,
 };
 use crate::counts::select::Selection;
 use crate::emit::Emitted;
+use crate::ir::FunctionId;
 use crate::ir::address_map::{AddressMap, Temperature};
 use crate::lift::Input;
 use crate::order::Layout;
@@ -30,6 +32,7 @@ pub struct Outcome<'o, 'a> {
     pub emitted: &'o [Emitted],
     pub map: &'o AddressMap,
     pub output_size: u64,
+    pub lost_debug_bytes: u64,
     pub workload: Option<&'o super::Workload>,
     /// Whether the rest of its application is optimized too.
     pub is_member: bool,
@@ -39,6 +42,7 @@ pub struct Outcome<'o, 'a> {
 impl Report {
     pub(crate) fn new(outcome: &Outcome, warnings: Vec<String>) -> Self {
         let selection = outcome.selection;
+        let tallies = outcome.tallies();
         let (elsewhere, workload_share) = outcome.coverage().unzip();
         let nothing_done = (selection.cfgs.is_empty() && !outcome.is_member)
             .then(|| "no function could be moved, so the output runs as the input does".to_owned());
@@ -48,14 +52,15 @@ impl Report {
             output: outcome.output.map(|path| path.display().to_string()),
             split_strategy: outcome.split_strategy,
             shuffle_seed: outcome.shuffle_seed,
-            summary: outcome.summary(),
+            profile: outcome.profile(),
+            summary: outcome.summary(&tallies),
             workload_share: workload_share.flatten(),
             warnings: (elsewhere.into_iter())
                 .chain(selection.warnings.iter().cloned())
                 .chain(nothing_done)
                 .chain(warnings)
                 .collect(),
-            is_inferred: selection.sample_count != 0,
+            page_bytes: outcome.input.program.binary.abi.page_size,
             advice: Vec::new(),
             heat_map: HeatMap::default(),
             functions: Vec::new(),
@@ -64,14 +69,14 @@ impl Report {
             phases: Vec::new(),
         };
         if !outcome.detail.is_summary_only {
-            report.add_functions(outcome);
+            report.add_functions(outcome, &tallies);
             report.add_heat(outcome);
             report.advice = advice::advise(outcome, &report);
         }
         report
     }
 
-    fn add_functions(&mut self, outcome: &Outcome) {
+    fn add_functions(&mut self, outcome: &Outcome, tallies: &[Tally]) {
         let (selection, program) = (outcome.selection, outcome.input.program);
         let detail = outcome.detail;
         let requested = detail.requested_functions(outcome);
@@ -81,32 +86,23 @@ impl Report {
             .as_ref()
             .filter(|_| requested.is_empty() && !outcome.is_member)
         {
-            self.warnings.push(format!(
-                "no function in the profile matches `{pattern}`; --report lists them"
-            ));
+            self.warnings.push(pattern.no_match_warning());
         }
 
         let mut ranking: Vec<_> = (0..selection.cfgs.len()).collect();
         ranking.sort_by_key(|&index| Reverse(selection.weights[index]));
-        let sizes = ranking
-            .iter()
-            .map(|&index| program.size(selection.cfgs[index].function));
-        let hottest = detail.limit.count(sizes);
-        // A folded function's counts went to the one whose copy it shares, so its taken branches go there too.
-        let mut taken_before = vec![0u64; selection.cfgs.len()];
-        for (index, cfg) in selection.cfgs.iter().enumerate() {
-            let total = &mut taken_before[cfg.shares_copy_of.map_or(index, |owner| owner as usize)];
-            *total = total.saturating_add(cfg.taken_before);
-        }
+        let has_code = outcome.within_limit(&ranking, tallies);
+        let may_miss_calls = outcome.callees_of_unrecorded();
         self.functions = ranking
             .par_iter()
-            .enumerate()
-            .map(|(rank, &index)| {
-                let is_requested = is_requested(selection.cfgs[index].function);
+            .map(|&index| {
+                let (function, tally) = (selection.cfgs[index].function, tallies[index]);
+                let is_requested = is_requested(function);
+                let may_miss_calls = may_miss_calls.binary_search(&function).is_ok();
                 FunctionReport {
-                    code: (is_requested || rank < hottest).then(|| outcome.code(index)),
+                    code: (is_requested || has_code[index]).then(|| outcome.code(index, tally)),
                     is_requested,
-                    ..outcome.function(index, taken_before[index])
+                    ..outcome.function(index, tally, may_miss_calls)
                 }
             })
             .collect();
@@ -114,6 +110,7 @@ impl Report {
         let codes = functions.filter_map(|function| function.code.as_mut());
         source::add_lines(outcome.input, codes.collect());
 
+        let (bytes_run_for, execution) = (outcome.bytes_run_for(), outcome.execution());
         self.left_alone = selection
             .left_alone
             .iter()
@@ -121,7 +118,9 @@ impl Report {
                 name: outcome.input.names.name(left.function).into_owned(),
                 address: program.entry(left.function),
                 size: program.size(left.function),
+                parts: outcome.parts(left.function),
                 profile_share: outcome.share(left.weight as f64),
+                execution_share: bytes_run_for(left.weight as f64) / execution,
                 reason: left.reason,
                 explanation: left.reason.describe(),
                 is_requested: is_requested(left.function),
@@ -137,7 +136,35 @@ impl Outcome<'_, '_> {
         weight / self.selection.fit.total().max(1.0)
     }
 
-    fn summary(&self) -> Summary {
+    pub(super) fn parts(&self, function: FunctionId) -> Vec<Extent> {
+        let extent = |range: std::ops::Range<u64>| Extent {
+            address: range.start,
+            size: range.end - range.start,
+        };
+        self.input.program.ranges(function).map(extent).collect()
+    }
+
+    /// By graph, whether it is hot enough to come with its code. `ranking` is by the profile.
+    fn within_limit(&self, ranking: &[usize], tallies: &[Tally]) -> Vec<bool> {
+        let selection = self.selection;
+        // The profile has little or nothing of a function whose counts are guessed, however much it runs.
+        let heat = |index: usize| {
+            let share = self.share(selection.weights[index] as f64);
+            match tallies[index].is_guessed() {
+                true => share.max(tallies[index].execution_share),
+                false => share,
+            }
+        };
+        let mut hottest = ranking.to_vec();
+        hottest.sort_by(|&a, &b| heat(b).total_cmp(&heat(a)));
+        let size = |&index: &usize| self.input.program.size(selection.cfgs[index].function);
+        hottest.truncate(self.detail.limit.count(hottest.iter().map(size)));
+        let mut is_within = vec![false; ranking.len()];
+        (hottest.into_iter()).for_each(|index| is_within[index] = true);
+        is_within
+    }
+
+    fn summary(&self, tallies: &[Tally]) -> Summary {
         let (selection, program) = (self.selection, self.input.program);
         let mut fragments: Vec<_> = (self.map.functions.par_iter())
             .flat_map_iter(|function| &function.fragments)
@@ -150,17 +177,26 @@ impl Outcome<'_, '_> {
             let of_kind = fragments.iter().filter(|fragment| fragment.2 == kind);
             of_kind.map(|fragment| fragment.1).sum()
         });
-        let taken_branches = (0..selection.cfgs.len())
-            .into_par_iter()
-            .map(|index| self.taken_branches(index))
-            .reduce(Change::default, |a, b| Change {
+        let taken_branches = (tallies.iter().filter(|tally| !tally.is_guessed()))
+            .map(|tally| tally.taken_branches)
+            .fold(Change::default(), |a, b| Change {
                 before: a.before.saturating_add(b.before),
                 after: a.after.saturating_add(b.after),
             });
+        let guessed = tallies.iter().filter(|tally| tally.is_guessed());
+        let seen = (selection.cfgs.iter().map(|cfg| cfg.function))
+            .chain(selection.left_alone.iter().map(|left| left.function));
+        let all_bytes: u64 = program.functions().map(|it| program.size(it)).sum();
+        let sections = program.binary.sections.iter();
+        let relocations = sections.filter(|section| section.holds_static_relocations());
         Summary {
             functions_total: program.function_count(),
             functions_optimized: selection.cfgs.len(),
             functions_left_alone: selection.left_alone.len(),
+            functions_unseen: program.function_count() - seen.clone().count(),
+            unseen_bytes: all_bytes - seen.map(|it| program.size(it)).sum::<u64>(),
+            functions_guessed: guessed.clone().count(),
+            execution_guessed: guessed.fold(0.0, |sum, tally| sum + tally.execution_share),
             profile_optimized: self.share(self.optimized_weight()),
             profile_stale: self.share(selection.fit.stale),
             hot_bytes,
@@ -172,6 +208,10 @@ impl Outcome<'_, '_> {
             file_bytes: Change {
                 before: program.binary.data.len() as u64,
                 after: self.output_size,
+            },
+            dropped_bytes: Dropped {
+                static_relocations: relocations.map(|it| it.data.len() as u64).sum(),
+                debug_information: self.lost_debug_bytes,
             },
         }
     }
@@ -200,15 +240,7 @@ impl Outcome<'_, '_> {
         totals
     }
 
-    fn taken_branches(&self, index: usize) -> Change {
-        let cfg = &self.selection.cfgs[index];
-        Change {
-            before: cfg.taken_before,
-            after: self.emitted[index].taken_branches,
-        }
-    }
-
-    fn function(&self, index: usize, taken_before: u64) -> FunctionReport {
+    fn function(&self, index: usize, tally: Tally, may_miss_calls: bool) -> FunctionReport {
         let (cfg, layout, mapped) = (
             &self.selection.cfgs[index],
             &self.layout.functions[index],
@@ -216,16 +248,18 @@ impl Outcome<'_, '_> {
         );
         let fragments = mapped.fragments.iter().zip(&layout.fragments);
         let candidates = layout.split.iter().flat_map(|split| &split.candidates);
+        let (calls, calls_source) = self.calls(cfg, may_miss_calls);
         FunctionReport {
             name: self.input.names.name(cfg.function).into_owned(),
             address: mapped.old_entry,
             size: self.input.program.size(cfg.function),
-            calls: cfg.entry_count,
+            parts: self.parts(cfg.function),
+            calls,
+            calls_source,
+            count_source: tally.source,
             profile_share: self.share(self.selection.weights[index] as f64),
-            taken_branches: Change {
-                before: taken_before,
-                after: self.emitted[index].taken_branches,
-            },
+            execution_share: tally.execution_share,
+            taken_branches: tally.taken_branches,
             shares_copy_of: cfg.shares_copy_of.map(|owner| {
                 let owner = self.selection.cfgs[owner as usize].function;
                 self.input.names.name(owner).into_owned()
@@ -239,6 +273,7 @@ impl Outcome<'_, '_> {
                 })
                 .collect(),
             split_index: layout.fragments[0].blocks.len() as u32 - 1,
+            split_reason: self.split_reason(index),
             candidates: candidates
                 .map(|candidate| Candidate {
                     index: candidate.last_hot,

@@ -2,10 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::wording::{clipped, shown_name};
+use super::wording::{clipped, shown_count, shown_name};
 use super::{BlockReport, Code, Destination, FunctionReport, Report};
 use crate::ir::address_map::Temperature;
-use rbolt_common::page::number::count;
 
 /// Graphviz can't read a string of over 16 KB, and nobody can read such a node.
 const MOST_INSTRUCTIONS: usize = 24;
@@ -63,9 +62,13 @@ fn write_graph(out: &mut impl Write, function: &FunctionReport, code: &Code) -> 
                 out,
                 "  b{number} -> {to} [label=\" {} {}\", penwidth={:.1}, style={}];",
                 jump.after.unwrap_or("falls"),
-                count(jump.count),
+                shown_count(jump.count, jump.count_source).unwrap_or_default(),
                 1.0 + 3.0 * (jump.count as f64 / hottest).min(1.0).sqrt(),
-                if jump.count == 0 { "dashed" } else { "solid" }
+                if jump.count == 0 && jump.count_source.is_some() {
+                    "dashed"
+                } else {
+                    "solid"
+                }
             )?;
         }
     }

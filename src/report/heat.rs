@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Change, Extent, HeatMap, Outcome, Region, Report};
+use super::{Change, Extent, HeatMap, Hottest, Outcome, Region, Report};
 
 pub(super) const CACHE_LINE: u64 = 64;
 /// The share of execution that the footprint holds.
@@ -23,19 +23,19 @@ impl Report {
             .into_par_iter()
             .map(|index| outcome.executed_code(index))
             .unzip();
-        let left_alone = outcome.left_alone_code(&before);
-        before.push(left_alone.clone());
-        after.push(left_alone);
-        let (before, after) = rayon::join(|| Heat::by_line(&before), || Heat::by_line(&after));
+        for code in outcome.left_alone_code() {
+            before.push(code.clone());
+            after.push(code);
+        }
+        let (old_code, new_code) = (before, after);
+        let (before, after) = rayon::join(|| Heat::by_line(&old_code), || Heat::by_line(&new_code));
 
         let footprint = |unit| Change {
             before: before.merged(unit).footprint(),
             after: after.merged(unit).footprint(),
         };
-        (self.summary.cache_lines, self.summary.pages) = rayon::join(
-            || footprint(CACHE_LINE),
-            || footprint(outcome.input.program.binary.abi.page_size),
-        );
+        (self.summary.cache_lines, self.summary.pages) =
+            rayon::join(|| footprint(CACHE_LINE), || footprint(self.page_bytes));
 
         let sections = outcome.input.program.binary.sections.iter();
         let old_sections = sections.filter(|section| section.is_code());
@@ -44,14 +44,24 @@ impl Report {
         let new = hull(fragments.map(|part| part.address..part.address + part.size));
         let size = (old.end - old.start) + (new.end - new.start);
         let cell_bytes = (size.div_ceil(MOST_CELLS).next_power_of_two()).max(CACHE_LINE);
+        let selection = outcome.selection;
+        let entries: Vec<_> = (selection.cfgs.iter().map(|cfg| cfg.function))
+            .chain(selection.left_alone.iter().map(|left| left.function))
+            .map(|function| outcome.input.program.entry(function))
+            .collect();
+        let by_function = |code: &[Executed]| -> Vec<_> {
+            let own = code.par_chunks(1).map(Heat::by_line);
+            entries.par_iter().copied().zip(own).collect()
+        };
+        let (each_before, each_after) = (by_function(&old_code), by_function(&new_code));
         let region = |range: Range<u64>| {
-            let address = range.start - range.start % cell_bytes;
-            let count = (range.end - address).div_ceil(cell_bytes) as usize;
-            let cells = |heat: &Heat| heat.shares(&range, cell_bytes, count);
+            let grid = Grid { range, cell_bytes };
             Region {
-                address,
-                before: cells(&before),
-                after: cells(&after),
+                address: grid.address(),
+                before: grid.shares(&before),
+                after: grid.shares(&after),
+                hottest_before: grid.hottest(&each_before, before.total()),
+                hottest_after: grid.hottest(&each_after, after.total()),
             }
         };
         self.heat_map = HeatMap {
@@ -82,23 +92,16 @@ impl Outcome<'_, '_> {
         (before.collect(), after.collect())
     }
 
-    /// `moved` is the other functions' code, which sets the scale.
-    fn left_alone_code(&self, moved: &[Executed]) -> Executed {
-        let program = self.input.program;
-        let moved_heat: f64 = (moved.iter().flatten())
-            .map(|(extent, heat)| extent.size as f64 * heat)
-            .sum();
-        let scale = moved_heat.max(1.0) / self.optimized_weight().max(1.0);
-        let executed = (self.selection.left_alone.iter()).filter(|left| left.weight != 0);
-        executed
-            .flat_map(|left| {
-                let heat = scale * left.weight as f64 / program.size(left.function).max(1) as f64;
-                program.ranges(left.function).map(move |range| {
-                    let (address, size) = (range.start, range.end - range.start);
-                    (Extent { address, size }, heat)
-                })
-            })
-            .collect()
+    /// For each function that was left alone.
+    fn left_alone_code(&self) -> impl Iterator<Item = Executed> {
+        let (program, bytes_run_for) = (self.input.program, self.bytes_run_for());
+        self.selection.left_alone.iter().map(move |left| {
+            let heat =
+                bytes_run_for(left.weight as f64) / program.size(left.function).max(1) as f64;
+            let parts = self.parts(left.function).into_iter();
+            let executed = parts.filter(|_| left.weight != 0);
+            executed.map(|part| (part, heat)).collect()
+        })
     }
 }
 
@@ -141,16 +144,56 @@ impl Heat {
         };
         self.0.iter().take_while(is_needed).count() as u64
     }
+}
 
-    /// The shares of the lines in `range`, in `count` aligned cells.
-    fn shares(&self, range: &Range<u64>, cell_bytes: u64, count: usize) -> Vec<f32> {
-        let (total, mut cells) = (self.total(), vec![0.0; count]);
-        for &(line, heat) in &self.0 {
-            if range.start < line + CACHE_LINE && line < range.end {
-                cells[(line / cell_bytes - range.start / cell_bytes) as usize] += heat / total;
+/// Aligned cells over a range of addresses.
+struct Grid {
+    range: Range<u64>,
+    cell_bytes: u64,
+}
+
+impl Grid {
+    fn address(&self) -> u64 {
+        self.range.start - self.range.start % self.cell_bytes
+    }
+
+    fn len(&self) -> usize {
+        (self.range.end - self.address()).div_ceil(self.cell_bytes) as usize
+    }
+
+    /// The index and the heat of each cell that has any.
+    fn cells(&self, heat: &Heat) -> impl Iterator<Item = (usize, f64)> {
+        let is_inside =
+            |&(line, _): &(u64, f64)| self.range.start < line + CACHE_LINE && line < self.range.end;
+        let inside = Heat(heat.0.iter().copied().filter(is_inside).collect());
+        let index = |address| ((address - self.address()) / self.cell_bytes) as usize;
+        let cells = inside.merged(self.cell_bytes).0.into_iter();
+        cells.map(move |(address, heat)| (index(address), heat))
+    }
+
+    fn shares(&self, heat: &Heat) -> Vec<f32> {
+        let (total, mut shares) = (heat.total(), vec![0.0; self.len()]);
+        for (index, heat) in self.cells(heat) {
+            shares[index] = (heat / total) as f32;
+        }
+        shares
+    }
+
+    /// `functions` are entries, each with its own part of the `total` heat.
+    fn hottest(&self, functions: &[(u64, Heat)], total: f64) -> Vec<Option<Hottest>> {
+        let mut best = vec![(0, 0.0); self.len()];
+        for (entry, own) in functions {
+            for (index, heat) in self.cells(own) {
+                if heat > best[index].1 {
+                    best[index] = (*entry, heat);
+                }
             }
         }
-        cells.into_iter().map(|share: f64| share as f32).collect()
+        let hottest = |(function, heat): (u64, f64)| {
+            let share = (heat / total) as f32;
+            (heat > 0.0).then_some(Hottest { function, share })
+        };
+        best.into_iter().map(hottest).collect()
     }
 }
 
@@ -175,7 +218,8 @@ mod tests {
         assert_eq!(heat.0, [(0x1000, 4000.0), (0x1040, 5920.0), (0x5000, 80.0)]);
         assert_eq!(heat.merged(CACHE_LINE).footprint(), 2);
         assert_eq!(heat.merged(0x1000).footprint(), 1);
-        assert_eq!(heat.shares(&(0x1020..0x5008), 0x4000, 2), [0.992, 0.008]);
+        let (range, cell_bytes) = (0x1020..0x5008, 0x4000);
+        assert_eq!(Grid { range, cell_bytes }.shares(&heat), [0.992, 0.008]);
         assert_eq!(Heat::by_line(&[]).footprint(), 0);
     }
 }

@@ -1,22 +1,12 @@
 //! The report as one HTML file. The verdict is markup; the script draws the rest from data that the page carries.
 
 use askama::Template;
-use rayon::prelude::*;
-use rustc_hash::FxHashMap;
-use serde::Serialize;
 
 use super::heat::CACHE_LINE;
-use super::wording::{bytes, clipped, shown_name};
-use super::{Change, Code, Destination, FunctionReport, HeatMap, Report};
-use crate::ir::address_map::Temperature;
+use super::wording::{bytes, shown_name};
+use super::{Change, ProfileKind, Report};
 use rbolt_common::page::number::{count, counted, percent, quantity};
 use rbolt_common::text::printable;
-
-const LONGEST_SYMBOL: usize = 400;
-/// Of a function that comes without its code.
-const LONGEST_LISTED_NAME: usize = 200;
-/// Of a function that a listing refers to.
-const LONGEST_REFERENCE: usize = 100;
 
 #[derive(Template)]
 #[template(path = "report.html")]
@@ -33,58 +23,12 @@ struct Measure {
     title: &'static str,
     note: String,
     change: Change,
-    show: fn(u64) -> String,
+    /// `None` if the figures have no unit, so that only their ratio is shown.
+    show: Option<fn(u64) -> String>,
 }
-
-/// Arrays stand in for objects wherever there are many. `templates/data.js` names their fields.
-#[derive(Serialize)]
-struct Data<'a> {
-    heat_map: &'a HeatMap,
-    functions: Vec<Row>,
-}
-
-#[derive(Serialize)]
-struct Row(
-    String,
-    String,
-    [u64; 5],
-    f32,
-    Vec<(Temperature, u64, u64, usize)>,
-    Option<Listing>,
-);
-
-#[derive(Serialize)]
-struct Listing {
-    explanation: String,
-    split_index: u32,
-    candidates: Vec<(u32, u32, f32, f32)>,
-    old_order: Vec<u32>,
-    new_order: Vec<u32>,
-    blocks: Vec<BlockRow>,
-    lines: Vec<(String, String)>,
-}
-
-#[derive(Serialize)]
-struct BlockRow(
-    u64,
-    Option<(u64, u64)>,
-    Option<(u64, u64)>,
-    Option<u32>,
-    /// Each address counts from the one before, and the first from the function's.
-    Vec<(i64, String, Option<u32>)>,
-    Vec<(Destination, u64, Option<&'static str>, Option<&'static str>)>,
-);
 
 impl Report {
     pub(crate) fn write_html(&self, out: &mut impl std::io::Write) -> std::io::Result<()> {
-        let data = Data {
-            heat_map: &self.heat_map,
-            functions: self
-                .functions
-                .par_iter()
-                .map(|function| self.row(function))
-                .collect(),
-        };
         let with_code = self
             .functions
             .iter()
@@ -95,155 +39,64 @@ impl Report {
             with_code: with_code.fold((0, 0.0), |(number, share), function| {
                 (number + 1, share + function.profile_share)
             }),
-            // Only these two can end a script element or change how it is read.
-            data: serde_json::to_string(&data)?
-                .replace("</", "<\\/")
-                .replace("<!", "<\\u0021"),
+            data: self.page_data()?,
         };
         page.write_into(out)
     }
 
     fn measures(&self) -> Vec<Measure> {
         let summary = &self.summary;
-        let measure = |title, note: &str, change, show| Measure {
-            title,
-            note: note.to_owned(),
-            change,
-            show,
+        let (without_guesses, with_guesses) = match summary.functions_guessed {
+            0 => ("", ""),
+            _ => (
+                ", without those whose counts are guessed",
+                ", guesses included",
+            ),
         };
-        let lines = format!("Estimate: the {CACHE_LINE}-byte lines that hold 99% of execution");
-        let mut measures = vec![
-            measure(
-                "Taken branches",
-                "Estimate: from the profile, in optimized functions",
-                summary.taken_branches,
-                (|number| quantity(number as f64)) as fn(u64) -> String,
-            ),
-            measure("Cache lines", &lines, summary.cache_lines, count),
-            measure(
-                "Pages",
-                "Estimate: the 4 KiB pages that hold 99% of execution",
-                summary.pages,
-                count,
-            ),
-            measure(
-                "File size",
-                "Exact: the whole file, old code included",
-                summary.file_bytes,
-                bytes,
-            ),
+        let taken = match self.profile_is(ProfileKind::TimerSamples) {
+            true => "Inferred from samples, which overstate the gain:",
+            false => "Estimate: from the profile,",
+        };
+        let brief: fn(u64) -> String = |number| quantity(number as f64);
+        let measures = [
+            Measure {
+                title: "Taken branches",
+                note: format!("{taken} in optimized functions{without_guesses}"),
+                change: summary.taken_branches,
+                show: self.counts_have_unit().then_some(brief),
+            },
+            Measure {
+                title: "Cache lines",
+                note: format!(
+                    "Estimate: the {CACHE_LINE}-byte lines that hold 99% of execution{with_guesses}"
+                ),
+                change: summary.cache_lines,
+                show: Some(count),
+            },
+            Measure {
+                title: "Pages",
+                note: format!(
+                    "Estimate: the {} pages that hold 99% of execution{with_guesses}",
+                    bytes(self.page_bytes)
+                ),
+                change: summary.pages,
+                show: Some(count),
+            },
+            Measure {
+                title: "File size",
+                note: "Exact: the whole file, old code included".to_owned(),
+                change: summary.file_bytes,
+                show: Some(bytes),
+            },
         ];
-        measures.retain(|measure| measure.change.before != 0);
-        measures
-    }
-
-    fn row(&self, function: &FunctionReport) -> Row {
-        let mut name = shown_name(&function.name);
-        let mut symbol = String::new();
-        // Names in full would be half of a large program's page.
-        match function.code {
-            Some(_) if name != printable(&function.name) => {
-                symbol = clipped(&function.name, LONGEST_SYMBOL);
-            }
-            Some(_) => {}
-            None => name = clipped(&name, LONGEST_LISTED_NAME),
-        }
-        let taken = function.taken_branches;
-        Row(
-            name,
-            symbol,
-            [
-                function.address,
-                function.size,
-                function.calls,
-                taken.before,
-                taken.after,
-            ],
-            function.profile_share as f32,
-            (function.fragments.iter())
-                .map(|fragment| {
-                    (
-                        fragment.kind,
-                        fragment.address,
-                        fragment.size,
-                        fragment.blocks,
-                    )
-                })
-                .collect(),
-            function
-                .code
-                .as_ref()
-                .map(|code| self.listing(function, code)),
-        )
-    }
-
-    fn listing(&self, function: &FunctionReport, code: &Code) -> Listing {
-        let mut references = FxHashMap::default();
-        let mut previous = function.address;
-        let mut blocks = Vec::new();
-        for block in &code.blocks {
-            let instructions = block.instructions.iter().map(|instruction| {
-                let mut text = instruction.text.clone();
-                if let Some(symbol) = &instruction.symbol {
-                    let reference = references
-                        .entry(symbol)
-                        .or_insert_with(|| clipped(&shown_name(symbol), LONGEST_REFERENCE));
-                    text.extend([" <", reference, ">"]);
-                }
-                let step = instruction.address.wrapping_sub(previous) as i64;
-                previous = instruction.address;
-                (step, text, instruction.line)
-            });
-            let jumps = block.jumps.iter().map(|jump| {
-                let to = match jump.to {
-                    Destination::Block(number) => Destination::Block(number),
-                    _ => Destination::Elsewhere(clipped(&jump.to.shown(), LONGEST_REFERENCE)),
-                };
-                (to, jump.count, jump.before, jump.after)
-            });
-            let [old, new] = [block.old, block.new]
-                .map(|extent| extent.map(|extent| (extent.address, extent.size)));
-            blocks.push(BlockRow(
-                block.count,
-                old,
-                new,
-                block.fragment,
-                instructions.collect(),
-                jumps.collect(),
-            ));
-        }
-        let candidates = function.candidates.iter().filter_map(|candidate| {
-            let [local, cover, _] = candidate.gains(function.candidates.last()?);
-            Some((
-                candidate.index,
-                candidate.hot_bytes,
-                local as f32,
-                cover as f32,
-            ))
-        });
-        Listing {
-            explanation: self.explain_split(function),
-            split_index: function.split_index,
-            candidates: candidates.collect(),
-            old_order: code.old_order.clone(),
-            new_order: code.new_order.clone(),
-            blocks,
-            lines: code
-                .lines
-                .iter()
-                .map(|line| (line.place(), line.shown_text()))
-                .collect(),
-        }
+        let known = measures.into_iter().filter(|it| it.change.before != 0);
+        known.collect()
     }
 }
 
 impl Html<'_> {
     fn program_name(&self) -> String {
         printable(self.report.input.rsplit('/').next().unwrap_or_default()).into_owned()
-    }
-
-    fn warning_count(&self) -> String {
-        counted(self.report.warnings.len() as u64, "warning", "warnings")
     }
 
     fn verdict(&self) -> String {
@@ -262,6 +115,80 @@ impl Html<'_> {
             ),
         }
     }
+
+    /// What became of each of the program's functions.
+    fn function_account(&self) -> Vec<String> {
+        let summary = &self.report.summary;
+        let functions = |number: usize| counted(number as u64, "function", "functions");
+        let mut items = vec![format!(
+            "Optimized: {}, with new code of {} hot, {} warm and {} cold.",
+            functions(summary.functions_optimized),
+            bytes(summary.hot_bytes),
+            bytes(summary.warm_bytes),
+            bytes(summary.cold_bytes)
+        )];
+        if summary.functions_guessed != 0 {
+            items[0] += &format!(
+                " Counts are guessed for {} of them, with about {} of execution.",
+                count(summary.functions_guessed as u64),
+                percent(summary.execution_guessed)
+            );
+        }
+        if summary.functions_left_alone != 0 {
+            items.push(format!(
+                "Left alone: {}.",
+                functions(summary.functions_left_alone)
+            ));
+        }
+        if summary.functions_unseen != 0 {
+            let is_complete = self.report.caveat().is_none()
+                && summary.functions_guessed == 0
+                && summary.profile_stale == 0.0;
+            items.push(format!(
+                "{}: {} in {}, which stay where they were and are not listed.",
+                if is_complete {
+                    "Never ran in the profile"
+                } else {
+                    "Not seen to run"
+                },
+                functions(summary.functions_unseen),
+                bytes(summary.unseen_bytes)
+            ));
+        }
+        items
+    }
+
+    /// What makes the output's size differ from the input's.
+    fn size_account(&self) -> String {
+        let summary = &self.report.summary;
+        let (Change { before, after }, dropped) = (summary.file_bytes, summary.dropped_bytes);
+        let code = summary.hot_bytes + summary.warm_bytes + summary.cold_bytes;
+        let losses = [
+            (
+                dropped.static_relocations,
+                "static relocations, which describe only the input",
+            ),
+            (dropped.debug_information, "debug information"),
+        ];
+        let lost: u64 = losses.iter().map(|(size, _)| size).sum();
+        let losses = losses.iter().filter(|(size, _)| *size != 0);
+        let losses: String = losses
+            .map(|(size, what)| format!(", and lost {} of {what}", bytes(*size)))
+            .collect();
+        let (with_rest, without_rest) = (after + lost, before + code);
+        format!(
+            "The file {} by {}: it gained {} of new code{losses}. Tables, symbols and padding take {} {}.",
+            if after < before { "shrank" } else { "grew" },
+            bytes(after.abs_diff(before)),
+            bytes(code),
+            bytes(with_rest.abs_diff(without_rest)),
+            if with_rest < without_rest {
+                "less"
+            } else {
+                "more"
+            },
+        )
+    }
 }
 
 impl Measure {
@@ -279,7 +206,8 @@ impl Measure {
         [("Before", before), ("After", after)].map(|(label, value)| {
             (
                 label,
-                (self.show)(value),
+                self.show
+                    .map_or_else(|| percent(value as f64 / before as f64), |show| show(value)),
                 value as f64 / before.max(after) as f64,
             )
         })

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::wording::{kind_name, shown_name, signed};
+use super::wording::{doubt, kind_name, shown_count, shown_name, signed};
 use super::{BlockReport, Code, Extent, FunctionReport, Report};
+use crate::ir::provenance::CountSource;
 use rbolt_common::page::number::{count, counted, percent};
 use rbolt_common::text::printable;
 
@@ -16,15 +17,12 @@ impl Report {
     /// The functions that `--report-function` names.
     pub(crate) fn write_requested(&self, out: &mut impl Write) -> io::Result<()> {
         for (function, code) in self.requested() {
-            write_figures(out, function)?;
-            if self.is_inferred {
-                writeln!(
-                    out,
-                    "  counts are inferred from samples: only their ratios mean anything"
-                )?;
+            write_figures(out, function, self.counts_have_unit())?;
+            if let Some(caveat) = self.caveat() {
+                write_wrapped(out, "  ", caveat.split(' '))?;
             }
             writeln!(out)?;
-            write_wrapped(out, "", self.explain_split(function).split(' '))?;
+            write_wrapped(out, "", function.explain_split().split(' '))?;
             write_candidates(out, function)?;
             write_orders(out, function, code)?;
             let blocks = (0..).zip(&code.blocks);
@@ -49,16 +47,34 @@ impl Report {
     }
 }
 
-fn write_figures(out: &mut impl Write, function: &FunctionReport) -> io::Result<()> {
+/// `has_unit` says that counts are numbers of runs.
+fn write_figures(
+    out: &mut impl Write,
+    function: &FunctionReport,
+    has_unit: bool,
+) -> io::Result<()> {
     writeln!(out, "{}", shown_name(&function.name))?;
-    writeln!(
-        out,
-        "  {} of the profile, {}; taken branches: {} before, {} after",
-        percent(function.profile_share),
-        counted(function.calls, "call", "calls"),
-        count(function.taken_branches.before),
-        count(function.taken_branches.after)
-    )?;
+    if let Some(source) = function.calls_source {
+        let share = match function.profile_share {
+            0.0 => "not in the profile".to_owned(),
+            share => format!("{} of the profile", percent(share)),
+        };
+        let calls = match has_unit || source == CountSource::Counted {
+            true => counted(function.calls, "call", "calls") + &doubt(source),
+            false => "calls unknown".to_owned(),
+        };
+        writeln!(out, "  {share}, {calls}")?;
+    }
+    if let Some(source) = function.count_source {
+        let (taken, doubt) = (function.taken_branches, doubt(source));
+        writeln!(
+            out,
+            "  {} of execution; taken branches: {} before, {} after{doubt}",
+            percent(function.execution_share),
+            count(taken.before),
+            count(taken.after)
+        )?;
+    }
     let size = counted(function.size, "byte", "bytes");
     writeln!(out, "  old   {:#x}, {size}", function.address)?;
     for fragment in &function.fragments {
@@ -80,7 +96,10 @@ fn write_candidates(out: &mut impl Write, function: &FunctionReport) -> io::Resu
     };
     let sums = (function.candidates.iter()).map(|candidate| candidate.gains(whole)[2]);
     let largest = sums.fold(f64::MIN_POSITIVE, |largest, sum| largest.max(sum.abs()));
-    writeln!(out, "\nscores, against keeping every block that ran hot:")?;
+    writeln!(
+        out,
+        "\nscores, against keeping hot every block with a count above 0:"
+    )?;
     writeln!(
         out,
         "  hot blocks  hot bytes  LocalScore  CoverCallScore         sum"
@@ -106,7 +125,10 @@ fn write_candidates(out: &mut impl Write, function: &FunctionReport) -> io::Resu
             candidate.hot_bytes
         )?;
     }
-    Ok(())
+    match function.explain_hot_bytes() {
+        Some(note) => write_wrapped(out, "", note.split(' ')),
+        None => Ok(()),
+    }
 }
 
 fn write_orders(out: &mut impl Write, function: &FunctionReport, code: &Code) -> io::Result<()> {
@@ -183,13 +205,10 @@ fn write_block(out: &mut impl Write, code: &Code, block: &BlockReport) -> io::Re
     });
     for jump in jumps {
         let how = jump.after.unwrap_or("falls through");
-        write!(
-            out,
-            "{:12}{how} to {}, count {}",
-            "",
-            jump.to.shown(),
-            count(jump.count)
-        )?;
+        write!(out, "{:12}{how} to {}", "", jump.to.shown())?;
+        if let Some(count) = shown_count(jump.count, jump.count_source) {
+            write!(out, ", count {count}")?;
+        }
         match (jump.before, jump.after) {
             (Some(before), None) => writeln!(out, " (was {before})")?,
             (None, Some(_)) => writeln!(out, " (fell through)")?,

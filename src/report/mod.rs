@@ -11,7 +11,10 @@ mod heat;
 mod html;
 pub(crate) mod info;
 mod listing;
+mod page_data;
+mod provenance;
 mod source;
+mod split;
 mod stopwatch;
 mod terminal;
 pub(crate) mod wording;
@@ -20,12 +23,14 @@ use serde::Serialize;
 
 pub(crate) use build::Outcome;
 pub(crate) use coverage::Workload;
-pub(crate) use detail::{Detail, Limit};
+pub(crate) use detail::{Detail, Limit, Pattern};
 pub(crate) use stopwatch::Stopwatch;
 
 use crate::ir::address_map::Temperature;
+use crate::ir::provenance::CountSource;
 use crate::lift::Reason;
 use crate::order::SplitStrategy;
+use split::SplitReason;
 
 /// Fields are only ever added, so this changes only if one must change its meaning.
 const SCHEMA_VERSION: u32 = 1;
@@ -39,6 +44,8 @@ pub struct Report {
     output: Option<String>,
     split_strategy: SplitStrategy,
     shuffle_seed: Option<u64>,
+    /// `None` for a shuffle.
+    profile: Option<ProfileReport>,
     summary: Summary,
     warnings: Vec<String>,
     advice: Vec<Advice>,
@@ -52,12 +59,27 @@ pub struct Report {
     /// Not in the JSON, which is the same for the same inputs.
     #[serde(skip)]
     phases: Vec<(&'static str, std::time::Duration)>,
-    /// Whether counts are inferred from timer samples, and so have no unit.
+    /// The size of the pages that the summary counts.
     #[serde(skip)]
-    is_inferred: bool,
+    page_bytes: u64,
     /// The file's share of the workload, if that is small.
     #[serde(skip)]
     workload_share: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+struct ProfileReport {
+    kind: ProfileKind,
+    from_other_build: bool,
+}
+
+/// Profiles of several kinds together are of the last of those.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum ProfileKind {
+    Counts,
+    BranchSamples,
+    TimerSamples,
 }
 
 #[derive(Debug, Serialize)]
@@ -65,17 +87,32 @@ struct Summary {
     functions_total: usize,
     functions_optimized: usize,
     functions_left_alone: usize,
+    /// Neither optimized nor left alone, as the profile doesn't show them to run.
+    functions_unseen: usize,
+    unseen_bytes: u64,
+    /// Of the optimized functions, those with guessed counts, and their share of execution.
+    functions_guessed: usize,
+    execution_guessed: f64,
     /// Shares of the profile, from 0 to 1.
     profile_optimized: f64,
     profile_stale: f64,
     hot_bytes: u64,
     warm_bytes: u64,
     cold_bytes: u64,
+    /// Without the functions whose counts are guessed.
     taken_branches: Change,
     /// How many hold 99% of execution.
     cache_lines: Change,
     pages: Change,
     file_bytes: Change,
+    dropped_bytes: Dropped,
+}
+
+/// What the input has and the output lacks.
+#[derive(Clone, Copy, Debug, Serialize)]
+struct Dropped {
+    static_relocations: u64,
+    debug_information: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -89,6 +126,16 @@ struct Advice {
     kind: &'static str,
     title: String,
     text: String,
+    /// The costliest of the functions that it is about.
+    functions: Vec<Culprit>,
+}
+
+#[derive(Debug, Serialize)]
+struct Culprit {
+    name: String,
+    address: u64,
+    /// Of the same whole as the share in the advice's title.
+    share: f64,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -104,6 +151,18 @@ struct Region {
     address: u64,
     before: Vec<f32>,
     after: Vec<f32>,
+    /// By cell. `None` where nothing ran.
+    hottest_before: Vec<Option<Hottest>>,
+    hottest_after: Vec<Option<Hottest>>,
+}
+
+/// The function with the most execution in a cell.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+struct Hottest {
+    /// Its entry in the input.
+    function: u64,
+    /// Of all execution.
+    share: f32,
 }
 
 #[derive(Debug, Serialize)]
@@ -112,14 +171,23 @@ struct FunctionReport {
     name: String,
     address: u64,
     size: u64,
+    /// Its own range in the input, then those of the compiler's cold fragments.
+    parts: Vec<Extent>,
     calls: u64,
+    /// `None` in a shuffle.
+    calls_source: Option<CountSource>,
+    /// Of its execution, its taken branches and its scores. `None` if it has no counts: in a shuffle, or if they went
+    /// to the function whose copy it shares.
+    count_source: Option<CountSource>,
     profile_share: f64,
+    execution_share: f64,
     taken_branches: Change,
     /// The identical function whose fragments these are, and which has this one's counts.
     shares_copy_of: Option<String>,
     fragments: Vec<FragmentReport>,
     /// The position, in the new block order, of the last hot block.
     split_index: u32,
+    split_reason: SplitReason,
     candidates: Vec<Candidate>,
     #[serde(skip_serializing_if = "Option::is_none")]
     code: Option<Code>,
@@ -139,6 +207,7 @@ struct FragmentReport {
 #[derive(Debug, Serialize)]
 struct Candidate {
     index: u32,
+    /// Estimated, before branches have their final sizes, and without padding.
     hot_bytes: u32,
     local_score: f64,
     cover_call_score: f64,
@@ -157,6 +226,7 @@ struct Code {
 #[derive(Debug, Serialize)]
 struct BlockReport {
     count: u64,
+    count_source: Option<CountSource>,
     /// `None` if a pass added it.
     old: Option<Extent>,
     /// `None`, like `fragment`, if it was not copied.
@@ -189,6 +259,7 @@ struct Instruction {
 struct Jump {
     to: Destination,
     count: u64,
+    count_source: Option<CountSource>,
     /// The mnemonic that makes it, or `None` where it falls through.
     before: Option<&'static str>,
     after: Option<&'static str>,
@@ -217,7 +288,9 @@ struct LeftAlone {
     name: String,
     address: u64,
     size: u64,
+    parts: Vec<Extent>,
     profile_share: f64,
+    execution_share: f64,
     reason: Reason,
     explanation: &'static str,
     #[serde(skip)]
@@ -255,6 +328,20 @@ impl Report {
             .filter_map(|function| Some((function, function.code.as_ref()?)))
     }
 
+    fn profile_is(&self, kind: ProfileKind) -> bool {
+        self.profile.is_some_and(|profile| profile.kind == kind)
+    }
+
+    /// Whether a count is so many runs. From samples, only the ratios between counts have a meaning.
+    fn counts_have_unit(&self) -> bool {
+        self.profile_is(ProfileKind::Counts)
+    }
+
+    /// A function's part of the timer samples is its time. Its part of the counts leaves out what was not counted.
+    fn ranks_by_execution(&self) -> bool {
+        !self.profile_is(ProfileKind::TimerSamples)
+    }
+
     /// The share of the profile that fits the program.
     pub(crate) fn matched(&self) -> f64 {
         1.0 - self.summary.profile_stale
@@ -266,6 +353,10 @@ impl Report {
 }
 
 impl FunctionReport {
+    fn is_guessed(&self) -> bool {
+        self.count_source == Some(CountSource::Guessed)
+    }
+
     fn bytes(&self, kind: Temperature) -> u64 {
         self.fragments
             .iter()

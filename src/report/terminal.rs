@@ -3,8 +3,8 @@
 use std::fmt::{self, Write};
 use std::time::Duration;
 
-use super::Report;
-use super::wording::shown_name;
+use super::wording::{shown_name, source_name};
+use super::{ProfileKind, Report};
 use crate::ir::address_map::Temperature;
 use rbolt_common::page::number::{count, percent};
 use rbolt_common::text::printable;
@@ -26,6 +26,14 @@ impl fmt::Display for Report {
                 but.unwrap_or_default()
             )?,
         }
+        if let Some(share) = self.notable_guesses() {
+            writeln!(
+                out,
+                "guessed: {}, about {} of execution (the profile has no record of their branches)",
+                count(summary.functions_guessed as u64),
+                percent(share)
+            )?;
+        }
         self.write_reasons(out)?;
         writeln!(
             out,
@@ -37,7 +45,7 @@ impl fmt::Display for Report {
         let taken = summary.taken_branches;
         if taken.before != 0 {
             let change = 100.0 * (taken.after as f64 / taken.before as f64 - 1.0);
-            match self.is_inferred {
+            match self.profile_is(ProfileKind::TimerSamples) {
                 true => writeln!(
                     out,
                     "taken branches: {change:+.1}% by the counts inferred from samples, which overstate the gain"
@@ -77,10 +85,14 @@ impl Report {
     pub(crate) fn write_splits(&self, out: &mut impl std::io::Write) -> std::io::Result<()> {
         writeln!(
             out,
-            "{:>7} {:>8} {:>8} {:>8} {:>11}  function",
-            "profile", "hot", "warm", "cold", "split at"
+            "{:>7} {:>9} {:>8} {:>8} {:>8} {:>8} {:>11}  function",
+            "profile", "execution", "counts", "hot", "warm", "cold", "split at"
         )?;
-        for function in &self.functions {
+        let mut functions: Vec<_> = self.functions.iter().collect();
+        if self.ranks_by_execution() {
+            functions.sort_by(|a, b| b.execution_share.total_cmp(&a.execution_share));
+        }
+        for function in functions {
             let [hot, warm, cold] = Temperature::ALL.map(|kind| function.bytes(kind));
             let blocks: usize = function
                 .fragments
@@ -88,18 +100,24 @@ impl Report {
                 .map(|fragment| fragment.blocks)
                 .sum();
             let split = format!("{}/{blocks}", function.split_index + 1);
+            let counts = match (function.count_source, &function.shares_copy_of) {
+                (_, Some(_)) => "folded",
+                (source, None) => source.map_or("-", source_name),
+            };
             writeln!(
                 out,
-                "{:>6.2}% {hot:>8} {warm:>8} {cold:>8} {split:>11}  {}",
-                100.0 * function.profile_share,
+                "{:>7} {:>9} {counts:>8} {hot:>8} {warm:>8} {cold:>8} {split:>11}  {}",
+                share(function.profile_share),
+                share(function.execution_share),
                 shown_name(&function.name)
             )?;
         }
         for left in &self.left_alone {
             writeln!(
                 out,
-                "{:>6.2}% {:>38}  {}: {}",
-                100.0 * left.profile_share,
+                "{:>7} {:>9} {:>47}  {}: {}",
+                share(left.profile_share),
+                share(left.execution_share),
                 "left alone",
                 shown_name(&left.name),
                 left.explanation
@@ -123,6 +141,10 @@ impl Report {
         for advice in &self.advice {
             let (title, text) = (printable(&advice.title), printable(&advice.text));
             writeln!(out, "advice: {title}. {text}")?;
+            for function in &advice.functions {
+                let name = shown_name(&function.name);
+                writeln!(out, "{:>7}  {name}", percent(function.share))?;
+            }
         }
         Ok(())
     }
@@ -134,5 +156,14 @@ impl Report {
             .copied()
             .chain([("total", self.total_time())]);
         rows.try_for_each(|(name, time)| writeln!(out, "{:>8.3} s  {name}", time.as_secs_f64()))
+    }
+}
+
+/// A function with no part in the whole may still run, so it gets no figure.
+fn share(share: f64) -> String {
+    match share {
+        0.0 => "-".to_owned(),
+        ..0.00005 => "<0.01%".to_owned(),
+        _ => format!("{:.2}%", 100.0 * share),
     }
 }

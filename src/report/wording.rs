@@ -1,9 +1,9 @@
 //! The phrases that the page, the terminal and the graphs share.
 
-use super::{BlockReport, Change, Destination, FunctionReport, Report, SourceLine};
+use super::{BlockReport, Change, Destination, FunctionReport, ProfileKind, Report, SourceLine};
 use crate::ir::address_map::Temperature;
-use crate::order::SplitStrategy;
-use rbolt_common::page::number::{count, counted, quantity};
+use crate::ir::provenance::CountSource;
+use rbolt_common::page::number::{count, quantity};
 use rbolt_common::text::{demangle, printable};
 
 /// Templates can demangle to megabytes.
@@ -54,6 +54,27 @@ pub(super) fn kind_name(kind: Option<Temperature>) -> &'static str {
     }
 }
 
+pub(super) fn source_name(source: CountSource) -> &'static str {
+    match source {
+        CountSource::Counted => "counted",
+        CountSource::Inferred => "inferred",
+        CountSource::Guessed => "guessed",
+    }
+}
+
+/// `12`, `12 (guessed)`, or `None` where there is no count.
+pub(super) fn shown_count(number: u64, source: Option<CountSource>) -> Option<String> {
+    Some(count(number) + &doubt(source?))
+}
+
+/// What follows a figure that was not counted.
+pub(super) fn doubt(source: CountSource) -> String {
+    match source {
+        CountSource::Counted => String::new(),
+        source => format!(" ({})", source_name(source)),
+    }
+}
+
 impl Change {
     /// From -1 up. `None` if there was nothing before.
     pub(super) fn relative(self) -> Option<f64> {
@@ -87,57 +108,28 @@ impl FunctionReport {
     /// `block 3, hot, count 12`
     pub(super) fn block_title(&self, number: u32, block: &BlockReport) -> String {
         let kind = kind_name(self.kind_of(block));
-        format!("block {number}, {kind}, count {}", count(block.count))
+        match shown_count(block.count, block.count_source) {
+            Some(count) => format!("block {number}, {kind}, count {count}"),
+            None => format!("block {number}, {kind}"),
+        }
     }
 }
 
 impl Report {
-    /// Why the function's hot part ends where it does.
-    pub(super) fn explain_split(&self, function: &FunctionReport) -> String {
-        if let Some(owner) = &function.shares_copy_of {
-            return format!(
-                "It is identical to {}, and shares that function's new code. Its counts are shown there.",
-                shown_name(owner)
-            );
-        }
-        let candidates = &function.candidates;
-        let chosen = (candidates.iter()).find(|candidate| candidate.index == function.split_index);
-        let (Some(chosen), Some(whole)) = (chosen, candidates.last()) else {
-            return match self.split_strategy {
-                _ if self.shuffle_seed.is_some() => "--shuffle chose the splits at random.",
-                SplitStrategy::None => "--split-strategy none leaves every function whole.",
-                SplitStrategy::Profile2 => {
-                    "--split-strategy profile2 keeps hot every block that ran."
-                }
-                _ => "No split was weighed: under three of its blocks ran, or their counts are only guesses.",
-            }
-            .to_owned();
-        };
-        let others = counted(candidates.len() as u64 - 1, "split", "splits");
-        if candidates.len() == 1 {
-            return "Every block that ran stays hot: each split would part a block from its likeliest successor, \
-                    or make the hot part no smaller."
-                .to_owned();
-        }
-        if chosen.index == whole.index {
-            return format!(
-                "Every block that ran stays hot. Of {others} weighed, none gains more for the calls that pass over \
-                 this function than it costs the function's own jumps and calls."
-            );
-        }
-        let [local, cover, sum] = chosen.gains(whole).map(signed);
-        format!(
-            "The hot part keeps {} of the {} blocks that ran, and is {} smaller. That changes the score of the \
-             function's own jumps and calls (LocalScore) by {local}, and of the calls that pass over it \
-             (CoverCallScore) by {cover}. The sum, {sum}, is the best of {others} weighed.",
-            count(u64::from(chosen.index) + 1),
-            count(u64::from(whole.index) + 1),
-            counted(
-                whole.hot_bytes.saturating_sub(chosen.hot_bytes).into(),
-                "byte",
-                "bytes"
+    /// What a reader must know of every count, if anything.
+    pub(super) fn caveat(&self) -> Option<&'static str> {
+        let profile = self.profile?;
+        match profile.kind {
+            ProfileKind::TimerSamples => Some(
+                "Counts are inferred from timer samples. Only their ratios mean anything, and they overstate the gain.",
             ),
-        )
+            ProfileKind::BranchSamples => {
+                Some("Counts are inferred from sampled branches. Only their ratios mean anything.")
+            }
+            ProfileKind::Counts => (profile.from_other_build).then_some(
+                "Counts were taken on another build, so code that has none may run in this one.",
+            ),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 
 use super::Patch;
-use crate::elf::MappedFile;
+use crate::elf::{Binary, MappedFile};
 
 #[derive(Default)]
 pub struct Unloaded {
@@ -32,6 +32,17 @@ pub struct SeparateFile {
     pub destination: File,
     /// What the output's link calls it.
     pub name: OsString,
+}
+
+impl Unloaded {
+    /// What the sections that are dropped, or replaced by smaller ones, lose.
+    pub fn lost_bytes(&self, binary: &Binary) -> u64 {
+        let loss = |(index, new): &(usize, Option<Vec<u8>>)| {
+            let old = binary.sections[*index].data.len();
+            old.saturating_sub(new.as_ref().map_or(0, Vec::len)) as u64
+        };
+        self.replaced.iter().map(loss).sum()
+    }
 }
 
 impl FromIterator<(usize, Option<Vec<u8>>)> for Unloaded {

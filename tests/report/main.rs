@@ -5,11 +5,17 @@ mod browser;
 #[path = "../common/mod.rs"]
 mod common;
 mod figures;
+#[cfg(feature = "gpu")]
+mod gpu_page;
 mod page;
+mod provenance;
+mod runs;
 mod terminal;
+mod tour;
 
 use std::sync::LazyLock;
 
+use browser::Browser;
 use common::Folder;
 use serde_json::Value;
 
@@ -19,6 +25,26 @@ const HOSTILE: &str =
 /// As every view must show it.
 const HOSTILE_SHOWN: &str =
     r#"</script><!--<script><img src=x onerror=alert(1)>\u{1b}[2J\u{202e}"];x->y;\N&lt;"#;
+
+/// A browser takes seconds to start, so one serves for all the pages.
+fn check_pages(mut browser: Browser) {
+    page::search_sort_and_open_by_keyboard(&mut browser);
+    page::hostile_names_and_unusual_runs(&mut browser);
+    tour::every_kind_of_profile(&mut browser);
+    #[cfg(feature = "gpu")]
+    gpu_page::names_warnings_and_figures(&mut browser);
+    browser.assert_quiet();
+}
+
+#[test]
+fn pages_in_chromium() {
+    check_pages(Browser::chromium());
+}
+
+#[test]
+fn pages_in_firefox() {
+    check_pages(Browser::firefox());
+}
 
 /// Compiles `app` and counts a run of it into `data`.
 fn build(folder: &Folder, compiler: &str, flags: &str) {

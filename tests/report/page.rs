@@ -1,7 +1,5 @@
 //! The page, as someone with a browser and a keyboard finds it.
 
-use serde_json::json;
-
 use crate::browser::Browser;
 use crate::common::require;
 use crate::{HOSTILE, HOSTILE_SHOWN, function, list, number, profiled, report, with_hostile_names};
@@ -19,15 +17,14 @@ fn open_function(browser: &mut Browser, address: u64) {
     ));
 }
 
-#[test]
-fn search_sort_and_open_by_keyboard() {
-    require(&["g++", "chromium"]);
+pub fn search_sort_and_open_by_keyboard(browser: &mut Browser) {
+    require(&["g++"]);
     let folder = profiled();
     let report = report(
         &folder,
         "-o out --data data --skip-funcs skipped --report=page.html",
     );
-    let mut browser = Browser::open(&folder, "page.html");
+    browser.load(&folder, "page.html");
 
     let footprints = ["cache_lines", "pages"]
         .map(|key| ["before", "after"].map(|time| report["summary"][key][time].to_string()));
@@ -46,17 +43,19 @@ fn search_sort_and_open_by_keyboard() {
     assert!(browser.texts("#limit").is_empty());
 
     browser.tab_to(".map");
-    let hottest_cell = browser.texts("#heat .readout");
+    let hottest_cell = browser.texts("#readout-before");
     assert!(hottest_cell[0].contains("The hottest function here is"));
     browser.press("ArrowRight");
-    assert_ne!(browser.texts("#heat .readout"), hottest_cell);
+    assert_ne!(browser.texts("#readout-before"), hottest_cell);
 
     assert_eq!(browser.texts(NAMES).len(), 100);
     browser.evaluate("document.getElementById('more-functions').click()");
-    assert_eq!(browser.texts(NAMES).len(), list(&report["functions"]).len());
+    assert_eq!(
+        browser.texts(NAMES).len(),
+        list(&report["functions"]).len() + 1
+    );
 
-    browser.evaluate("document.querySelector('#functions input').focus()");
-    browser.type_text("WORK::step <10");
+    browser.type_into("#search", "WORK::step <10");
     assert_eq!(browser.texts(NAMES).len(), 11);
     browser.tab_to("th:nth-child(1) button");
     browser.press("Enter");
@@ -65,14 +64,13 @@ fn search_sort_and_open_by_keyboard() {
     browser.press(" ");
     names.reverse();
     assert_eq!(browser.texts(NAMES), names);
-    browser.tab_to("th:nth-child(4) button");
+    browser.tab_to("th:nth-child(6) button");
     browser.press("Enter");
-    let sizes = browser.texts("#functions td:nth-child(4)");
+    let sizes = browser.texts("#functions td:nth-child(6)");
     let sizes: Vec<u64> = sizes.iter().map(|size| size.parse().unwrap()).collect();
     assert!(sizes.is_sorted_by(|a, b| a >= b), "{sizes:?}");
 
-    browser.evaluate("{ const input = document.querySelector('#functions input'); input.focus(); input.select(); }");
-    browser.type_text("_ZN4work4stepILi7E");
+    browser.type_into("#search", "_ZN4work4stepILi7E");
     browser.press("Enter");
     browser.press("Enter");
     browser.wait_for(IS_FUNCTION_OPEN);
@@ -104,7 +102,7 @@ fn search_sort_and_open_by_keyboard() {
     browser.press("ArrowRight");
     assert_eq!(browser.texts("article b"), titles("old_order"));
     assert_ne!(titles("old_order"), titles("new_order"));
-    browser.tab_to("article button");
+    browser.tab_to("article a");
     browser.press("Enter");
     browser.wait_for("document.activeElement.matches('article')");
 
@@ -114,44 +112,42 @@ fn search_sort_and_open_by_keyboard() {
     );
 
     // Every function draws, and nothing is wider than a phone.
-    browser.set_width(360);
+    browser.set_size(360, 900);
     let fits = "document.documentElement.scrollWidth <= innerWidth";
     browser.wait_for(fits);
     for function in list(&report["functions"]) {
         if !crate::text(&function["name"]).contains("step") || function == step {
-            open_function(&mut browser, number(&function["address"]));
+            open_function(browser, number(&function["address"]));
             assert_eq!(browser.evaluate(fits), true, "{}", function["name"]);
         }
     }
     let background = "getComputedStyle(document.body).backgroundColor";
     let [light, dark] = ["light", "dark"].map(|scheme| {
-        let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
-        browser.call("Emulation.setEmulatedMedia", features);
+        browser.set_color_scheme(scheme);
         browser.evaluate(background)
     });
     assert_ne!(light, dark);
-    browser.assert_quiet();
+    browser.set_size(1280, 900);
 }
 
-#[test]
-fn hostile_names_and_unusual_runs() {
-    require(&["g++", "objcopy", "chromium"]);
+pub fn hostile_names_and_unusual_runs(browser: &mut Browser) {
+    require(&["g++", "objcopy"]);
     let folder = with_hostile_names();
     let report = report(
         &folder,
         "-o '<img src=x>' --data data --skip-funcs 'left.*' --report=page.html",
     );
-    let mut browser = Browser::open(&folder, "page.html");
+    browser.load(&folder, "page.html");
     assert!(browser.texts(NAMES).contains(&HOSTILE_SHOWN.to_owned()));
     assert_eq!(
         browser.texts("#left-alone td.name"),
         [format!("left{HOSTILE_SHOWN}")]
     );
     assert_eq!(browser.texts(".subject"), ["From app to <img src=x>"]);
-    open_function(&mut browser, number(&function(&report, HOSTILE)["address"]));
+    open_function(browser, number(&function(&report, HOSTILE)["address"]));
     assert_eq!(browser.texts("#function h1"), [HOSTILE_SHOWN]);
     open_function(
-        &mut browser,
+        browser,
         number(&function(&report, "_ZN4work6chooseEj")["address"]),
     );
     let listing = browser.texts(".listing").concat();
@@ -182,16 +178,12 @@ fn hostile_names_and_unusual_runs() {
 
     browser.load(&folder, "shuffled.html");
     assert!(browser.texts(".verdict")[0].starts_with("Shuffled"));
-    open_function(&mut browser, number(&function(&report, "main")["address"]));
+    open_function(browser, number(&function(&report, "main")["address"]));
     assert!(!browser.texts("article").is_empty());
+    assert!(!browser.text("#function").contains(" count "));
 
     browser.load(&folder, "nothing.html");
     assert!(browser.texts(".verdict")[0].starts_with("Optimized 0% of the profile"));
-    browser.evaluate("document.querySelector('#left-alone input').focus()");
-    browser.type_text("choose");
-    assert_eq!(
-        browser.texts("#left-alone tr:not([hidden]) td.name"),
-        ["work::choose(unsigned int)"]
-    );
-    browser.assert_quiet();
+    browser.type_into("#search", "choose");
+    assert_eq!(browser.texts(NAMES), ["work::choose(unsigned int)"]);
 }

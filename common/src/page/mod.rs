@@ -4,6 +4,7 @@
 //! a self-contained HTML file. Both escape all text, so a page may hold names from any file.
 
 mod html;
+mod labels;
 pub mod number;
 mod table;
 mod terminal;
@@ -31,7 +32,10 @@ pub struct Section {
 
 pub enum Part {
     Heading(String),
+    /// A heading that ends in a name, labelled as it is in the tables.
+    HeadingOf(&'static str, Cell),
     Text(String),
+    /// Its first clause also shows at the top of an HTML page, and so must make sense alone.
     Warning(String),
     Table(Table),
 }

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use comfy_table::{CellAlignment, presets};
 
+use super::labels::{Names, shorten};
 use super::number::count;
 use super::table::Kind;
 use super::{Cell, Page, Part, Table};
@@ -42,6 +43,7 @@ impl Page {
         for (label, value) in &self.facts {
             let _ = writeln!(text, "  {label:label_width$}  {}", printable(value));
         }
+        let names = Names::of(self);
         for section in &self.sections {
             let _ = writeln!(
                 text,
@@ -54,9 +56,13 @@ impl Page {
                     Part::Heading(heading) => {
                         format!("\n{}\n", shorten(&printable(heading), width))
                     }
+                    Part::HeadingOf(words, name) => {
+                        let room = width.saturating_sub(length(words) + 1).max(NARROWEST_NAME);
+                        format!("\n{words} {}\n", names.labels(room).of(name))
+                    }
                     Part::Text(words) => wrap(words, width),
                     Part::Warning(words) => wrap(&format!("! {words}"), width),
-                    Part::Table(table) => table.to_text(width, top),
+                    Part::Table(table) => table.to_text(&names, width, top),
                 };
             }
         }
@@ -83,34 +89,33 @@ fn wrap(words: &str, width: usize) -> String {
     text + "\n"
 }
 
-/// Cuts out the middle, since names that start alike often differ at the end.
-pub(super) fn shorten(text: &str, width: usize) -> String {
-    let characters: Vec<char> = text.chars().collect();
-    if characters.len() <= width {
-        return text.to_owned();
-    }
-    let tail = width / 4;
-    let (start, end) = (
-        &characters[..width - tail - 1],
-        &characters[characters.len() - tail..],
-    );
-    start.iter().chain(&['…']).chain(end).collect()
-}
-
-fn cell_text(cell: &Cell) -> String {
+fn cell_text(names: &Names, cell: &Cell) -> String {
     let shade = cell
         .shade
         .map(|shade| format!(" {}", SHADES[(shade * 4.0).round() as usize]));
-    format!("{}{}", printable(&cell.text), shade.unwrap_or_default())
+    format!("{}{}", names.text(cell), shade.unwrap_or_default())
 }
 
 /// A column as it will be printed: its title, then its cells.
-struct Printed {
+struct Printed<'t> {
     kind: Kind,
     cells: Vec<String>,
+    /// What all but the title were made from.
+    sources: Vec<&'t Cell>,
 }
 
-impl Printed {
+impl Printed<'_> {
+    fn fitted(&self, names: &Names, width: usize) -> Vec<String> {
+        let mut cells: Vec<_> = self.cells.iter().map(|it| shorten(it, width)).collect();
+        if self.width() > width {
+            let labels = names.labels(width);
+            for (cell, source) in cells[1..].iter_mut().zip(&self.sources) {
+                *cell = labels.of(source);
+            }
+        }
+        cells
+    }
+
     fn width(&self) -> usize {
         self.cells
             .iter()
@@ -132,7 +137,7 @@ impl Printed {
 impl Table {
     /// A table that is too wide is printed in several parts, each starting with the columns that
     /// name the row.
-    fn to_text(&self, width: usize, top: usize) -> String {
+    fn to_text(&self, names: &Names, width: usize, top: usize) -> String {
         let most = if self.is_ranked {
             top
         } else {
@@ -149,8 +154,9 @@ impl Table {
                 kind: column.kind,
                 cells: [printable(&column.title).into_owned()]
                     .into_iter()
-                    .chain(rows.iter().map(|row| cell_text(&row[position])))
+                    .chain(rows.iter().map(|row| cell_text(names, &row[position])))
                     .collect(),
+                sources: rows.iter().map(|row| &row[position]).collect(),
             })
             .collect();
         let naming = columns
@@ -173,7 +179,7 @@ impl Table {
         }
         let mut text = parts
             .iter()
-            .map(|part| render(part, width))
+            .map(|part| render(part, names, width))
             .collect::<Vec<_>>()
             .join("\n");
         if rows.len() < self.rows.len() {
@@ -188,31 +194,29 @@ impl Table {
 }
 
 /// Names share out the width that the other columns leave, the shortest first.
-fn render(columns: &[&Printed], width: usize) -> String {
+fn render(columns: &[&Printed], names: &Names, width: usize) -> String {
     let mut widths: Vec<usize> = columns
         .iter()
         .map(|column| column.least_width() - COLUMN_GAP)
         .collect();
     let mut spare = width.saturating_sub(columns.iter().map(|column| column.least_width()).sum());
-    let mut names: Vec<usize> = (0..columns.len())
+    let mut flexible: Vec<usize> = (0..columns.len())
         .filter(|&position| columns[position].kind == Kind::Name)
         .collect();
-    names.sort_by_key(|&position| columns[position].width());
-    for (served, &position) in names.iter().enumerate() {
+    flexible.sort_by_key(|&position| columns[position].width());
+    for (served, &position) in flexible.iter().enumerate() {
         let extra =
-            (spare / (names.len() - served)).min(columns[position].width() - widths[position]);
+            (spare / (flexible.len() - served)).min(columns[position].width() - widths[position]);
         widths[position] += extra;
         spare -= extra;
     }
     let mut table = comfy_table::Table::new();
     table.load_preset(presets::NOTHING);
-    for row in 0..columns.first().map_or(0, |column| column.cells.len()) {
-        table.add_row(
-            columns
-                .iter()
-                .zip(&widths)
-                .map(|(column, &width)| shorten(&column.cells[row], width)),
-        );
+    let fitted: Vec<_> = (columns.iter().zip(widths))
+        .map(|(column, width)| column.fitted(names, width))
+        .collect();
+    for row in 0..fitted.first().map_or(0, Vec::len) {
+        table.add_row(fitted.iter().map(|cells| &cells[row]));
     }
     for (printed, column) in columns.iter().zip(table.column_iter_mut()) {
         column.set_padding((COLUMN_GAP as u16, 0));
@@ -237,7 +241,7 @@ mod tests {
         let mut table = Table::new("rows", columns.collect()).ranked();
         let name = format!("\x1b[2J{}end", "n".repeat(99));
         table.rows = vec![vec![Cell::text(name), Cell::count(1000), Cell::absent()]; 3];
-        let text = table.to_text(60, 1);
+        let text = table.to_text(&Names::default(), 60, 1);
         assert!(text.lines().all(|line| length(line) <= 60), "{text}");
         assert_eq!(text.matches("\\u{1b}[2Jnnn").count(), 2, "{text}");
         assert!(

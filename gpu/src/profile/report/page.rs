@@ -12,6 +12,7 @@ use rbolt_common::page::{Cell, Column, Page, Part, Section, Table};
 
 /// More rows than this would slow a browser down; the JSON has them all.
 const MOST_INSTRUCTIONS: usize = 2_000;
+const NORMAL_OVERLAP_NS: u64 = 1_000;
 
 impl Report {
     pub fn page(&self) -> Page {
@@ -176,7 +177,7 @@ impl Report {
         let missing = counted(health.missing_ids, "id is", "ids are");
         let longest = duration(health.longest_overlap_ns as f64);
         let overlaps = match health.longest_overlap_ns {
-            ..1_000 => format!("{longest} at most; under 1 µs is normal"),
+            ..NORMAL_OVERLAP_NS => format!("{longest} at most; under 1 µs is normal"),
             _ => format!("up to {longest}; kernels ran together, or their times are wrong"),
         };
         let checks = [
@@ -222,6 +223,27 @@ impl Report {
             ]);
         }
         let mut section = Section::new("Trace health");
+        let long_overlaps =
+            health.overlaps * u64::from(health.longest_overlap_ns >= NORMAL_OVERLAP_NS);
+        let faults = [
+            (health.duplicate_ids, "duplicate id", "duplicate ids"),
+            (health.missing_ids, "missing id", "missing ids"),
+            (long_overlaps, "overlap on a queue", "overlaps on a queue"),
+            (
+                health.non_positive_durations,
+                "non-positive duration",
+                "non-positive durations",
+            ),
+        ];
+        let faults: Vec<_> = (faults.into_iter().filter(|fault| fault.0 != 0))
+            .map(|(found, one, many)| counted(found, one, many))
+            .collect();
+        if !faults.is_empty() {
+            section.add(Part::Warning(format!(
+                "The trace has {}. Its times and counts may be off.",
+                faults.join(", ")
+            )));
+        }
         section.add(Part::Table(table));
         if let Some(floor) = &health.floor {
             section.add(Part::Warning(format!(
@@ -392,6 +414,10 @@ pub(super) fn short_name(name: &str) -> String {
 }
 
 pub(super) fn kernel_name(name: &str) -> Cell {
+    // A kernel's descriptor has its name with this ending, and must get the same label.
+    let name = name
+        .trim_end_matches(" [clone .kd]")
+        .trim_end_matches(".kd");
     Cell::text(short_name(name)).with_full_text(name)
 }
 

@@ -49,10 +49,7 @@ impl Code {
             .iter()
             .filter(|function| !function.tree.is_empty());
         for (position, function) in sampled.take(MOST_TREES).enumerate() {
-            section.add(Part::Heading(format!(
-                "Inside {}",
-                short_name(&function.name)
-            )));
+            section.add(Part::HeadingOf("Inside", kernel_name(&function.name)));
             if position == 0 {
                 section.add(Part::Text(format!(
                     "Hot blocks hold {HOT_PERCENT}% of the function's samples, warm ones the rest, and cold \

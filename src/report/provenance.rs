@@ -1,0 +1,125 @@
+//! How sure each function's counts are, and how much of the execution it has.
+
+use super::{Change, Outcome, ProfileKind, ProfileReport};
+use crate::ir::provenance::CountSource;
+use crate::ir::{BlockId, Cfg, FunctionId};
+
+/// One function's figures, after those of the functions that share its copy have joined them.
+#[derive(Clone, Copy)]
+pub(super) struct Tally {
+    /// `None` if it has no counts.
+    pub source: Option<CountSource>,
+    pub taken_branches: Change,
+    pub execution_share: f64,
+    /// Whether its blocks' counts are its own alone.
+    is_alone: bool,
+}
+
+impl Tally {
+    pub fn is_guessed(&self) -> bool {
+        self.source == Some(CountSource::Guessed)
+    }
+}
+
+impl Outcome<'_, '_> {
+    pub(super) fn profile(&self) -> Option<ProfileReport> {
+        let selection = self.selection;
+        self.shuffle_seed.is_none().then_some(ProfileReport {
+            kind: match (selection.sample_count, selection.has_branch_samples) {
+                (0, false) => ProfileKind::Counts,
+                (0, true) => ProfileKind::BranchSamples,
+                _ => ProfileKind::TimerSamples,
+            },
+            from_other_build: selection.facts.is_carried_over,
+        })
+    }
+
+    /// What the report may call a count from `source`. A count of sampled branches only stands for the true one.
+    fn qualified(&self, source: CountSource) -> Option<CountSource> {
+        self.shuffle_seed.is_none().then_some(match source {
+            CountSource::Counted if self.selection.has_branch_samples => CountSource::Inferred,
+            source => source,
+        })
+    }
+
+    /// The bytes that run in the optimized functions.
+    fn bytes_run(&self) -> f64 {
+        self.emitted.iter().map(|emitted| emitted.bytes_run).sum()
+    }
+
+    /// A function that was left alone has no blocks, so it is taken to run as many bytes for its `weight` as others do.
+    pub(super) fn bytes_run_for(&self) -> impl Fn(f64) -> f64 + use<> {
+        let scale = self.bytes_run().max(1.0) / self.optimized_weight().max(1.0);
+        move |weight| scale * weight
+    }
+
+    /// The bytes that run in all functions, and never 0.
+    pub(super) fn execution(&self) -> f64 {
+        let weights = self.selection.left_alone.iter();
+        let left_alone = self.bytes_run_for()(weights.map(|left| left.weight as f64).sum());
+        (self.bytes_run() + left_alone).max(f64::MIN_POSITIVE)
+    }
+
+    /// By graph.
+    pub(super) fn tallies(&self) -> Vec<Tally> {
+        let (cfgs, execution) = (&self.selection.cfgs, self.execution());
+        let own = cfgs.iter().zip(self.emitted).map(|(cfg, emitted)| Tally {
+            source: self.qualified(cfg.provenance.source),
+            taken_branches: Change {
+                before: cfg.taken_before,
+                after: emitted.taken_branches,
+            },
+            execution_share: emitted.bytes_run / execution,
+            is_alone: true,
+        });
+        let mut tallies: Vec<_> = own.collect();
+        for (index, cfg) in cfgs.iter().enumerate() {
+            let Some(owner) = cfg.shares_copy_of.map(|owner| owner as usize) else {
+                continue;
+            };
+            let source = tallies[index].source.take();
+            let taken = std::mem::take(&mut tallies[index].taken_branches.before);
+            let joined = &mut tallies[owner];
+            joined.taken_branches.before = joined.taken_branches.before.saturating_add(taken);
+            joined.is_alone = false;
+            // The sum of a count and a guess is neither. A function that keeps its order makes no use of it.
+            if joined.source != source && !cfgs[owner].keeps_order {
+                joined.source = Some(CountSource::Inferred);
+            }
+        }
+        tallies
+    }
+
+    pub(super) fn block_source(&self, cfg: &Cfg, tally: Tally, id: BlockId) -> Option<CountSource> {
+        match tally.source? {
+            _ if tally.is_alone => self.qualified(cfg.provenance.of_block(id)),
+            source => Some(source),
+        }
+    }
+
+    /// The functions that code without records may call, ascending.
+    pub(super) fn callees_of_unrecorded(&self) -> Vec<FunctionId> {
+        let program = self.input.program;
+        let unrecorded = self.selection.cfgs.iter().filter(|cfg| cfg.keeps_order);
+        let calls = unrecorded.flat_map(|cfg| cfg.blocks.iter().flat_map(|it| it.direct_calls()));
+        let mut callees: Vec<_> = calls
+            .filter_map(|(to, _)| program.function_entered_at(program.past_linkage_table(to)))
+            .collect();
+        callees.sort_unstable();
+        callees.dedup();
+        callees
+    }
+
+    /// How often a function was called, and how sure that is. `may_miss_calls` if it has a caller without records.
+    pub(super) fn calls(&self, cfg: &Cfg, may_miss_calls: bool) -> (u64, Option<CountSource>) {
+        let provenance = &cfg.provenance;
+        let source = match may_miss_calls || provenance.unrecorded_calls != 0 {
+            true => provenance.calls.max(CountSource::Inferred),
+            false => provenance.calls,
+        };
+        (
+            cfg.entry_count.saturating_add(provenance.unrecorded_calls),
+            self.qualified(source),
+        )
+    }
+}
