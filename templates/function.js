@@ -14,7 +14,7 @@ function factsOf(entry) {
   if (!data.profile) return [];
   const { source, callsSource, takenBefore, takenAfter } = entry;
   const share = entry.share ? ["Share of the profile", percent(entry.share)] : ["Share of the profile", "None", "no record of its own"];
-  if (entry.whyLeft) return [["Share of execution", percent(entry.execution), "inferred from its share of the profile"], share];
+  if (entry.whyLeft) return [["Share of execution", entry.share ? percent(entry.execution) : "Unknown", entry.share && "inferred from its share of the profile"], share];
   const calls = hasUnit || callsSource === "counted" ? ["Calls", count(entry.calls), callsSource] : ["Calls", "Unknown", "samples don't count them"];
   if (entry.owner) return [share, calls];
   const taken = hasUnit ? `${brief(takenBefore)} → ${brief(takenAfter)}` : capitalized(relativeChange(takenBefore, takenAfter));
@@ -39,7 +39,7 @@ function caveatsOf(entry) {
     entry.source === "guessed" && note("source-note", html("strong", {}, "The counts in this function are guesses."),
       "The profile has no record of its branches, so they come from its calls and the shape of its code, and may be far off."),
     entry.source === "inferred" && hasUnit && note("source-note",
-      "The profile has only some of this function's counts. The others are inferred from those, and are marked."),
+      "The profile lacks some of this function's counts, or they don't add up. Those that are inferred from the rest are marked."),
     data.caveat && html("p", { id: "caveat" }, data.caveat),
     sharers.length > 0 && html("p", { id: "sharers" },
       `Its copy also serves ${counted(sharers.length, "identical function")}, whose counts are in its execution, taken branches and blocks: `,

@@ -18,7 +18,7 @@ function blockArticle(entry, block, time) {
   const position = (jump) => (jump[time] === null ? 2 : +(jump[time] === "jmp"));
   for (const jump of block.jumps.toSorted((a, b) => position(a) - position(b) || b.count - a.count)) {
     const to = typeof jump.to === "number" ? html("a", { href: linkToBlock(entry, jump.to) }, `block ${jump.to}`) : html("span", { class: "symbol" }, jump.to);
-    const tally = entry.source ? `, count ${withSource(count(jump.count), entry.source)}` : "";
+    const tally = block.source ? `, count ${withSource(count(jump.count), entry.source)}` : "";
     const hasChanged = time === "after" && !jump.before !== !jump.after;
     const past = hasChanged ? ` (${jump.before ? `was ${jump.before}` : "fell through"})` : "";
     code.append(html("div", { class: "jump" }, `${jump[time] ?? "falls through"} to `, to, html("span", { class: "quiet" }, tally + past)));
@@ -26,7 +26,7 @@ function blockArticle(entry, block, time) {
   const notes = [
     blockCount(block),
     block.before ? `was at ${hex(block.before.address)}` : "added by rbolt",
-    block.after ? `now ${block.kind}, at ${hex(block.after.address)}` : "not copied",
+    block.after ? `now ${block.kind}, at ${hex(block.after.address)}` : block.instructions.length ? "not copied" : "a lone jump, which the copy goes past",
   ];
   const header = html("header", {}, html("b", {}, `Block ${block.number}`), notes.map((text) => text && html("span", {}, text)));
   return html("article", { class: block.kind, id: linkToBlock(entry, block.number).slice(1), tabindex: -1 }, header, code);
@@ -78,11 +78,10 @@ function codePart(entry, chartFrame) {
     const order = choice.time === "after" ? [...orders.after, ...uncopied] : orders.before;
     fillListing(list, entry, order.filter((block) => block.count > 0 || choice.all), choice.time);
   };
-  const idleMeaning = entry.source === "counted" && !data.caveat ? "that never ran" : "with a count of 0";
   const controls = html("div", { class: "controls" },
     html("label", {}, newOrder, "New order"),
     html("label", {}, oldOrder, "Old order"),
-    hasCounts && idle > 0 && html("label", {}, showsIdle, `Show the ${counted(idle, "block")} ${idleMeaning}`));
+    hasCounts && idle > 0 && html("label", {}, showsIdle, `Show the ${counted(idle, "block")} with no count above 0`));
   controls.addEventListener("change", () => show({ time: newOrder.checked ? "after" : "before", all: showsIdle.checked }));
   show(shown);
 

@@ -84,7 +84,12 @@ function goToOverview() {
 }
 
 history.scrollRestoration = "manual";
-addEventListener("popstate", () => (notePlace(), route()));
+addEventListener("popstate", () => {
+  // When the reader types an address, the browser may have scrolled by now, so the place that was last noted stands.
+  if (history.state) notePlace();
+  route();
+});
+for (const type of ["scroll", "change"]) addEventListener(type, notePlace);
 addEventListener("resize", () => shownFunction?.redraw());
 addEventListener("click", (event) => {
   const link = event.target.closest?.("a[href^='#']");

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::infer::infer_from_counts;
+use super::provenance;
 use super::records::{FunctionRecords, OUTSIDE, Transfer, sample_weight};
 use crate::ir::provenance::{CountSource, Provenance};
 use crate::ir::{Block, BlockId, Cfg, Edge, Exit, IndirectCall, Role, Target};
@@ -54,7 +55,7 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
             .fold(0, u64::saturating_add);
         misfit = misfit.saturating_add(attacher.call(site, count).map_or(count, |()| 0));
     }
-    attacher.propagate();
+    let inflow = attacher.propagate();
 
     let Attacher {
         cfg, find, seen, ..
@@ -80,7 +81,7 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
         .iter()
         .filter_map(|&unmatched| find(unmatched))
         .for_each(|block| is_unmatched[block.index()] = true);
-    if is_stale || is_opaque || !profile.unmatched_blocks.is_empty() {
+    cfg.provenance = if is_stale || is_opaque || !profile.unmatched_blocks.is_empty() {
         let known = |(block, &is_unmatched): (&Block, &bool)| {
             (!is_unmatched && (block.count != 0 || !(is_stale || is_opaque))).then_some(block.count)
         };
@@ -92,10 +93,10 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
                 seen[block.index()].arrivals != 0 && profile.unmatched_blocks.is_empty()
             });
         }
-        cfg.provenance = provenance_after_inference(cfg, &known, calls, is_opaque);
+        provenance::after_inference(cfg, &known, calls, is_opaque)
     } else {
-        cfg.provenance.unrecorded_calls = unrecorded_calls(cfg);
-    }
+        provenance::of_records(cfg, &inflow)
+    };
     if profile.is_sampled() {
         cfg.provenance = Provenance::all(CountSource::Inferred);
     }
@@ -103,39 +104,6 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
         misfit = misfit.saturating_add(sample_weight(count));
     }
     misfit.min(records.weight())
-}
-
-/// `known` and `calls` are what the records said of each block, and of the entry.
-fn provenance_after_inference(
-    cfg: &Cfg,
-    known: &[Option<u64>],
-    calls: u64,
-    is_opaque: bool,
-) -> Provenance {
-    let inside = &known[1..];
-    let lacks_evidence = inside.contains(&None) && inside.iter().flatten().all(|&count| count == 0);
-    let is_kept = |&index: &usize| known[index] == Some(cfg.blocks[index].count);
-    Provenance {
-        source: match is_opaque || lacks_evidence {
-            true => CountSource::Guessed,
-            false => CountSource::Inferred,
-        },
-        calls: match calls != 0 && calls == cfg.entry_count {
-            true => CountSource::Counted,
-            false => CountSource::Inferred,
-        },
-        unrecorded_calls: 0,
-        counted_blocks: (0..known.len()).filter(is_kept).collect(),
-    }
-}
-
-/// llvm-bolt counts calls where they are made, and so misses those from a function that it can't instrument.
-fn unrecorded_calls(cfg: &Cfg) -> u64 {
-    let edges = cfg.blocks.iter().flat_map(|block| block.exit.edges());
-    let explained = edges
-        .filter(|edge| edge.block() == Some(BlockId::ENTRY))
-        .fold(cfg.entry_count, |sum, edge| sum.saturating_add(edge.count));
-    cfg[BlockId::ENTRY].count.saturating_sub(explained)
 }
 
 fn add(total: &mut u64, count: u64) {
@@ -249,8 +217,9 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
         Some(())
     }
 
-    /// Counts the blocks, and the edges that need no record because they are a block's only way on.
-    fn propagate(&mut self) {
+    /// Counts the blocks, and the edges that need no record because they are a block's only way on. Gives what flows
+    /// into each block.
+    fn propagate(&mut self) -> Vec<u64> {
         let cfg = &mut *self.cfg;
         let mut inflow: Vec<_> = self.seen.iter().map(|seen| seen.arrivals).collect();
         for edge in cfg.blocks.iter().flat_map(|block| block.exit.edges()) {
@@ -307,5 +276,6 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
                 }
             }
         }
+        inflow
     }
 }

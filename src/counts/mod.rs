@@ -14,6 +14,7 @@ mod odds;
 mod omitted;
 mod overview;
 pub mod plan;
+mod provenance;
 mod records;
 mod sampled;
 pub mod select;

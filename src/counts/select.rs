@@ -182,6 +182,7 @@ pub fn executed<'a>(
     }
     if selection.is_partial || selection.cfgs.iter().any(|cfg| cfg.keeps_order) {
         selection.add_unseen_callees(program, &loaded.profile.observed_branches, &calibration);
+        super::provenance::doubt_callees_of_unrecorded(program, &mut selection.cfgs);
     }
     Ok(selection)
 }

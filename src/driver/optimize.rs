@@ -105,7 +105,7 @@ pub(crate) fn rewrite<'a>(
         watch.lap("emit");
         let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;
         watch.lap("debug information");
-        let lost_debug_bytes = debug.replaced.lost_bytes(input.program.binary);
+        let debug_growth = debug.replaced.growth(input.program.binary);
         let planned = Planned::new(
             input.program,
             linked,
@@ -127,7 +127,7 @@ pub(crate) fn rewrite<'a>(
             emitted: &emitted,
             map: &planned.map,
             output_size: planned.size(),
-            lost_debug_bytes,
+            debug_growth,
             workload: options.workload.as_ref(),
             is_member: options.is_member,
             command_line: options.command_line.as_deref(),

@@ -42,19 +42,19 @@ fn guessed_counts(outcome: &Outcome, report: &Report) -> Option<Advice> {
     let selection = outcome.selection;
     let (cause, remedy) = if !report.counts_have_unit() {
         (
-            "No sample shows how control flows in them",
+            "No sample shows how control flows there",
             "Record for longer, or count exactly with --train.",
         )
     } else if selection.fit.is_from_other_build {
         (
-            "The profile has no record that fits any branch in them",
+            "The profile has no record that fits any branch there",
             "Record a new profile from this build.",
         )
     } else {
         (
-            "The profile has no record of any branch in them, which is how llvm-bolt leaves a function that it \
-             can't instrument, such as an interpreter's loop, and what only that calls",
-            "Count with --train or `rbolt instrument`.",
+            "The profile has no record of any branch there, as llvm-bolt's has none for a function that it can't \
+             instrument, such as an interpreter's loop",
+            "Count with rbolt itself, by --train or its instrument command.",
         )
     };
     Some(Advice {
@@ -65,7 +65,7 @@ fn guessed_counts(outcome: &Outcome, report: &Report) -> Option<Advice> {
             counted(guessed.len() as u64, "function", "functions")
         ),
         text: format!(
-            "{cause}. So their counts, and that share, come from the shape of their code, and may be far off. {remedy}"
+            "{cause}. So the counts, and that share, come from the shape of the code, and may be far off. {remedy}"
         ),
         functions: (guessed.iter().take(MOST_CULPRITS))
             .map(|function| Culprit {

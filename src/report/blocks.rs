@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::provenance::Tally;
 use super::{BlockReport, Code, Destination, Extent, Instruction, Jump, Outcome};
+use crate::ir::provenance::CountSource;
 use crate::ir::{self, BlockId, Cfg, Edge, Exit, Piece, Role, Source, Target};
 
 /// Where a block is in the output.
@@ -90,14 +91,17 @@ impl Outcome<'_, '_> {
                     line: None,
                 }));
             }
+            // A lone jump that the copy goes past has given its count to the branches that led to it.
+            let has_count = place.is_some() || !block.pieces.is_empty();
+            let jump_source = tally.source.filter(|_| has_count);
             BlockReport {
                 count: block.count,
-                count_source: self.block_source(cfg, tally, id),
+                count_source: self.block_source(cfg, tally, id).filter(|_| has_count),
                 old,
                 new: place.map(|place| place.extent),
                 fragment: place.map(|place| place.fragment),
                 instructions,
-                jumps: self.jumps(cfg, block, place, tally),
+                jumps: self.jumps(cfg, block, place, jump_source),
             }
         };
         let blocks: Vec<_> = self.old_extents(cfg, cfg.ids()).map(describe).collect();
@@ -145,7 +149,7 @@ impl Outcome<'_, '_> {
         cfg: &Cfg,
         block: &ir::Block,
         place: Option<Placed>,
-        tally: Tally,
+        count_source: Option<CountSource>,
     ) -> Vec<Jump> {
         let (arch, next) = (self.input.program.arch, place.and_then(|place| place.next));
         let (always, when) = (arch.mnemonic(None), |condition| {
@@ -162,7 +166,7 @@ impl Outcome<'_, '_> {
                 }
             },
             count: edge.count,
-            count_source: tally.source,
+            count_source,
             before,
             after: if place.is_some() { after } else { before },
             is_unconditional: Some(always) == if place.is_some() { after } else { before },

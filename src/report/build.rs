@@ -9,13 +9,14 @@ use rayon::prelude::*;
 use super::Detail;
 use super::provenance::Tally;
 use super::{
-    Candidate, Change, Dropped, Extent, FragmentReport, FunctionReport, HeatMap, LeftAlone,
+    Candidate, Change, Extent, FragmentReport, FunctionReport, Growth, HeatMap, LeftAlone,
     ReasonTotal, Report, SCHEMA_VERSION, Summary, advice, source,
 };
 use crate::counts::select::Selection;
 use crate::emit::Emitted;
 use crate::ir::FunctionId;
 use crate::ir::address_map::{AddressMap, Temperature};
+use crate::ir::provenance::CountSource;
 use crate::lift::Input;
 use crate::order::Layout;
 use crate::order::SplitStrategy;
@@ -32,7 +33,7 @@ pub struct Outcome<'o, 'a> {
     pub emitted: &'o [Emitted],
     pub map: &'o AddressMap,
     pub output_size: u64,
-    pub lost_debug_bytes: u64,
+    pub debug_growth: i64,
     pub workload: Option<&'o super::Workload>,
     /// Whether the rest of its application is optimized too.
     pub is_member: bool,
@@ -92,17 +93,15 @@ impl Report {
         let mut ranking: Vec<_> = (0..selection.cfgs.len()).collect();
         ranking.sort_by_key(|&index| Reverse(selection.weights[index]));
         let has_code = outcome.within_limit(&ranking, tallies);
-        let may_miss_calls = outcome.callees_of_unrecorded();
         self.functions = ranking
             .par_iter()
             .map(|&index| {
                 let (function, tally) = (selection.cfgs[index].function, tallies[index]);
                 let is_requested = is_requested(function);
-                let may_miss_calls = may_miss_calls.binary_search(&function).is_ok();
                 FunctionReport {
                     code: (is_requested || has_code[index]).then(|| outcome.code(index, tally)),
                     is_requested,
-                    ..outcome.function(index, tally, may_miss_calls)
+                    ..outcome.function(index, tally)
                 }
             })
             .collect();
@@ -164,6 +163,20 @@ impl Outcome<'_, '_> {
         is_within
     }
 
+    /// `code_bytes` are those of the new fragments.
+    fn file_growth(&self, code_bytes: u64) -> Growth {
+        let binary = self.input.program.binary;
+        let relocations = (binary.sections.iter()).filter(|it| it.holds_static_relocations());
+        let static_relocations = relocations.map(|it| -(it.data.len() as i64)).sum();
+        let growth = self.output_size as i64 - binary.data.len() as i64;
+        Growth {
+            code: code_bytes as i64,
+            static_relocations,
+            debug_information: self.debug_growth,
+            other: growth - code_bytes as i64 - static_relocations - self.debug_growth,
+        }
+    }
+
     fn summary(&self, tallies: &[Tally]) -> Summary {
         let (selection, program) = (self.selection, self.input.program);
         let mut fragments: Vec<_> = (self.map.functions.par_iter())
@@ -183,20 +196,25 @@ impl Outcome<'_, '_> {
                 before: a.before.saturating_add(b.before),
                 after: a.after.saturating_add(b.after),
             });
-        let guessed = tallies.iter().filter(|tally| tally.is_guessed());
+        let [guessed, inferred] = [CountSource::Guessed, CountSource::Inferred].map(|source| {
+            let those = tallies.iter().filter(|tally| tally.source == Some(source));
+            those.fold((0, 0.0), |(number, share), tally| {
+                (number + 1, share + tally.execution_share)
+            })
+        });
         let seen = (selection.cfgs.iter().map(|cfg| cfg.function))
             .chain(selection.left_alone.iter().map(|left| left.function));
         let all_bytes: u64 = program.functions().map(|it| program.size(it)).sum();
-        let sections = program.binary.sections.iter();
-        let relocations = sections.filter(|section| section.holds_static_relocations());
         Summary {
             functions_total: program.function_count(),
             functions_optimized: selection.cfgs.len(),
             functions_left_alone: selection.left_alone.len(),
             functions_unseen: program.function_count() - seen.clone().count(),
             unseen_bytes: all_bytes - seen.map(|it| program.size(it)).sum::<u64>(),
-            functions_guessed: guessed.clone().count(),
-            execution_guessed: guessed.fold(0.0, |sum, tally| sum + tally.execution_share),
+            functions_guessed: guessed.0,
+            execution_guessed: guessed.1,
+            functions_inferred: inferred.0,
+            execution_inferred: inferred.1,
             profile_optimized: self.share(self.optimized_weight()),
             profile_stale: self.share(selection.fit.stale),
             hot_bytes,
@@ -209,10 +227,7 @@ impl Outcome<'_, '_> {
                 before: program.binary.data.len() as u64,
                 after: self.output_size,
             },
-            dropped_bytes: Dropped {
-                static_relocations: relocations.map(|it| it.data.len() as u64).sum(),
-                debug_information: self.lost_debug_bytes,
-            },
+            file_growth: self.file_growth(hot_bytes + warm_bytes + cold_bytes),
         }
     }
 
@@ -240,7 +255,7 @@ impl Outcome<'_, '_> {
         totals
     }
 
-    fn function(&self, index: usize, tally: Tally, may_miss_calls: bool) -> FunctionReport {
+    fn function(&self, index: usize, tally: Tally) -> FunctionReport {
         let (cfg, layout, mapped) = (
             &self.selection.cfgs[index],
             &self.layout.functions[index],
@@ -248,14 +263,13 @@ impl Outcome<'_, '_> {
         );
         let fragments = mapped.fragments.iter().zip(&layout.fragments);
         let candidates = layout.split.iter().flat_map(|split| &split.candidates);
-        let (calls, calls_source) = self.calls(cfg, may_miss_calls);
         FunctionReport {
             name: self.input.names.name(cfg.function).into_owned(),
             address: mapped.old_entry,
             size: self.input.program.size(cfg.function),
             parts: self.parts(cfg.function),
-            calls,
-            calls_source,
+            calls: (cfg.entry_count).saturating_add(cfg.provenance.unrecorded_calls),
+            calls_source: self.qualified(cfg.provenance.calls),
             count_source: tally.source,
             profile_share: self.share(self.selection.weights[index] as f64),
             execution_share: tally.execution_share,

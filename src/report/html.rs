@@ -127,11 +127,22 @@ impl Html<'_> {
             bytes(summary.warm_bytes),
             bytes(summary.cold_bytes)
         )];
-        if summary.functions_guessed != 0 {
+        let doubtful = [
+            (
+                "inferred",
+                summary.functions_inferred,
+                summary.execution_inferred,
+            ),
+            (
+                "guessed",
+                summary.functions_guessed,
+                summary.execution_guessed,
+            ),
+        ];
+        for (source, number, share) in doubtful.into_iter().filter(|it| it.1 != 0) {
+            let (number, share) = (count(number as u64), percent(share));
             items[0] += &format!(
-                " Counts are guessed for {} of them, with about {} of execution.",
-                count(summary.functions_guessed as u64),
-                percent(summary.execution_guessed)
+                " Counts are {source} for {number} of them, with about {share} of execution."
             );
         }
         if summary.functions_left_alone != 0 {
@@ -161,32 +172,28 @@ impl Html<'_> {
     /// What makes the output's size differ from the input's.
     fn size_account(&self) -> String {
         let summary = &self.report.summary;
-        let (Change { before, after }, dropped) = (summary.file_bytes, summary.dropped_bytes);
-        let code = summary.hot_bytes + summary.warm_bytes + summary.cold_bytes;
-        let losses = [
+        let (Change { before, after }, growth) = (summary.file_bytes, summary.file_growth);
+        let causes = [
             (
-                dropped.static_relocations,
-                "static relocations, which describe only the input",
+                growth.static_relocations,
+                "static relocations (which describe only the input)",
             ),
-            (dropped.debug_information, "debug information"),
+            (growth.code, "new code"),
+            (growth.debug_information, "debug information"),
+            (growth.other, "tables, symbols and padding"),
         ];
-        let lost: u64 = losses.iter().map(|(size, _)| size).sum();
-        let losses = losses.iter().filter(|(size, _)| *size != 0);
-        let losses: String = losses
-            .map(|(size, what)| format!(", and lost {} of {what}", bytes(*size)))
+        let causes = causes.iter().filter(|(size, _)| *size != 0);
+        let causes: Vec<_> = causes
+            .map(|(size, cause)| {
+                let sign = if *size < 0 { '−' } else { '+' };
+                format!("{sign}{} of {cause}", bytes(size.unsigned_abs()))
+            })
             .collect();
-        let (with_rest, without_rest) = (after + lost, before + code);
         format!(
-            "The file {} by {}: it gained {} of new code{losses}. Tables, symbols and padding take {} {}.",
+            "The file {} by {}: {}.",
             if after < before { "shrank" } else { "grew" },
             bytes(after.abs_diff(before)),
-            bytes(code),
-            bytes(with_rest.abs_diff(without_rest)),
-            if with_rest < without_rest {
-                "less"
-            } else {
-                "more"
-            },
+            causes.join("; ")
         )
     }
 }

@@ -90,9 +90,11 @@ struct Summary {
     /// Neither optimized nor left alone, as the profile doesn't show them to run.
     functions_unseen: usize,
     unseen_bytes: u64,
-    /// Of the optimized functions, those with guessed counts, and their share of execution.
+    /// Of the optimized functions, those with guessed and with inferred counts, and their shares of execution.
     functions_guessed: usize,
     execution_guessed: f64,
+    functions_inferred: usize,
+    execution_inferred: f64,
     /// Shares of the profile, from 0 to 1.
     profile_optimized: f64,
     profile_stale: f64,
@@ -105,14 +107,16 @@ struct Summary {
     cache_lines: Change,
     pages: Change,
     file_bytes: Change,
-    dropped_bytes: Dropped,
+    file_growth: Growth,
 }
 
-/// What the input has and the output lacks.
+/// The bytes that the file gains, or below zero loses, by cause.
 #[derive(Clone, Copy, Debug, Serialize)]
-struct Dropped {
-    static_relocations: u64,
-    debug_information: u64,
+struct Growth {
+    code: i64,
+    static_relocations: i64,
+    debug_information: i64,
+    other: i64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]

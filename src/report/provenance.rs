@@ -2,7 +2,7 @@
 
 use super::{Change, Outcome, ProfileKind, ProfileReport};
 use crate::ir::provenance::CountSource;
-use crate::ir::{BlockId, Cfg, FunctionId};
+use crate::ir::{BlockId, Cfg};
 
 /// One function's figures, after those of the functions that share its copy have joined them.
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ impl Outcome<'_, '_> {
     }
 
     /// What the report may call a count from `source`. A count of sampled branches only stands for the true one.
-    fn qualified(&self, source: CountSource) -> Option<CountSource> {
+    pub(super) fn qualified(&self, source: CountSource) -> Option<CountSource> {
         self.shuffle_seed.is_none().then_some(match source {
             CountSource::Counted if self.selection.has_branch_samples => CountSource::Inferred,
             source => source,
@@ -95,31 +95,5 @@ impl Outcome<'_, '_> {
             _ if tally.is_alone => self.qualified(cfg.provenance.of_block(id)),
             source => Some(source),
         }
-    }
-
-    /// The functions that code without records may call, ascending.
-    pub(super) fn callees_of_unrecorded(&self) -> Vec<FunctionId> {
-        let program = self.input.program;
-        let unrecorded = self.selection.cfgs.iter().filter(|cfg| cfg.keeps_order);
-        let calls = unrecorded.flat_map(|cfg| cfg.blocks.iter().flat_map(|it| it.direct_calls()));
-        let mut callees: Vec<_> = calls
-            .filter_map(|(to, _)| program.function_entered_at(program.past_linkage_table(to)))
-            .collect();
-        callees.sort_unstable();
-        callees.dedup();
-        callees
-    }
-
-    /// How often a function was called, and how sure that is. `may_miss_calls` if it has a caller without records.
-    pub(super) fn calls(&self, cfg: &Cfg, may_miss_calls: bool) -> (u64, Option<CountSource>) {
-        let provenance = &cfg.provenance;
-        let source = match may_miss_calls || provenance.unrecorded_calls != 0 {
-            true => provenance.calls.max(CountSource::Inferred),
-            false => provenance.calls,
-        };
-        (
-            cfg.entry_count.saturating_add(provenance.unrecorded_calls),
-            self.qualified(source),
-        )
     }
 }

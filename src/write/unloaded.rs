@@ -35,13 +35,14 @@ pub struct SeparateFile {
 }
 
 impl Unloaded {
-    /// What the sections that are dropped, or replaced by smaller ones, lose.
-    pub fn lost_bytes(&self, binary: &Binary) -> u64 {
-        let loss = |(index, new): &(usize, Option<Vec<u8>>)| {
-            let old = binary.sections[*index].data.len();
-            old.saturating_sub(new.as_ref().map_or(0, Vec::len)) as u64
-        };
-        self.replaced.iter().map(loss).sum()
+    /// By how many bytes these sections grow in all.
+    pub fn growth(&self, binary: &Binary) -> i64 {
+        let replaced = self.replaced.iter().map(|(index, new)| {
+            new.as_ref().map_or(0, Vec::len) as i64 - binary.sections[*index].data.len() as i64
+        });
+        let appended = self.edited.iter().map(|section| &section.appended);
+        let added = appended.chain(self.added.iter().map(|(_, bytes)| bytes));
+        replaced.chain(added.map(|bytes| bytes.len() as i64)).sum()
     }
 }
 

@@ -47,7 +47,7 @@ template <int... N> unsigned run(std::integer_sequence<int, N...>) {
 } // namespace work
 
 int main(int count, char **) {
-  static char buffer[1 << 20];
+  char buffer[1 << 20];
   void *(*volatile fill)(void *, int, size_t) = std::memset;
   for (int i = 0; count > 1 && i < 5000; i++) fill(buffer, i, sizeof buffer);
   std::printf("%u\n", work::run(std::make_integer_sequence<int, 110>()));

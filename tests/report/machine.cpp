@@ -13,6 +13,10 @@ KEPT unsigned called_by_both(unsigned x) {
   while (x > 99) sink = x /= 7;
   return x;
 }
+KEPT unsigned untouched(unsigned x) {
+  while (x > 5) sink = x /= 5;
+  return x;
+}
 #define TWIN(name) KEPT unsigned name(unsigned x) { while (x > 9) sink = x /= 3; return x; }
 TWIN(first_twin) TWIN(second_twin)
 
@@ -45,7 +49,10 @@ KEPT unsigned removed(unsigned x) {
   goto *labels[x >> 25];
 
 KEPT unsigned interpret(unsigned x, unsigned steps) {
-  static void *labels[] = {ALL(LABEL)};
+  static void *table[] = {ALL(LABEL)};
+  // In a register, as in CPython's loop, the table is one that llvm-bolt doesn't find.
+  void **labels = table;
+  asm("" : "+r"(labels));
   goto *labels[x >> 25];
   ALL(OPERATION)
 }
@@ -63,7 +70,7 @@ __attribute__((constructor)) static void run_machine() {
   Table table;
   for (unsigned i = 0; i < (std::getenv("LONG") ? 200000 : 20000); i++) {
     sink = interpret(i * 2654435761u, 20) + called_by_both(i) + first_twin(i) + second_twin(i) + edited(i);
-    sink = table[i] + table("") + (table | table) + tick() + tick(i);
+    sink = table[i] + table("") + (table | table) + tick() + tick(i) + untouched(i);
 #ifndef EDITED
     sink = removed(i);
 #endif

@@ -180,7 +180,12 @@ pub fn hostile_names_and_unusual_runs(browser: &mut Browser) {
     assert!(browser.texts(".verdict")[0].starts_with("Shuffled"));
     open_function(browser, number(&function(&report, "main")["address"]));
     assert!(!browser.texts("article").is_empty());
-    assert!(!browser.text("#function").contains(" count "));
+    assert!(
+        !browser
+            .texts("article header, .jump")
+            .concat()
+            .contains("count ")
+    );
 
     browser.load(&folder, "nothing.html");
     assert!(browser.texts(".verdict")[0].starts_with("Optimized 0% of the profile"));

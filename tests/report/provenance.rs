@@ -81,14 +81,8 @@ fn each_kind_of_profile_gives_its_own_sources() {
     assert_eq!(interpreter["calls_source"], "counted");
     assert_eq!(interpreter["split_reason"], "no_records");
     assert_ne!(interpreter["taken_branches"]["before"], 0);
-    assert_eq!(
-        function(&bolt, "only_interpreted")["calls_source"],
-        "guessed"
-    );
-    assert_eq!(
-        function(&bolt, "called_by_both")["calls_source"],
-        "inferred"
-    );
+    assert_eq!(function(&bolt, "complain")["calls_source"], "guessed");
+    assert_eq!(function(&bolt, "called_by_both")["calls_source"], "counted");
     let guesses = advice(&bolt, "guessed_counts").unwrap();
     assert_eq!(guesses["functions"][0]["name"], "interpret");
 
@@ -109,7 +103,7 @@ fn each_kind_of_profile_gives_its_own_sources() {
 fn the_terminal_marks_guesses_too() {
     let folder = reports();
     let share = 100.0 * share(&folder.json("bolt.json")["summary"]["execution_guessed"]);
-    let plain = folder.try_shell("rbolt app -o out --data bolt.data --skip-funcs skipped");
+    let plain = folder.try_shell("rbolt app -o out --data bolt.data --skip-funcs untouched");
     let summary = stderr(&plain) + &crate::common::stdout(&plain);
     assert!(
         summary.contains(&format!("about {share:.1}% of execution")),
@@ -218,7 +212,17 @@ fn the_overview_accounts_for_every_function_and_for_lost_bytes() {
         name.starts_with(".rela.") && section.address() == 0
     });
     let size: u64 = relocations.map(|section| section.size()).sum();
-    assert_eq!(summary["dropped_bytes"]["static_relocations"], size);
+    assert_eq!(summary["file_growth"]["static_relocations"], -(size as i64));
+
+    let growth = &report(&folder, "-o out --data exact.data")["summary"]["file_growth"];
+    let [old, new] = [&input, &folder.read("out")].map(|file| {
+        let elf = object::File::parse(file.as_slice()).unwrap();
+        let debug = elf
+            .sections()
+            .filter(|it| it.name().unwrap().starts_with(".debug_"));
+        debug.map(|section| section.size()).sum::<u64>()
+    });
+    assert_eq!(growth["debug_information"], new - old);
 }
 
 #[test]

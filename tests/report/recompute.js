@@ -12,6 +12,7 @@
   const bytesOf = (entry, kind) => sum(entry.fragments.filter((it) => it.kind === kind), (it) => it.size);
   const owners = functions.filter((entry) => entry.shares_copy_of === null);
   const guessed = functions.filter((entry) => entry.count_source === "guessed");
+  const inferred = functions.filter((entry) => entry.count_source === "inferred");
   const guessedShare = sum(guessed, (entry) => entry.execution_share);
 
   function checkVerdict() {
@@ -42,10 +43,12 @@
     says(one("#advice"), "found nothing", report.advice.length + report.warnings.length === 0);
 
     const sizes = ["hot", "warm", "cold"].map((kind) => sum(owners, (entry) => bytesOf(entry, kind)));
-    const [code, losses] = [sum(sizes, Number), Object.values(summary.dropped_bytes).filter(Boolean).sort((a, b) => b - a)];
+    const { static_relocations: relocations, debug_information: debug } = summary.file_growth;
+    const code = sum(sizes, Number);
     const growth = summary.file_bytes.after - summary.file_bytes.before;
-    expect(one("#account"), functions.length, sizes, guessed.length > 0 && [guessed.length, guessedShare], leftAlone.length > 0 && leftAlone.length,
-      summary.functions_total - entries.length, summary.unseen_bytes, Math.abs(growth), code, losses, Math.abs(growth - code + sum(losses, Number)));
+    expect(one("#account"), functions.length, sizes, inferred.length > 0 && [inferred.length, sum(inferred, (it) => it.execution_share)],
+      guessed.length > 0 && [guessed.length, guessedShare], leftAlone.length > 0 && leftAlone.length,
+      summary.functions_total - entries.length, summary.unseen_bytes, Math.abs(growth), [relocations, code, debug, growth - relocations - code - debug].filter(Boolean));
     says(one("#account"), "shrank", growth < 0);
   }
 
@@ -68,7 +71,7 @@
 
   function checkTables() {
     const more = one("#more-functions");
-    expect(more, Math.min(100, entries.length - 100));
+    expect(more, Math.min(100, Math.max(0, entries.length - 100)));
     while (!more.hidden) more.click();
     expect(more, 0);
     expect(one("#functions output"), entries.length, entries.length);
@@ -92,7 +95,7 @@
       expect(cell("Calls"), entry.calls);
       says(cell("Calls"), "≈", entry.calls_source !== "counted");
     });
-    all("#left-alone tbody tr").forEach((row, index) => expect(row, leftAlone[index].profile_share, leftAlone[index].size));
+    all("#left-alone tbody tr").forEach((row, index) => expect(row, leftAlone[index].profile_share > 0 && leftAlone[index].profile_share, leftAlone[index].size));
   }
 
   function checkFacts(entry) {
@@ -146,8 +149,7 @@
     const listed = blocks.filter((block) => block.old || block.new);
     const idle = one("#function [type=checkbox]");
     if (idle) {
-      const isSure = idle.parentElement.textContent.includes("never ran");
-      expect(idle.parentElement, listed.filter((block) => block.count === 0).length, !isSure && 0);
+      expect(idle.parentElement, listed.filter((block) => block.count === 0).length, 0);
       idle.click();
     }
     if (entry.count_source !== "counted" || !hasUnit || report.profile.from_other_build) says(one("#function"), "never ran", false);

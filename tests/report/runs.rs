@@ -24,7 +24,7 @@ pub fn reports() -> Folder {
              llvm-bolt app -instrument -instrumentation-file=bolt.data -o counting; ./counting
              LONG=1 rbolt record -o samples.data -- ./app
              for run in {runs}; do
-                 rbolt app -o out --data $run.data --skip-funcs skipped --report=$run.html --report=$run.json
+                 rbolt app -o out --data $run.data --skip-funcs untouched --no-debug-update --report=$run.html --report=$run.json
              done
              tar -cf archive app *.data *.html *.json",
             sources = project_path("tests/report").display(),

@@ -90,7 +90,7 @@ fn pins_and_addresses(browser: &mut Browser, report: &Value) {
         (
             left_alone,
             &left_alone["parts"][0],
-            "skipped, which was left alone",
+            "untouched, which was left alone",
         ),
     ] {
         browser.type_into("#address", &format!("{:x}", number(&extent["address"]) + 1));
@@ -119,7 +119,7 @@ fn searches(browser: &mut Browser, report: &Value) {
             format!("{:X}", inside(&interpreter["fragments"][0])),
             "interpret",
         ),
-        ("skipp".to_owned(), "skipped"),
+        ("untouch".to_owned(), "untouched"),
         ("called_by_both.warm".to_owned(), "called_by_both"),
     ] {
         browser.type_into("#search", &query);
@@ -130,18 +130,27 @@ fn searches(browser: &mut Browser, report: &Value) {
     browser.assert("!document.getElementById('no-match').hidden");
 }
 
-/// All that the reader would notice had changed.
-fn place(browser: &mut Browser) -> Value {
+/// All that the reader would notice had changed: facts, and positions in pixels.
+#[derive(Debug, serde::Deserialize)]
+struct Place(Value, [f64; 2]);
+
+impl PartialEq for Place {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0 && (self.1.iter().zip(other.1)).all(|(a, b)| (a - b).abs() <= 2.0)
+    }
+}
+
+fn place(browser: &mut Browser) -> Place {
     browser.settle();
-    browser.evaluate(
+    let place = browser.evaluate(
         "((block) => [
-            location.hash, document.title, document.getElementById('search').value,
-            document.querySelector('#functions [aria-sort]').outerHTML, document.querySelectorAll('#functions tbody tr').length,
-            block ? [block.id, Math.round(block.getBoundingClientRect().top / 4)] : Math.round(scrollY),
-            Math.round(document.querySelector('#functions .scroll').scrollTop),
-            [...document.querySelectorAll('#function input')].map((input) => input.checked),
-        ])([...document.querySelectorAll('article')].find((block) => block.getBoundingClientRect().top > 100))",
-    )
+            [location.hash, document.title, document.getElementById('search').value, block?.id ?? '',
+             document.querySelector('#functions [aria-sort]').outerHTML, document.querySelectorAll('#functions tbody tr').length,
+             [...document.querySelectorAll('#function input')].map((input) => input.checked)],
+            [block ? block.getBoundingClientRect().top : scrollY, document.querySelector('#functions .scroll').scrollTop],
+        ])(document.elementsFromPoint(600, 300).concat(document.elementsFromPoint(600, 310)).find((it) => it.matches('article')))",
+    );
+    serde_json::from_value(place).unwrap()
 }
 
 fn keeps_the_place(browser: &mut Browser, report: &Value) {

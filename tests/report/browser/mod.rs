@@ -163,6 +163,7 @@ impl Browser {
             "((input) => {{ input.focus(); input.select(); }})(document.querySelector({selector:?}))"
         ));
         self.driver.type_text(text);
+        self.settle();
     }
 
     pub fn focus(&mut self, selector: &str) {
