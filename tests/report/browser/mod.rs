@@ -144,7 +144,23 @@ impl Browser {
     /// The figures on the page that `script` finds not to follow from the `report`.
     pub fn recompute(&mut self, script: &str, report: &Value) -> Vec<String> {
         let figures = include_str!("../figures.js");
-        serde_json::from_value(self.evaluate(&format!("({script})({figures})({report})"))).unwrap()
+        let faults = self.run_in_page(&format!(
+            "let faults;
+             try {{ faults = ({script})({figures})({report}); }} catch (error) {{ faults = [`${{error}} ${{error.stack}}`]; }}
+             result = JSON.stringify(faults);"
+        ));
+        serde_json::from_str(&faults).unwrap()
+    }
+
+    /// Runs `code` as a script of the page's own, where Firefox is several times as quick. It may set `result` to a text.
+    fn run_in_page(&mut self, code: &str) -> String {
+        let source = Value::from(format!(
+            "{{ let result = ''; {code}; document.currentScript.title = result; }}"
+        ));
+        let result = self.evaluate(&format!(
+            "document.head.appendChild(Object.assign(document.createElement('script'), {{ text: {source} }})).title"
+        ));
+        serde_json::from_value(result).unwrap()
     }
 
     pub fn press(&mut self, name: &str) {
@@ -242,7 +258,7 @@ impl Browser {
         self.settle();
         assert_eq!(self.driver.complaints(), [] as [Value; 0]);
         // That says something only if a fault would have been heard of.
-        self.evaluate("void document.body.append(Object.assign(document.createElement('script'), { text: 'absent()' }))");
+        self.run_in_page("absent()");
         self.settle();
         assert_eq!(self.driver.complaints().len(), 1);
     }
