@@ -9,7 +9,7 @@ const extent = (pair) => pair && { address: pair[0], size: pair[1] };
 
 function identityOf([name, symbol, ranges, share, execution]) {
   const parts = ranges.map(extent);
-  return { name, symbol, parts, address: parts[0].address, size: parts.reduce((sum, part) => sum + part.size, 0), share, execution };
+  return { name, symbol, parts, address: parts[0].address, size: parts.reduce((sum, part) => sum + part.size, 0), share, execution, sharers: [] };
 }
 
 const functions = data.functions.map(([identity, [[calls, takenBefore, takenAfter], sources, reason, parts], listing]) => {
@@ -17,9 +17,9 @@ const functions = data.functions.map(([identity, [[calls, takenBefore, takenAfte
   const bytes = { hot: 0, warm: 0, cold: 0 };
   for (const fragment of fragments) bytes[fragment.kind] += fragment.size;
   const [callsSource, source] = sources.map((number) => SOURCES[number]);
-  return { ...identityOf(identity), calls, takenBefore, takenAfter, callsSource, source, reason, fragments, bytes, listing, sharers: [] };
+  return Object.assign(identityOf(identity), { calls, takenBefore, takenAfter, callsSource, source, reason, fragments, bytes, listing });
 });
-const leftAlone = data.left_alone.map(([identity, whyLeft]) => ({ ...identityOf(identity), whyLeft, fragments: [], sharers: [] }));
+const leftAlone = data.left_alone.map(([identity, whyLeft]) => Object.assign(identityOf(identity), { whyLeft, fragments: [] }));
 const entries = [...functions, ...leftAlone];
 const entryAt = new Map(entries.map((entry) => [entry.address, entry]));
 

@@ -65,7 +65,7 @@ function route(place) {
 
   place ??= memory.places[step];
   if (place) return returnTo(place);
-  const target = entry ? block && shownFunction.openBlock(Number(block)) : document.getElementById(location.hash.slice(1));
+  const target = entry ? block && shownFunction.openBlock(Number(block)) : location.hash && document.getElementById(location.hash.slice(1));
   (target || view.querySelector("h1"))?.focus({ preventScroll: true });
   if (!target) return scrollTo(0, 0);
   layOutAround(target);

@@ -8,7 +8,7 @@ use crate::counts::FEW_SAMPLES;
 use rbolt_common::page::number::{count, counted, percent};
 
 /// A smaller share of the profile, of execution or of all calls is not worth acting on.
-const NOTABLE_SHARE: f64 = 0.01;
+pub(super) const NOTABLE_SHARE: f64 = 0.01;
 const NOTABLE_MODULE_SHARE: f64 = 0.1;
 /// The first-level instruction cache of most processors.
 const INSTRUCTION_CACHE: u64 = 32 * 1024;

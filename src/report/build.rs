@@ -146,11 +146,12 @@ impl Outcome<'_, '_> {
     /// By graph, whether it is hot enough to come with its code. `ranking` is by the profile.
     fn within_limit(&self, ranking: &[usize], tallies: &[Tally]) -> Vec<bool> {
         let selection = self.selection;
-        // The profile has little or nothing of a function whose counts are guessed, however much it runs.
+        // The profile has little or nothing of a function whose counts are guessed, however much it runs. Guesses are
+        // often too high, so only a notable one may take the room of a function that is known to be hot.
         let heat = |index: usize| {
-            let share = self.share(selection.weights[index] as f64);
-            match tallies[index].is_guessed() {
-                true => share.max(tallies[index].execution_share),
+            let (share, tally) = (self.share(selection.weights[index] as f64), tallies[index]);
+            match tally.is_guessed() && tally.execution_share >= advice::NOTABLE_SHARE {
+                true => share.max(tally.execution_share),
                 false => share,
             }
         };

@@ -70,6 +70,8 @@
   }
 
   function checkTables() {
+    const withCode = functions.filter((entry) => entry.code);
+    if (withCode.length < functions.length) expect(one("#limit"), withCode.length, sum(withCode, (it) => it.profile_share));
     const more = one("#more-functions");
     expect(more, Math.min(100, Math.max(0, entries.length - 100)));
     while (!more.hidden) more.click();
@@ -103,7 +105,7 @@
     expect(fact("Share of the profile"), entry.profile_share > 0 && entry.profile_share);
     if (!entry.shares_copy_of) expect(fact("Share of execution"), entry.execution_share > 0 && entry.execution_share);
     const blocksIn = (part) => entry.code.blocks.filter(({ old }) => old && old.address >= part.address && old.address < part.address + part.size);
-    expect(one("#function table"), entry.parts.map((part) => [part.address, part.size, !entry.reason && blocksIn(part).length]),
+    expect(one("#function table"), entry.parts.map((part) => [part.address, part.size, Boolean(entry.code) && blocksIn(part).length]),
       (entry.fragments ?? []).map((it) => [it.address, it.size, it.blocks]));
     if (entry.reason) return says(one("#left-note"), entry.explanation);
     expect(fact("Calls"), hasUnit && entry.calls);
@@ -122,6 +124,7 @@
   function checkSplit(entry) {
     const { candidates } = entry;
     const reason = one("#split-reason");
+    if (!entry.code) return expect(reason, !["no_records", "split_scores_best"].includes(entry.split_reason) && 0);
     const whole = candidates.at(-1);
     const chosen = candidates.find((candidate) => candidate.index === entry.split_index);
     const ran = entry.code.new_order.filter((number) => number === 0 || entry.code.blocks[number].count > 0).length;

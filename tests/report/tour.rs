@@ -242,8 +242,11 @@ fn large_function(browser: &mut Browser, folder: &Folder) {
 fn argument_to_copy(browser: &mut Browser, folder: &Folder) {
     // Two functions get one symbol, as static ones of different files may have.
     folder.shell("objcopy --redefine-sym leaf_twice=leaf --redefine-sym \"edited=it's *\" app");
-    let arguments = "--dry-run --data exact.data --report-limit 0";
+    let arguments = "--dry-run --data exact.data --report-limit 1";
     let whole = report(folder, &format!("{arguments} --report=bare.html"));
+    browser.load(folder, "bare.html");
+    let faults = browser.recompute(include_str!("recompute.js"), &whole);
+    assert!(faults.is_empty(), "{faults:#?}");
     for symbol in ["_ZNK5TableixEj", "leaf", "it's *"] {
         let wanted = function(&whole, symbol);
         browser.load(folder, &format!("bare.html{}", link(wanted)));
@@ -252,7 +255,7 @@ fn argument_to_copy(browser: &mut Browser, folder: &Folder) {
             &format!("{arguments} {}", browser.text("#argument")),
         );
         let functions = list(&again["functions"]).iter();
-        let found = functions.filter(|it| it.get("code").is_some());
+        let found = functions.skip(1).filter(|it| it.get("code").is_some());
         assert_eq!(Vec::from_iter(found.map(link)), [link(wanted)]);
     }
     browser.click("#argument + button");
