@@ -38,7 +38,7 @@ KEPT unsigned removed(unsigned x) {
 
 #define EIGHT(each, n) each(n##0) each(n##1) each(n##2) each(n##3) each(n##4) each(n##5) each(n##6) each(n##7)
 #define MANY(each, n) EIGHT(each, n##0) EIGHT(each, n##1) EIGHT(each, n##2) EIGHT(each, n##3)
-#define ALL(each) MANY(each, 1) MANY(each, 2) MANY(each, 3) MANY(each, 4)
+#define ALL(each) MANY(each, 1) MANY(each, 2)
 #define LABEL(n) &&op##n,
 #define OPERATION(n)                                \
   op##n : if (x == 0xdead0000 + n) complain(n);     \
@@ -46,14 +46,14 @@ KEPT unsigned removed(unsigned x) {
   if (x % 3 == n % 3) sink = called_by_both(x + n); \
   if (--steps == 0) return x;                       \
   x = x * 1664525 + n;                              \
-  goto *labels[x >> 25];
+  goto *labels[x >> 26];
 
 KEPT unsigned interpret(unsigned x, unsigned steps) {
   static void *table[] = {ALL(LABEL)};
   // In a register, as in CPython's loop, the table is one that llvm-bolt doesn't find.
   void **labels = table;
   asm("" : "+r"(labels));
-  goto *labels[x >> 25];
+  goto *labels[x >> 26];
   ALL(OPERATION)
 }
 }

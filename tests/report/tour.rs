@@ -222,9 +222,9 @@ fn large_function(browser: &mut Browser, folder: &Folder) {
     browser.load(folder, &format!("exact.html{}", link(interpreter)));
     browser.settle();
     let laid_out = "[...document.querySelectorAll('article')].filter((it) => it.checkVisibility({ contentVisibilityAuto: true }))";
-    assert!(browser.texts("article").len() > 500);
+    assert!(browser.texts("article").len() > 300);
     browser.assert(&format!("{laid_out}.length < 100"));
-    browser.assert("document.querySelectorAll('svg[aria-label^=Blocks] *').length < 700");
+    browser.assert("document.querySelectorAll('svg[aria-label^=Blocks] *').length < 640");
 
     // A link from outside leads to a block that is hidden at first.
     let cold = list(&interpreter["code"]["new_order"]).last().unwrap();

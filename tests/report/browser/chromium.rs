@@ -142,7 +142,7 @@ impl Driver for Chromium {
             "Log.entryAdded" | "Runtime.consoleAPICalled" | "Runtime.exceptionThrown" => true,
             "Network.requestWillBeSent" => {
                 let url = text(&event["params"]["request"]["url"]);
-                !(url.starts_with("file://") && url.ends_with(".html"))
+                !(url.starts_with("file://") && url.contains(".html?"))
             }
             _ => false,
         };

@@ -19,6 +19,8 @@ const SETTINGS: &str = r#"
     user_pref("network.dns.disabled", true);
     user_pref("network.connectivity-service.enabled", false);
     user_pref("dom.ipc.processPrelaunch.enabled", false);
+    user_pref("fission.autostart", false);
+    user_pref("browser.newtab.preload", false);
     user_pref("general.smoothScroll", false);"#;
 
 pub struct Firefox {

@@ -44,6 +44,7 @@ const KEYS: [(&str, u32, &str, char); 6] = [
 
 pub struct Browser {
     driver: Box<dyn Driver>,
+    visits: u32,
     /// Holds the browser's own files, and so is dropped after it.
     _home: Folder,
 }
@@ -62,21 +63,25 @@ impl Browser {
     }
 
     fn new(driver: Box<dyn Driver>, _home: Folder) -> Self {
-        let mut browser = Self { driver, _home };
+        let mut browser = Self {
+            driver,
+            visits: 0,
+            _home,
+        };
         browser.set_size(1280, 900);
         browser
     }
 
     /// `name` may end in a fragment.
     pub fn load(&mut self, folder: &Folder, name: &str) {
-        let url = format!("file://{}", folder.path(name).display());
-        // From the same file, the browser would only move to the fragment.
-        for url in ["about:blank", &url] {
-            self.driver.navigate(url);
-            self.wait_for(&format!(
-                "location.href === {url:?} && document.readyState === 'complete'"
-            ));
-        }
+        // From the same file the browser would only move to the fragment, so each visit has a query of its own.
+        self.visits += 1;
+        let name = name.replace(".html", &format!(".html?{}", self.visits));
+        let url = format!("file://{}", folder.path(&name).display());
+        self.driver.navigate(&url);
+        self.wait_for(&format!(
+            "location.href === {url:?} && document.readyState === 'complete'"
+        ));
     }
 
     pub fn reload(&mut self) {
