@@ -6,6 +6,7 @@ pub mod counter_file;
 mod field;
 mod instruction;
 pub mod origin;
+pub mod provenance;
 mod snippet;
 
 pub use cfg::*;

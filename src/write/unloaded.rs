@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 
 use super::Patch;
-use crate::elf::MappedFile;
+use crate::elf::{Binary, MappedFile};
 
 #[derive(Default)]
 pub struct Unloaded {
@@ -32,6 +32,18 @@ pub struct SeparateFile {
     pub destination: File,
     /// What the output's link calls it.
     pub name: OsString,
+}
+
+impl Unloaded {
+    /// By how many bytes these sections grow in all.
+    pub fn growth(&self, binary: &Binary) -> i64 {
+        let replaced = self.replaced.iter().map(|(index, new)| {
+            new.as_ref().map_or(0, Vec::len) as i64 - binary.sections[*index].data.len() as i64
+        });
+        let appended = self.edited.iter().map(|section| &section.appended);
+        let added = appended.chain(self.added.iter().map(|(_, bytes)| bytes));
+        replaced.chain(added.map(|bytes| bytes.len() as i64)).sum()
+    }
 }
 
 impl FromIterator<(usize, Option<Vec<u8>>)> for Unloaded {

@@ -67,7 +67,9 @@ impl Probes for AArch64 {
 
     fn increment(&self, _: Sharing, _: Keeping, free: u32) -> Vec<Snippet> {
         // A caller may keep its return address in any other register, where an unwinder would miss it.
-        let borrowed = [BORROWED[0], BORROWED[1], LINK].into_iter().filter(|&it| free & bit(it) == 0);
+        let borrowed = [BORROWED[0], BORROWED[1], LINK]
+            .into_iter()
+            .filter(|&it| free & bit(it) == 0);
         let registers: Vec<_> = members(free).chain(borrowed).take(3).collect();
         let pairs = match registers[registers.len().min(free.count_ones() as usize)..] {
             [] => vec![],
