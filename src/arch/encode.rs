@@ -67,8 +67,11 @@ pub trait Encode {
 }
 
 pub trait Promotion {
-    /// A call of the address that the blank word holds, if that is shorter than the way through the PLT.
-    fn call_through_slot(&self) -> Option<Snippet>;
+    /// A call of the address that the blank word holds, which does all that a call of the PLT entry in `stub` does.
+    fn call_through_slot(&self, stub: &[u8]) -> Option<Snippet>;
+
+    /// The bytes that such a call takes.
+    fn slot_call_size(&self) -> usize;
 
     /// Whether an instruction can compare with this address as a number, and so needs no register for it.
     fn fits_in_comparison(&self, address: u64) -> bool;

@@ -325,8 +325,9 @@ impl Writer<'_> {
     fn end(&mut self, address: u64) {
         if let Some(last) = self.last.take() {
             self.out.push(DW_LNS_advance_pc.0);
-            let bytes = address.saturating_sub(last.address);
-            self.out.put_uleb(bytes / self.header.instruction_size);
+            let size = self.header.instruction_size;
+            self.out
+                .put_uleb((address / size).saturating_sub(last.address / size));
             self.out.extend([0, 1, DW_LNE_end_sequence.0]);
         }
     }

@@ -281,10 +281,8 @@ impl<'a> Moves<'a> {
     /// New bytes for a call may hold several calls, so all but their first stand for the old call's last byte.
     fn mark_calls(&self, pieces: &mut Vec<Move>) {
         let (arch, mut tails) = (self.program.arch, Vec::new());
-        let longest_call = arch
-            .promotion()
-            .and_then(|it| it.call_through_slot())
-            .unwrap_or(arch.call());
+        let longest_call =
+            (arch.promotion()).map_or(arch.call().bytes.len(), |it| it.slot_call_size());
         for piece in pieces
             .iter_mut()
             .filter(|piece| piece.role != MoveKind::Copied)
@@ -304,7 +302,7 @@ impl<'a> Moves<'a> {
                 piece.old = if is_call { last } else { piece.old };
             } else if is_call || matches!(old.flow, Flow::Jump(_)) {
                 // Padding may follow a call that doesn't return.
-                let end = piece.size.min(longest_call.bytes.len() as u32);
+                let end = piece.size.min(longest_call as u32);
                 let (start, rest) = (piece.new + u64::from(end), piece.size - end);
                 tails.push(Move::new(last, piece.new + 1, end - 1, MoveKind::LastByte));
                 tails.push(Move::new(last, start, rest, MoveKind::Added));

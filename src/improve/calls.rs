@@ -14,11 +14,7 @@ const LEAST_SHARE: u64 = 8;
 
 /// A call that ran reads the GOT slot itself, which is all that its PLT entry does. Binding stays as it was.
 pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&Block) -> bool) {
-    let Some(through_slot) = program
-        .arch
-        .promotion()
-        .and_then(|it| it.call_through_slot())
-    else {
+    let Some(promotion) = program.arch.promotion() else {
         return;
     };
     for id in cfg.ids() {
@@ -30,6 +26,11 @@ pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&
             let Some((stub, slot)) = piece
                 .callee()
                 .and_then(|stub| Some((stub, program.imports.slot_of_stub(stub)?)))
+            else {
+                continue;
+            };
+            let code = program.binary.cursor(stub);
+            let Some(through_slot) = code.and_then(|it| promotion.call_through_slot(it.rest()))
             else {
                 continue;
             };

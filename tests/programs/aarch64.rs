@@ -33,7 +33,7 @@ fn built(case: &str, flags: &str) -> Folder {
 
 /// One bit of each word of the copies and the clones, which goes round all 32. With `-g`, all blocks are copied.
 fn every_changed_instruction_is_caught() {
-    let subject = Subject::new(GCC, "written_lookups.c", &format!("-O2 -g {}", with_bti()));
+    let subject = Subject::new(GCC, "switches.c", &format!("-O2 -g {}", with_bti()));
     let (elf, mut damaged) = (subject.elf(), vec![Vec::new(); 8]);
     let sections = [".text.hot", ".rodata.rbolt"].map(|name| subject.section(name));
     for (address, bit) in sections

@@ -77,6 +77,7 @@ impl Row {
         let suits_architecture = self.architecture == Architecture::X86_64
             || match self.get("code") {
                 _ if self.get("form") == "rosegment"
+                    || (linker, self.get("form")) == ("gold", "rebased")
                     || (compiler == "gcc" && !matches!(linker, "bfd" | "gold")) =>
                 {
                     false

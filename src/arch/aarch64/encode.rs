@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use rbolt_passes::layout::cdsplit::BranchSizes;
 
 use super::abi::LINK;
-use super::word::{SIZE, Word};
+use super::word::{PAGE_SIZE, SIZE, Word, words};
 use super::{AArch64, errata, make};
 use crate::arch::{Encode, Promotion};
 use crate::ir::{Blank, Condition, Field, Register, Snippet};
@@ -118,8 +118,24 @@ impl Encode for AArch64 {
 
 /// A call is about to overwrite the link register, so that can hold the comparison.
 impl Promotion for AArch64 {
-    fn call_through_slot(&self) -> Option<Snippet> {
-        None
+    /// The entry leaves the slot's address in `x16` for the lazy binder. One that authenticates the target is kept.
+    fn call_through_slot(&self, stub: &[u8]) -> Option<Snippet> {
+        const JUMP: u32 = 0xd61f_0220;
+        const CALL: u32 = 0xd63f_0220;
+        let mut words = words(stub).skip_while(|it| it.is_bti());
+        let [page, load, sum, jump] = [words.next()?, words.next()?, words.next()?, words.next()?];
+        let offset = u64::from(load.bits(10, 12)) * 8;
+        let is_plain = page.is_adrp()
+            && page.rd() == 16
+            && offset < PAGE_SIZE
+            && load.0 == make::access(make::LOAD, 17, 16, offset)
+            && sum.0 == make::add(16, 16, offset as i32)
+            && jump.0 == JUMP;
+        is_plain.then(|| make::with_address(16, &[make::access(make::LOAD, 17, 16, 0), CALL]))
+    }
+
+    fn slot_call_size(&self) -> usize {
+        4 * SIZE as usize
     }
 
     fn fits_in_comparison(&self, _: u64) -> bool {

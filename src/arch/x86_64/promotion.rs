@@ -13,8 +13,12 @@ use crate::ir::{Condition, Field, Snippet};
 const CALL_THROUGH_SLOT: &[u8] = &[0xff, 0x15, 0, 0, 0, 0];
 
 impl Promotion for X86_64 {
-    fn call_through_slot(&self) -> Option<Snippet> {
+    fn call_through_slot(&self, _: &[u8]) -> Option<Snippet> {
         Some(relative(CALL_THROUGH_SLOT))
+    }
+
+    fn slot_call_size(&self) -> usize {
+        CALL_THROUGH_SLOT.len()
     }
 
     fn fits_in_comparison(&self, address: u64) -> bool {

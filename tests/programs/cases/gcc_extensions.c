@@ -5,6 +5,7 @@
 //@ code: O2 O0 cet
 //@ flags: -Wl,-z,execstack
 //@ each: | -fsanitize=undefined | -pg | --coverage
+//@ x86-64 only: --coverage
 //@ moved: main
 #include <stdio.h>
 

@@ -12,6 +12,10 @@ use crate::verify::walk::Pair;
 const XOR: u32 = 0xca00_0000;
 /// `cbz x30`, without its distance.
 const IF_LINK_IS_ZERO: u32 = 0xb400_0000 | LINK as u32;
+/// `ldr x17, [x16]`, `br x17` and `blr x17`.
+const LOAD_TARGET: u32 = 0xf940_0211;
+const JUMP_TO_TARGET: u32 = 0xd61f_0220;
+const CALL_TARGET: u32 = 0xd63f_0220;
 
 impl Walker<'_> {
     /// Gives the way on in line.
@@ -23,6 +27,9 @@ impl Walker<'_> {
     ) -> Checked<Pair> {
         self.walk.check_return_address(&old.outline())?;
         match old.far_target() {
+            Some(stub) if !new.is_call() => {
+                return self.check_skipped_stub(old, new, stub, in_line);
+            }
             Some(callee) => self.check_callee(old, new, callee)?,
             None if old.word != new.word => return self.check_promotion(old, new, in_line),
             None => {}
@@ -37,6 +44,40 @@ impl Walker<'_> {
         self.walk
             .note_exit(target.ok_or_else(|| differs(old, new, "target"))?);
         Ok(())
+    }
+
+    /// From `first` on, the copy must leave the slot's address in `x16` and its content in `x17`, as the PLT entry at
+    /// `stub` does, and call that.
+    fn check_skipped_stub(
+        &mut self,
+        old: Instruction,
+        first: Instruction,
+        stub: u64,
+        in_line: Pair,
+    ) -> Checked<Pair> {
+        let start = stub + SIZE * u64::from(self.old_at(stub).is_landing_mark());
+        let [page, load, sum, jump] = [0, 1, 2, 3].map(|step| self.old_at(start + step * SIZE));
+        let [second, new_load, call] =
+            [1, 2, 3].map(|step| self.new_at(first.address + step * SIZE));
+        let slot = (page.page().zip(sum.addend())).map(|(page, offset)| page.wrapping_add(offset));
+        let is_same = load.matches(0xffc0_03ff, LOAD_TARGET)
+            && load.offset() == sum.addend()
+            && [page.to(), sum.to(), sum.from(), first.to()] == [16; 4]
+            && slot.is_some()
+            && first.whole_address(self.files.new) == slot
+            && [jump.word, new_load.word, call.word] == [JUMP_TO_TARGET, LOAD_TARGET, CALL_TARGET];
+        if !is_same {
+            return Err(differs(old, first, "target"));
+        }
+        for new in [second, new_load, call] {
+            self.walk
+                .check_unwinding(old.extent(), new.extent(), true)?;
+        }
+        self.check_mark(old.end(), call.end())?;
+        Ok(Pair {
+            new: call.end(),
+            ..in_line
+        })
     }
 
     /// `first` starts a comparison. Gives the way on where it finds a difference.
