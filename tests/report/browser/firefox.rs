@@ -13,7 +13,8 @@ use crate::common::Folder;
 /// The window's size and the console are beyond WebDriver, and need access to the browser's own scripts.
 const LAUNCH: &str = "HOME=$PWD exec timeout 600 firefox-esr --headless --marionette --remote-allow-system-access \
     --no-remote --profile . >/dev/null 2>&1";
-/// Firefox picks a free port. No name resolves, so it can reach nothing.
+/// Firefox picks a free port. No name resolves, so it can reach nothing. It scrolls on the page's own thread, as a
+/// busy compositor may undo a scroll that follows another within a few frames, which no reader's does.
 const SETTINGS: &str = r#"
     user_pref("marionette.port", 0);
     user_pref("network.dns.disabled", true);
@@ -21,6 +22,7 @@ const SETTINGS: &str = r#"
     user_pref("dom.ipc.processPrelaunch.enabled", false);
     user_pref("fission.autostart", false);
     user_pref("browser.newtab.preload", false);
+    user_pref("layers.async-pan-zoom.enabled", false);
     user_pref("general.smoothScroll", false);"#;
 
 pub struct Firefox {
