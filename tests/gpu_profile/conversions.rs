@@ -78,6 +78,9 @@ fn every_pair_of_formats_gives_the_same_report() {
             }
         }
 
+        let twice = figures(&folder, "json csv db json1.db json2 csv2 db2");
+        assert_eq!(twice, expected, "seed {seed}: every run several times");
+
         // One table holds only a part, and a timeline can't be read back.
         folder.shell("rbolt gpu convert mixed -o one.csv --table kernels; rbolt gpu convert mixed -o timeline.json");
         let one = figures(&folder, "one.csv");
@@ -228,7 +231,7 @@ fn counters_and_spm_values_follow_their_dispatches() {
     );
     folder.assert_refuses(
         "rbolt gpu report json --from 1s",
-        "no dispatch is left for from 1",
+        "no dispatch starts in the time from 1",
     );
     folder.assert_refuses("rbolt gpu convert json -o csv/", "the folder is not empty");
     let text = folder.shell("rbolt gpu report json --agent 2");

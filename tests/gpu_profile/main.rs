@@ -7,6 +7,7 @@ mod common;
 mod compare;
 mod conversions;
 mod csv_forms;
+mod mistakes;
 mod real_files;
 mod report;
 mod trace;

@@ -31,7 +31,7 @@ fn every_fault_of_a_trace_is_counted_and_survives_conversion() {
         ],
     );
     folder.shell("rbolt gpu convert run.json -o run.db && rbolt gpu convert run.json -o run.csv");
-    assert_eq!(report(&folder, "run.json run.db")["repeated_processes"], 1);
+    assert_eq!(report(&folder, "run.json run.db")["dispatches"], 6);
     for file in ["run.json", "run.db", "run.csv"] {
         let found = report(&folder, file);
         assert_eq!(
@@ -49,7 +49,7 @@ fn every_fault_of_a_trace_is_counted_and_survives_conversion() {
             [kernel(0), kernel(1)],
             [
                 json!(["slow(float*)", 2, 400, 200]),
-                json!(["quick", 4, 45, 5])
+                json!(["quick", 4, 50, 5])
             ]
         );
     }

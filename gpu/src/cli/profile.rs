@@ -8,13 +8,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
-use rbolt_profile::rocm;
+use rbolt_profile::rocm::{self, Origin};
 
 use crate::profile::convert::{self, Format, TABLES};
 use crate::profile::report::Report;
 use crate::profile::report::compare::{Comparison, Side};
 use crate::profile::selection::Selection;
-use crate::profile::{extension, trace, write_file};
+use crate::profile::{extension, repeats, trace, write_file};
 use rbolt_common::files::Files;
 use rbolt_common::messages;
 use rbolt_common::page::{Page, terminal_width};
@@ -126,19 +126,30 @@ fn ending_in(endings: &'static [&str]) -> impl TypedValueParser<Value = PathBuf>
     )
 }
 
-/// Every output holds less than its inputs, so it may not replace one.
+/// Every output holds less than a profile, so it may replace no input, and no other profile unless
+/// that is of the `replaceable` origin.
 fn read_profiles(
     paths: &[PathBuf],
     code: &[PathBuf],
     output: Option<&Path>,
+    replaceable: Option<Origin>,
 ) -> Result<rocm::Profile> {
-    let (profile, mut files) = (rocm::read(paths)?, Files::default());
+    let (mut profile, mut files) = (rocm::read(paths)?, Files::default());
     for path in profile.files.iter().chain(code) {
         files.reads(path, "the input");
     }
     if let Some(output) = output {
         files.writes(output, "the output").check()?;
+        ensure!(
+            rocm::origin(output).is_none_or(|it| Some(it) == replaceable),
+            "the output would replace the profile {}; name another file, or remove it first",
+            output.display()
+        );
     }
+    for warning in &profile.warnings {
+        messages::warn(warning);
+    }
+    repeats::drop_repeats(&mut profile)?;
     for file in &profile.skipped_files {
         messages::note(&format!(
             "{} is left out: its statistics are not of kernels",
@@ -166,7 +177,8 @@ impl Command {
 impl ReportArguments {
     fn run(self) -> Result<ExitCode> {
         let code = self.code.as_deref().unwrap_or_default();
-        let profile = read_profiles(&self.profiles, code, self.display.output.as_deref())?;
+        self.selection.check()?;
+        let profile = read_profiles(&self.profiles, code, self.display.output.as_deref(), None)?;
         let report = Report::of(profile, self.selection, self.code.as_deref())?;
         self.display.show(&report, Report::page)
     }
@@ -174,11 +186,13 @@ impl ReportArguments {
 
 impl CompareArguments {
     fn run(self) -> Result<ExitCode> {
+        self.selection.check()?;
         let side = |path: &PathBuf| {
             let profile = read_profiles(
                 std::slice::from_ref(path),
                 &[],
                 self.display.output.as_deref(),
+                None,
             )?;
             Side::of(profile, self.selection).with_context(|| path.display().to_string())
         };
@@ -228,7 +242,12 @@ impl ConvertArguments {
             table.is_none() || matches!(format, Format::Csv(_)),
             "--table is only for .csv output"
         );
-        let profile = read_profiles(&self.profiles, &[], Some(&self.output))?;
+        let profile = read_profiles(
+            &self.profiles,
+            &[],
+            Some(&self.output),
+            Some(Origin::Conversion),
+        )?;
         for note in convert::convert(&profile, format, &self.output)? {
             messages::note(&note);
         }

@@ -99,6 +99,11 @@ pub fn convert(profile: &Profile, format: Format, path: &Path) -> Result<Vec<Str
                 .filter(|table| describe(*table).is_some());
             let chosen = asked.or(present.next()).unwrap_or(Table::Kernels);
             if asked.is_some() && describe(chosen).is_none() {
+                ensure!(
+                    chosen != Table::Statistics || profile.dispatches.is_empty(),
+                    "the profile has no kernel statistics: --table statistics passes on those of a \
+                     kernel_stats.csv, and computes none; `rbolt gpu report` sums up a trace"
+                );
                 bail!("the profile has no {}", records(profile, chosen).1);
             }
             for (table, name) in TABLES
@@ -119,11 +124,13 @@ pub fn convert(profile: &Profile, format: Format, path: &Path) -> Result<Vec<Str
                         .to_owned(),
                 );
             }
+            left_out.extend(lost_descriptions(profile, Some(chosen)));
             write_file(path, |output| {
                 Ok(rocm::csv::write(profile, chosen, output)?)
             })?;
         }
         Format::CsvFolder => {
+            left_out.extend(lost_descriptions(profile, None));
             write_folder(profile, path)
                 .with_context(|| format!("can't write {}", path.display()))?;
         }
@@ -147,6 +154,41 @@ pub fn convert(profile: &Profile, format: Format, path: &Path) -> Result<Vec<Str
         ));
     }
     Ok(left_out)
+}
+
+/// What a report would say of the processes and GPUs, and one table or a folder of all can't.
+fn lost_descriptions(profile: &Profile, table: Option<Table>) -> Option<String> {
+    let (processes, agents) = (&profile.processes, &profile.agents);
+    let has_pids = matches!(
+        table,
+        None | Some(Table::Counters | Table::Spm | Table::Markers)
+    );
+    let has_agents = table.is_none();
+    let descriptions = [
+        (
+            "the program's name",
+            processes.iter().any(|it| !it.command.is_empty()),
+        ),
+        (
+            "the pid",
+            !has_pids && processes.iter().any(|it| it.pid != 0),
+        ),
+        (
+            "the GPU's gfx name",
+            !has_agents && agents.iter().any(|it| !it.name.is_empty()),
+        ),
+        (
+            "the GPU's product name",
+            !has_agents && agents.iter().any(|it| !it.product_name.is_empty()),
+        ),
+    ];
+    let lost = Vec::from_iter(descriptions.iter().filter(|it| it.1).map(|it| it.0));
+    (!lost.is_empty()).then(|| {
+        format!(
+            "the CSV has no column for these, which a .db keeps: {}",
+            lost.join(", ")
+        )
+    })
 }
 
 /// The folder appears only when it is complete.

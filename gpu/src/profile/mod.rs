@@ -1,6 +1,7 @@
 //! GPU profiles: tracing, conversion, reports and comparisons.
 
 pub mod convert;
+pub mod repeats;
 pub mod report;
 pub mod selection;
 pub mod trace;

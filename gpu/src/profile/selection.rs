@@ -53,8 +53,28 @@ impl Selection {
         self == Self::default()
     }
 
-    fn has_window(self) -> bool {
+    pub fn has_window(self) -> bool {
         self.from_ns.or(self.to_ns).is_some()
+    }
+
+    fn window_in_words(self) -> Option<String> {
+        match [self.from_ns, self.to_ns].map(|time| time.map(|it| duration(it as f64))) {
+            [None, None] => None,
+            [None, Some(to)] => Some(format!("the first {to}")),
+            [Some(from), None] => Some(format!("the time from {from} on")),
+            [Some(from), Some(to)] => Some(format!("the time from {from} to {to}")),
+        }
+    }
+
+    /// Refuses a window that no profile could have a dispatch in.
+    pub fn check(self) -> Result<()> {
+        let (from, to) = (self.from_ns.unwrap_or(0), self.to_ns.unwrap_or(u64::MAX));
+        ensure!(
+            from <= to,
+            "the window is reversed: --from is later than --to"
+        );
+        ensure!(from < to, "the window is empty: it ends where it starts");
+        Ok(())
     }
 
     pub fn takes(self, agent: &Agent) -> bool {
@@ -80,8 +100,12 @@ impl Selection {
         );
         self.check_agent(profile)?;
         let (window, extent) = (self.window(profile), extent(profile));
-        let is_in_window =
-            |it: &Dispatch| !self.has_window() || (it.is_timed() && window.contains(&it.start));
+        // A counter run that followed the trace has later times, but is no later part of it.
+        let traced = profile.has_trace();
+        let is_in_window = |it: &Dispatch| {
+            !self.has_window()
+                || (it.traced == traced && it.is_timed() && window.contains(&it.start))
+        };
         profile.retain_dispatches(
             |profile, it| self.takes(&profile[profile[it.launch].agent]) && is_in_window(it),
             |agent| self.takes(agent) && !self.has_window(),
@@ -90,7 +114,8 @@ impl Selection {
             _ if !profile.dispatches.is_empty() || profile.spm_value_count() > 0 => Ok(()),
             None => bail!("the profile has no dispatch times for --from and --to to go by"),
             Some(Range { start, end }) => bail!(
-                "no dispatch is left for {self}; the profile lasts {}",
+                "no dispatch starts {} {self}; the profile lasts {}",
+                if self.agent.is_some() { "on" } else { "in" },
                 duration(end.saturating_sub(start) as f64)
             ),
         }
@@ -117,13 +142,8 @@ impl Selection {
 /// Empty for everything.
 impl std::fmt::Display for Selection {
     fn fmt(&self, output: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let time =
-            |word, time: Option<u64>| time.map(|it| format!("{word} {}", duration(it as f64)));
-        let parts = [
-            self.agent.map(|index| format!("agent {index}")),
-            time("from", self.from_ns),
-            time("to", self.to_ns),
-        ];
-        output.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(" "))
+        let agent = self.agent.map(|index| format!("agent {index}"));
+        let parts = Vec::from_iter(agent.into_iter().chain(self.window_in_words()));
+        output.write_str(&parts.join(", in "))
     }
 }

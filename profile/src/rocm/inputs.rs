@@ -159,7 +159,34 @@ fn read_file(
         None if start.is_empty() => Err(Problem::Unrecognized("the file is empty")),
         _ if is_database => read_database(path, &mut input, folder, builder),
         Some(b'{') => json::read(input, folder, builder),
-        _ => csv::read(input, run, csv_processes, builder),
+        _ => {
+            let doubt = csv::read(input, run, csv_processes, builder)?;
+            (builder.warnings).extend(doubt.map(|it| format!("{}: {it}", path.display())));
+            Ok(())
+        }
+    }
+}
+
+/// What made a profile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// A profiler, so the file may be the only record of its run.
+    Capture,
+    /// rbolt, or AMD's `rocpd convert`.
+    Conversion,
+}
+
+/// `None` if `path` is no profile. Only the file's start counts, so a damaged profile is one too.
+pub fn origin(path: &Path) -> Option<Origin> {
+    let mut input = crate::input::open(path.is_file().then_some(path)?).ok()?;
+    let mut start = Vec::new();
+    input.by_ref().take(4096).read_to_end(&mut start).ok()?;
+    let text = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&start);
+    match text.trim_ascii_start().first() {
+        _ if start.starts_with(SQLITE_MAGIC) => Some(rocpd::origin(path)),
+        Some(b'{') => (String::from_utf8_lossy(text).contains("\"rocprofiler-sdk-tool\""))
+            .then_some(Origin::Capture),
+        _ => csv::origin(text.chain(input)),
     }
 }
 

@@ -20,7 +20,7 @@ mod uri;
 
 pub use builder::Builder;
 pub use error::{Error, Problem};
-pub use inputs::read;
+pub use inputs::{Origin, origin, read};
 pub use location::Location;
 pub use measurements::{
     CounterValues, INSTRUCTION_TYPES, PcSample, STALL_REASONS, SpmValue, WaveState,

@@ -35,6 +35,8 @@ pub struct Profile {
     pub unread: BTreeMap<String, u64>,
     /// The CSV columns that hold something, and that a profile has no place for.
     pub unread_columns: Vec<String>,
+    /// Where a file could be read in two ways, which was chosen.
+    pub warnings: Vec<String>,
     pub(super) measurements: Measurements,
 }
 

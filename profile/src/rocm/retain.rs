@@ -1,4 +1,4 @@
-//! Cuts a profile down to some of its dispatches.
+//! Cuts a profile down to some of its dispatches or processes.
 
 use rustc_hash::FxHashSet;
 
@@ -16,7 +16,94 @@ fn compact<T>(table: &mut Vec<T>, is_used: &[bool]) -> Vec<Option<usize>> {
     .collect()
 }
 
+/// As [`compact`], for the entries that pass.
+fn compact_by<T>(table: &mut Vec<T>, keeps: impl Fn(&T) -> bool) -> Vec<Option<usize>> {
+    let is_used: Vec<_> = table.iter().map(keeps).collect();
+    compact(table, &is_used)
+}
+
 impl Profile {
+    /// Keeps the processes that pass, each with all its records.
+    pub fn retain_processes(&mut self, keeps: impl Fn(ProcessId) -> bool) -> Result<(), Problem> {
+        let is_kept = Vec::from_iter((0..self.processes.len()).map(|it| keeps(ProcessId::new(it))));
+        let processes = compact(&mut self.processes, &is_kept);
+        let agents = compact_by(&mut self.agents, |it| keeps(it.process));
+        let objects = compact_by(&mut self.code_objects, |it| keeps(it.process));
+        let kernels = compact_by(&mut self.kernels, |it| keeps(it.process));
+        let counters = compact_by(&mut self.counters, |it| keeps(it.process));
+        let series = compact_by(&mut self.series, |it| {
+            counters[it.counter.index()].is_some()
+        });
+        let launches = compact_by(&mut self.launches, |it| keeps(it.process));
+        let dispatches = compact_by(&mut self.dispatches, |it| {
+            launches[it.launch.index()].is_some()
+        });
+        self.copies.retain(|it| keeps(it.process));
+        self.markers.retain(|it| keeps(it.process));
+        self.statistics
+            .retain(|it| kernels[it.kernel.index()].is_some());
+
+        let renumber = |positions: &[Option<usize>], id: &mut u32| {
+            *id = positions[*id as usize].expect("records refer only to their own process") as u32;
+        };
+        let owners = (self.agents.iter_mut().map(|it| &mut it.process))
+            .chain(self.code_objects.iter_mut().map(|it| &mut it.process))
+            .chain(self.kernels.iter_mut().map(|it| &mut it.process))
+            .chain(self.counters.iter_mut().map(|it| &mut it.process))
+            .chain(self.launches.iter_mut().map(|it| &mut it.process))
+            .chain(self.copies.iter_mut().map(|it| &mut it.process))
+            .chain(self.markers.iter_mut().map(|it| &mut it.process));
+        owners.for_each(|id| renumber(&processes, &mut id.0));
+        let places = (self.code_objects.iter_mut().flat_map(|it| &mut it.agent))
+            .chain(self.counters.iter_mut().flat_map(|it| &mut it.agent))
+            .chain(self.series.iter_mut().map(|it| &mut it.agent))
+            .chain(self.launches.iter_mut().map(|it| &mut it.agent))
+            .chain(
+                self.copies
+                    .iter_mut()
+                    .flat_map(|it| it.source.iter_mut().chain(&mut it.destination)),
+            );
+        places.for_each(|id| renumber(&agents, &mut id.0));
+        (self.kernels.iter_mut().flat_map(|it| &mut it.code_object))
+            .for_each(|id| renumber(&objects, &mut id.0));
+        (self.launches.iter_mut().map(|it| &mut it.kernel))
+            .chain(self.statistics.iter_mut().map(|it| &mut it.kernel))
+            .for_each(|id| renumber(&kernels, &mut id.0));
+        (self.series.iter_mut()).for_each(|it| renumber(&counters, &mut it.counter.0));
+        (self.dispatches.iter_mut()).for_each(|it| renumber(&launches, &mut it.launch.0));
+
+        let mut kept = Measurements::default();
+        for values in self.counter_values() {
+            let mut values = values?;
+            if let Some(dispatch) = dispatches[values.dispatch.index()].map(DispatchId::new) {
+                renumber(&counters, &mut values.counter.0);
+                for value in values.values {
+                    kept.add_counter(dispatch, values.counter, 0, value)?;
+                }
+            }
+        }
+        for value in self.spm_values() {
+            let mut value = value?;
+            if keeps(value.process) {
+                renumber(&processes, &mut value.process.0);
+                renumber(&series, &mut value.series.0);
+                (value.dispatch.iter_mut()).for_each(|id| renumber(&dispatches, &mut id.0));
+                kept.add_spm(value)?;
+            }
+        }
+        for sample in self.pc_samples() {
+            let mut sample = sample?;
+            if keeps(sample.process) {
+                renumber(&processes, &mut sample.process.0);
+                (sample.code_object.iter_mut()).for_each(|id| renumber(&objects, &mut id.0));
+                kept.add_sample(sample)?;
+            }
+        }
+        kept.finish();
+        self.measurements = kept;
+        Ok(())
+    }
+
     /// Keeps the dispatches that pass, with their counter values and samples. SPM values that
     /// belong to no dispatch stay if their agent passes.
     pub fn retain_dispatches(

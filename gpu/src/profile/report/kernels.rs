@@ -92,7 +92,8 @@ pub fn rank(
     }
     for (kernel, mut durations) in kernels.iter_mut().zip(durations) {
         durations.sort_unstable();
-        kernel.total_ns = durations.iter().copied().map(i128::from).sum();
+        // One damaged record would otherwise outweigh all the others.
+        kernel.total_ns = durations.iter().map(|&it| i128::from(it.max(0))).sum();
         kernel.min_ns = durations.first().copied();
         kernel.max_ns = durations.last().copied();
         kernel.median_ns = durations

@@ -13,10 +13,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use rbolt_common::messages;
 use rbolt_profile::rocm::{Dispatch, Profile};
 use serde::Serialize;
 
 use super::selection::Selection;
+pub(super) use kernels::name_of;
 
 /// Raised only if a field changes its meaning; new fields may appear at any time.
 const JSON_VERSION: u32 = 1;
@@ -40,7 +42,7 @@ pub struct Report {
     traced: bool,
     /// Whether the times are from runs that collected counters, for want of others.
     timed_under_counters: bool,
-    /// Processes that were read more than once, from different files.
+    /// Processes that count twice, since each of their files has records that the other lacks.
     repeated_processes: u64,
     health: health::Health,
     kernels: Vec<kernels::KernelSummary>,
@@ -84,7 +86,13 @@ impl Report {
         // the ids that are left out are not missing.
         let activity = activity::Activity::of(&profile, selection);
         let id_checks = health::Health::of_ids(&profile, &profile.timing_dispatches());
+        let has_other_runs = profile.timing_dispatches().len() < profile.dispatches.len();
         selection.apply(&mut profile)?;
+        if has_other_runs && selection.has_window() {
+            messages::note(
+                "counters from other runs are left out: --from and --to go by the kernel trace's times",
+            );
+        }
         let profile = &profile;
         let timed = profile.timing_dispatches();
         let summarized =

@@ -10,7 +10,7 @@ mod timeline;
 mod wide;
 mod write;
 
-pub(super) use read::{Processes, read};
+pub(super) use read::{Processes, origin, read};
 pub use write::{Table, write};
 
 /// Whether a spreadsheet would evaluate `text`. The writer puts an apostrophe before such text,

@@ -139,6 +139,20 @@ impl Numbers {
         })
     }
 
+    /// Which reading was chosen, if no number in the file has settled it.
+    pub fn doubt(&self) -> Option<String> {
+        let (mark, text) = self.assumed_mark.as_ref()?;
+        // This is how the profilers themselves write a fraction.
+        if self.known_mark.is_some() || (self.comma_delimited && text.contains('.')) {
+            return None;
+        }
+        let value: f64 = (text.replace(other(*mark), "").replace(*mark, ".").parse()).ok()?;
+        Some(format!(
+            "nothing shows the decimal mark, so it is taken to be \"{mark}\", and {text} is read as \
+             {value}; if that is wrong, save the file without thousands separators"
+        ))
+    }
+
     /// Whether the timestamps were cut to a spreadsheet's precision and then written out in full.
     pub fn timestamps_were_cut(&self) -> bool {
         self.long_timestamps >= ROUNDED_TIMESTAMPS_FOR_PROOF && !self.has_precise_timestamp

@@ -1,9 +1,10 @@
 //! Tells from its header what a file lists, and reads its rows.
 
 use std::io::BufRead;
+use std::mem::{Discriminant, discriminant};
 use std::path::PathBuf;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::agents::{self, AgentColumns};
 use super::dispatches::{self, DispatchColumns, Row};
@@ -13,16 +14,38 @@ use super::timeline::{CopyColumns, MarkerColumns};
 use super::wide::WideColumns;
 use crate::rocm::*;
 
+/// The columns that tell one record from another, and that a conversion leaves as they are.
+const IDENTIFYING_COLUMNS: &str = "Dispatch_Id Start_Timestamp BeginNs Timestamp Sample_Timestamp \
+    Counter_Name Node_Id Name Kernel_Name TotalDurationNs";
+
+/// What a file lists, and a row's cells in those columns.
+type RowIdentity = (Discriminant<Content>, Vec<String>);
+
 /// The processes seen in CSV so far. One process writes several files, which share a guid, or
 /// failing that the start of their names.
 #[derive(Default)]
-pub(in crate::rocm) struct Processes(FxHashMap<PathBuf, Vec<ProcessId>>);
+pub(in crate::rocm) struct Processes {
+    by_key: FxHashMap<PathBuf, Vec<ProcessId>>,
+    /// Each process's first row in each file. A file that starts as another did is a copy of it,
+    /// and gets a process of its own, so that its values are not added to the original's.
+    first_rows: FxHashSet<(ProcessId, RowIdentity)>,
+}
 
 impl Processes {
-    fn find(&mut self, run: PathBuf, guid: &str, pid: u64, builder: &mut Builder) -> ProcessId {
+    fn find(
+        &mut self,
+        run: PathBuf,
+        guid: &str,
+        pid: u64,
+        first_row: RowIdentity,
+        builder: &mut Builder,
+    ) -> ProcessId {
         let key = if guid.is_empty() { run } else { guid.into() };
-        let known = self.0.entry(key).or_default();
-        let fits = |process: &ProcessId| pid == 0 || [0, pid].contains(&builder[*process].pid);
+        let known = self.by_key.entry(key).or_default();
+        let fits = |process: &ProcessId| {
+            (pid == 0 || [0, pid].contains(&builder[*process].pid))
+                && !self.first_rows.contains(&(*process, first_row.clone()))
+        };
         let process = known.iter().copied().find(fits).unwrap_or_else(|| {
             known.push(builder.add_process(Process {
                 guid: guid.to_owned(),
@@ -31,22 +54,35 @@ impl Processes {
             known[known.len() - 1]
         });
         builder[process].pid = builder[process].pid.max(pid);
+        self.first_rows.insert((process, first_row));
         process
     }
 }
 
-/// `run` is the same for all the files of one process.
+/// Whether the file is a profile, and if so whether it has a `Guid`, which only converters write.
+pub(in crate::rocm) fn origin(input: impl BufRead) -> Option<Origin> {
+    let sheet = Sheet::open(input).ok()?;
+    Content::of(&sheet).ok()?;
+    Some(if sheet.has("Guid") {
+        Origin::Conversion
+    } else {
+        Origin::Capture
+    })
+}
+
+/// `run` is the same for all the files of one process. Returns a warning, if there is one.
 pub(in crate::rocm) fn read(
     input: impl BufRead,
     run: PathBuf,
     processes: &mut Processes,
     builder: &mut Builder,
-) -> Result<(), Problem> {
+) -> Result<Option<String>, Problem> {
     let sheet = &mut Sheet::open(input)?;
     let (guid, pid) = (sheet.column("Guid"), sheet.column("Process_Id PID"));
     let mut content = Content::of(sheet)?;
     let mut empty_so_far = sheet.columns(false);
     let mut current: Option<(String, u64, ProcessId)> = None;
+    let mut in_this_file = FxHashMap::default();
     let mut row_number = 0;
     while sheet.advance()? {
         row_number += 1;
@@ -55,7 +91,11 @@ pub(in crate::rocm) fn read(
         let process = match &current {
             Some((same, same_pid, process)) if *same == guid && *same_pid == pid => *process,
             _ => {
-                let process = processes.find(run.clone(), &guid, pid, builder);
+                let find =
+                    || processes.find(run.clone(), &guid, pid, content.identity(sheet), builder);
+                let process = *in_this_file
+                    .entry((guid.to_string(), pid))
+                    .or_insert_with(find);
                 current.insert((guid.into_owned(), pid, process)).2
             }
         };
@@ -79,7 +119,7 @@ pub(in crate::rocm) fn read(
             is_empty
         });
     }
-    Ok(())
+    Ok(sheet.doubt())
 }
 
 enum Content {
@@ -94,6 +134,16 @@ enum Content {
 }
 
 impl Content {
+    /// Of the sheet's current row.
+    fn identity(&self, sheet: &Sheet) -> RowIdentity {
+        let mut cells = sheet.cells(IDENTIFYING_COLUMNS);
+        // An SPM counter's location has several spellings.
+        for cell in cells.iter_mut().filter(|_| sheet.has("Timestamp")) {
+            cell.truncate(cell.find('[').unwrap_or(cell.len()));
+        }
+        (discriminant(self), cells)
+    }
+
     fn of(sheet: &Sheet) -> Result<Self, Problem> {
         if sheet.has("Sample_Timestamp") {
             return Ok(Self::Samples(Box::new(SampleColumns::new(sheet))));

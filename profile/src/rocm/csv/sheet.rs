@@ -10,6 +10,9 @@ use crate::rocm::Problem;
 
 /// How far into the file the header may be.
 const HEADER_SEARCH_BYTES: u64 = 64 << 10;
+/// Goes on a line after the input. The `csv` crate takes the input's end for a closing quote, so
+/// only this mark inside a cell shows that the quote was open.
+const END_MARK: u8 = 0x1a;
 /// Every file that rbolt reads has one of these columns.
 #[rustfmt::skip]
 const TELLING_COLUMNS: [&str; 6] = [
@@ -90,7 +93,9 @@ impl<'a> Sheet<'a> {
             .count();
         let line_end = start[offset..].iter().find(|byte| b"\r\n".contains(byte));
         let has_carriage_returns = line_end == Some(&b'\r');
-        let rest: Box<dyn Read> = Box::new(Cursor::new(start.split_off(offset)).chain(input));
+        let end = Cursor::new([if has_carriage_returns { b'\r' } else { b'\n' }, END_MARK]);
+        let rest = Cursor::new(start.split_off(offset)).chain(input);
+        let rest: Box<dyn Read> = Box::new(rest.chain(end));
         let mut reader = csv::ReaderBuilder::new()
             .delimiter(delimiter)
             .flexible(true)
@@ -175,6 +180,14 @@ impl<'a> Sheet<'a> {
             .read_byte_record(&mut self.row)
             .map_err(io::Error::from)?
         {
+            match self.row.as_slice() {
+                [END_MARK] => continue,
+                [.., b'\r' | b'\n', END_MARK] => {
+                    let cause = "the file ends inside a quoted cell, so it was cut short";
+                    return Err(self.fault(cause.to_owned()));
+                }
+                _ => {}
+            }
             let (cells, columns) = (filled(&self.row), filled(&self.header));
             if cells == 0
                 || self.is_total()
@@ -196,6 +209,18 @@ impl<'a> Sheet<'a> {
             )));
         }
         Ok(false)
+    }
+
+    /// The current row's cells in those of these columns that the file has.
+    pub fn cells(&self, names: &str) -> Vec<String> {
+        let columns = names.split(' ').map(|name| Column(self.position(name)));
+        let present = columns.filter(|column| column.exists());
+        present.map(|it| self.text(it).into_owned()).collect()
+    }
+
+    /// As [`Numbers::doubt`].
+    pub fn doubt(&self) -> Option<String> {
+        self.numbers.doubt()
     }
 
     /// Where the first column names a kernel, it may be one that is called "sum".

@@ -13,7 +13,7 @@ mod views;
 mod write;
 mod write_timeline;
 
-pub(super) use read::read;
+pub(super) use read::{origin, read};
 pub use write::write;
 
 /// The key, in a code object's `extdata`, of the path of its copy.

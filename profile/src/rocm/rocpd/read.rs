@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rusqlite::{Connection, OpenFlags};
 use rustc_hash::FxHashMap;
 
+use super::schema::TABLES;
 use super::tables::{Row, Tables};
 use super::{SNAPSHOT_KEY, TRACED_KEY, read_measurements, read_timeline};
 use crate::rocm::*;
@@ -13,16 +14,35 @@ use crate::rocm::*;
 /// The tables of records that a profile has no place for.
 const UNREAD_TABLES: [&str; 3] = ["memory_allocate", "hip_event", "graph_launch"];
 
+fn open(path: &Path) -> Result<Connection, Problem> {
+    // An absolute path, so that a name that starts with "file:" is not taken for a URI.
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
+    connection.execute_batch("PRAGMA trusted_schema = OFF; BEGIN")?;
+    Ok(connection)
+}
+
+/// rbolt's databases bear no mark, but SQLite keeps each table's definition as it was spelled.
+pub(in crate::rocm) fn origin(path: &Path) -> Origin {
+    let query =
+        "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name GLOB 'rocpd_metadata*'";
+    let found: Option<String> =
+        (open(path).ok()).and_then(|it| it.query_row(query, [], |row| row.get(0)).ok());
+    let columns = |definition: &str| definition.split_once('(').map(|it| it.1.to_owned());
+    let found = found.as_deref().and_then(columns);
+    match TABLES.iter().any(|it| columns(&it.definition("")) == found) {
+        true => Origin::Conversion,
+        false => Origin::Capture,
+    }
+}
+
 /// `folder` is where the paths of code object snapshots start.
 pub(in crate::rocm) fn read(
     path: &Path,
     folder: &Path,
     builder: &mut Builder,
 ) -> Result<(), Problem> {
-    // An absolute path, so that a name that starts with "file:" is not taken for a URI.
-    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connection = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
-    connection.execute_batch("PRAGMA trusted_schema = OFF; BEGIN")?;
+    let connection = open(path)?;
     let suffixes: Vec<String> = connection
         .prepare(
             "SELECT substr(name, length('rocpd_metadata') + 1) FROM sqlite_schema \
