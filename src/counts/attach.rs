@@ -3,7 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::infer::infer_from_counts;
+use super::provenance;
 use super::records::{FunctionRecords, OUTSIDE, Transfer, sample_weight};
+use crate::ir::provenance::{CountSource, Provenance};
 use crate::ir::{Block, BlockId, Cfg, Edge, Exit, IndirectCall, Role, Target};
 use crate::lift::Program;
 
@@ -53,7 +55,7 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
             .fold(0, u64::saturating_add);
         misfit = misfit.saturating_add(attacher.call(site, count).map_or(count, |()| 0));
     }
-    attacher.propagate();
+    let inflow = attacher.propagate();
 
     let Attacher {
         cfg, find, seen, ..
@@ -79,16 +81,24 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
         .iter()
         .filter_map(|&unmatched| find(unmatched))
         .for_each(|block| is_unmatched[block.index()] = true);
-    if (is_stale || is_opaque || !profile.unmatched_blocks.is_empty())
-        && cfg.blocks.iter().any(|block| block.count != 0)
-    {
-        let is_known = |(block, &is_unmatched): (&Block, &bool)| {
-            !is_unmatched && (block.count != 0 || !(is_stale || is_opaque))
+    cfg.provenance = if is_stale || is_opaque || !profile.unmatched_blocks.is_empty() {
+        let known = |(block, &is_unmatched): (&Block, &bool)| {
+            (!is_unmatched && (block.count != 0 || !(is_stale || is_opaque))).then_some(block.count)
         };
-        let is_known: Vec<_> = cfg.blocks.iter().zip(&is_unmatched).map(is_known).collect();
-        infer_from_counts(program, cfg, &is_known, |block| {
-            seen[block.index()].arrivals != 0 && profile.unmatched_blocks.is_empty()
-        });
+        let known: Vec<_> = cfg.blocks.iter().zip(&is_unmatched).map(known).collect();
+        let calls = cfg.entry_count;
+        if cfg.blocks.iter().any(|block| block.count != 0) {
+            let is_known: Vec<_> = known.iter().map(Option::is_some).collect();
+            infer_from_counts(program, cfg, &is_known, |block| {
+                seen[block.index()].arrivals != 0 && profile.unmatched_blocks.is_empty()
+            });
+        }
+        provenance::after_inference(cfg, &known, calls, is_opaque)
+    } else {
+        provenance::of_records(cfg, &inflow)
+    };
+    if profile.is_sampled() {
+        cfg.provenance = Provenance::all(CountSource::Inferred);
     }
     for &(_, count) in (profile.samples.iter()).filter(|sample| find(sample.0).is_none()) {
         misfit = misfit.saturating_add(sample_weight(count));
@@ -207,8 +217,9 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
         Some(())
     }
 
-    /// Counts the blocks, and the edges that need no record because they are a block's only way on.
-    fn propagate(&mut self) {
+    /// Counts the blocks, and the edges that need no record because they are a block's only way on. Gives what flows
+    /// into each block.
+    fn propagate(&mut self) -> Vec<u64> {
         let cfg = &mut *self.cfg;
         let mut inflow: Vec<_> = self.seen.iter().map(|seen| seen.arrivals).collect();
         for edge in cfg.blocks.iter().flat_map(|block| block.exit.edges()) {
@@ -265,5 +276,6 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
                 }
             }
         }
+        inflow
     }
 }

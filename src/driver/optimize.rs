@@ -105,6 +105,7 @@ pub(crate) fn rewrite<'a>(
         watch.lap("emit");
         let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;
         watch.lap("debug information");
+        let debug_growth = debug.replaced.growth(input.program.binary);
         let planned = Planned::new(
             input.program,
             linked,
@@ -126,6 +127,7 @@ pub(crate) fn rewrite<'a>(
             emitted: &emitted,
             map: &planned.map,
             output_size: planned.size(),
+            debug_growth,
             workload: options.workload.as_ref(),
             is_member: options.is_member,
             command_line: options.command_line.as_deref(),

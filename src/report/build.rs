@@ -7,13 +7,16 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use super::Detail;
+use super::provenance::Tally;
 use super::{
-    Candidate, Change, FragmentReport, FunctionReport, HeatMap, LeftAlone, ReasonTotal, Report,
-    SCHEMA_VERSION, Summary, advice, source,
+    Candidate, Change, Extent, FragmentReport, FunctionReport, Growth, HeatMap, LeftAlone,
+    ReasonTotal, Report, SCHEMA_VERSION, Summary, advice, source,
 };
 use crate::counts::select::Selection;
 use crate::emit::Emitted;
+use crate::ir::FunctionId;
 use crate::ir::address_map::{AddressMap, Temperature};
+use crate::ir::provenance::CountSource;
 use crate::lift::Input;
 use crate::order::Layout;
 use crate::order::SplitStrategy;
@@ -30,6 +33,7 @@ pub struct Outcome<'o, 'a> {
     pub emitted: &'o [Emitted],
     pub map: &'o AddressMap,
     pub output_size: u64,
+    pub debug_growth: i64,
     pub workload: Option<&'o super::Workload>,
     /// Whether the rest of its application is optimized too.
     pub is_member: bool,
@@ -39,6 +43,7 @@ pub struct Outcome<'o, 'a> {
 impl Report {
     pub(crate) fn new(outcome: &Outcome, warnings: Vec<String>) -> Self {
         let selection = outcome.selection;
+        let tallies = outcome.tallies();
         let (elsewhere, workload_share) = outcome.coverage().unzip();
         let nothing_done = (selection.cfgs.is_empty() && !outcome.is_member)
             .then(|| "no function could be moved, so the output runs as the input does".to_owned());
@@ -48,14 +53,15 @@ impl Report {
             output: outcome.output.map(|path| path.display().to_string()),
             split_strategy: outcome.split_strategy,
             shuffle_seed: outcome.shuffle_seed,
-            summary: outcome.summary(),
+            profile: outcome.profile(),
+            summary: outcome.summary(&tallies),
             workload_share: workload_share.flatten(),
             warnings: (elsewhere.into_iter())
                 .chain(selection.warnings.iter().cloned())
                 .chain(nothing_done)
                 .chain(warnings)
                 .collect(),
-            is_inferred: selection.sample_count != 0,
+            page_bytes: outcome.input.program.binary.abi.least_page_size,
             advice: Vec::new(),
             heat_map: HeatMap::default(),
             functions: Vec::new(),
@@ -64,14 +70,14 @@ impl Report {
             phases: Vec::new(),
         };
         if !outcome.detail.is_summary_only {
-            report.add_functions(outcome);
+            report.add_functions(outcome, &tallies);
             report.add_heat(outcome);
             report.advice = advice::advise(outcome, &report);
         }
         report
     }
 
-    fn add_functions(&mut self, outcome: &Outcome) {
+    fn add_functions(&mut self, outcome: &Outcome, tallies: &[Tally]) {
         let (selection, program) = (outcome.selection, outcome.input.program);
         let detail = outcome.detail;
         let requested = detail.requested_functions(outcome);
@@ -81,32 +87,21 @@ impl Report {
             .as_ref()
             .filter(|_| requested.is_empty() && !outcome.is_member)
         {
-            self.warnings.push(format!(
-                "no function in the profile matches `{pattern}`; --report lists them"
-            ));
+            self.warnings.push(pattern.no_match_warning());
         }
 
         let mut ranking: Vec<_> = (0..selection.cfgs.len()).collect();
         ranking.sort_by_key(|&index| Reverse(selection.weights[index]));
-        let sizes = ranking
-            .iter()
-            .map(|&index| program.size(selection.cfgs[index].function));
-        let hottest = detail.limit.count(sizes);
-        // A folded function's counts went to the one whose copy it shares, so its taken branches go there too.
-        let mut taken_before = vec![0u64; selection.cfgs.len()];
-        for (index, cfg) in selection.cfgs.iter().enumerate() {
-            let total = &mut taken_before[cfg.shares_copy_of.map_or(index, |owner| owner as usize)];
-            *total = total.saturating_add(cfg.taken_before);
-        }
+        let has_code = outcome.within_limit(&ranking, tallies);
         self.functions = ranking
             .par_iter()
-            .enumerate()
-            .map(|(rank, &index)| {
-                let is_requested = is_requested(selection.cfgs[index].function);
+            .map(|&index| {
+                let (function, tally) = (selection.cfgs[index].function, tallies[index]);
+                let is_requested = is_requested(function);
                 FunctionReport {
-                    code: (is_requested || rank < hottest).then(|| outcome.code(index)),
+                    code: (is_requested || has_code[index]).then(|| outcome.code(index, tally)),
                     is_requested,
-                    ..outcome.function(index, taken_before[index])
+                    ..outcome.function(index, tally)
                 }
             })
             .collect();
@@ -114,6 +109,7 @@ impl Report {
         let codes = functions.filter_map(|function| function.code.as_mut());
         source::add_lines(outcome.input, codes.collect());
 
+        let (bytes_run_for, execution) = (outcome.bytes_run_for(), outcome.execution());
         self.left_alone = selection
             .left_alone
             .iter()
@@ -121,7 +117,9 @@ impl Report {
                 name: outcome.input.names.name(left.function).into_owned(),
                 address: program.entry(left.function),
                 size: program.size(left.function),
+                parts: outcome.parts(left.function),
                 profile_share: outcome.share(left.weight as f64),
+                execution_share: bytes_run_for(left.weight as f64) / execution,
                 reason: left.reason,
                 explanation: left.reason.describe(),
                 is_requested: is_requested(left.function),
@@ -137,7 +135,50 @@ impl Outcome<'_, '_> {
         weight / self.selection.fit.total().max(1.0)
     }
 
-    fn summary(&self) -> Summary {
+    pub(super) fn parts(&self, function: FunctionId) -> Vec<Extent> {
+        let extent = |range: std::ops::Range<u64>| Extent {
+            address: range.start,
+            size: range.end - range.start,
+        };
+        self.input.program.ranges(function).map(extent).collect()
+    }
+
+    /// By graph, whether it is hot enough to come with its code. `ranking` is by the profile.
+    fn within_limit(&self, ranking: &[usize], tallies: &[Tally]) -> Vec<bool> {
+        let selection = self.selection;
+        // The profile has little or nothing of a function whose counts are guessed, however much it runs. Guesses are
+        // often too high, so only a notable one may take the room of a function that is known to be hot.
+        let heat = |index: usize| {
+            let (share, tally) = (self.share(selection.weights[index] as f64), tallies[index]);
+            match tally.is_guessed() && tally.execution_share >= advice::NOTABLE_SHARE {
+                true => share.max(tally.execution_share),
+                false => share,
+            }
+        };
+        let mut hottest = ranking.to_vec();
+        hottest.sort_by(|&a, &b| heat(b).total_cmp(&heat(a)));
+        let size = |&index: &usize| self.input.program.size(selection.cfgs[index].function);
+        hottest.truncate(self.detail.limit.count(hottest.iter().map(size)));
+        let mut is_within = vec![false; ranking.len()];
+        (hottest.into_iter()).for_each(|index| is_within[index] = true);
+        is_within
+    }
+
+    /// `code_bytes` are those of the new fragments.
+    fn file_growth(&self, code_bytes: u64) -> Growth {
+        let binary = self.input.program.binary;
+        let relocations = (binary.sections.iter()).filter(|it| it.holds_static_relocations());
+        let static_relocations = relocations.map(|it| -(it.data.len() as i64)).sum();
+        let growth = self.output_size as i64 - binary.data.len() as i64;
+        Growth {
+            code: code_bytes as i64,
+            static_relocations,
+            debug_information: self.debug_growth,
+            other: growth - code_bytes as i64 - static_relocations - self.debug_growth,
+        }
+    }
+
+    fn summary(&self, tallies: &[Tally]) -> Summary {
         let (selection, program) = (self.selection, self.input.program);
         let mut fragments: Vec<_> = (self.map.functions.par_iter())
             .flat_map_iter(|function| &function.fragments)
@@ -150,17 +191,31 @@ impl Outcome<'_, '_> {
             let of_kind = fragments.iter().filter(|fragment| fragment.2 == kind);
             of_kind.map(|fragment| fragment.1).sum()
         });
-        let taken_branches = (0..selection.cfgs.len())
-            .into_par_iter()
-            .map(|index| self.taken_branches(index))
-            .reduce(Change::default, |a, b| Change {
+        let taken_branches = (tallies.iter().filter(|tally| !tally.is_guessed()))
+            .map(|tally| tally.taken_branches)
+            .fold(Change::default(), |a, b| Change {
                 before: a.before.saturating_add(b.before),
                 after: a.after.saturating_add(b.after),
             });
+        let [guessed, inferred] = [CountSource::Guessed, CountSource::Inferred].map(|source| {
+            let those = tallies.iter().filter(|tally| tally.source == Some(source));
+            those.fold((0, 0.0), |(number, share), tally| {
+                (number + 1, share + tally.execution_share)
+            })
+        });
+        let seen = (selection.cfgs.iter().map(|cfg| cfg.function))
+            .chain(selection.left_alone.iter().map(|left| left.function));
+        let all_bytes: u64 = program.functions().map(|it| program.size(it)).sum();
         Summary {
             functions_total: program.function_count(),
             functions_optimized: selection.cfgs.len(),
             functions_left_alone: selection.left_alone.len(),
+            functions_unseen: program.function_count() - seen.clone().count(),
+            unseen_bytes: all_bytes - seen.map(|it| program.size(it)).sum::<u64>(),
+            functions_guessed: guessed.0,
+            execution_guessed: guessed.1,
+            functions_inferred: inferred.0,
+            execution_inferred: inferred.1,
             profile_optimized: self.share(self.optimized_weight()),
             profile_stale: self.share(selection.fit.stale),
             hot_bytes,
@@ -173,6 +228,7 @@ impl Outcome<'_, '_> {
                 before: program.binary.data.len() as u64,
                 after: self.output_size,
             },
+            file_growth: self.file_growth(hot_bytes + warm_bytes + cold_bytes),
         }
     }
 
@@ -200,15 +256,7 @@ impl Outcome<'_, '_> {
         totals
     }
 
-    fn taken_branches(&self, index: usize) -> Change {
-        let cfg = &self.selection.cfgs[index];
-        Change {
-            before: cfg.taken_before,
-            after: self.emitted[index].taken_branches,
-        }
-    }
-
-    fn function(&self, index: usize, taken_before: u64) -> FunctionReport {
+    fn function(&self, index: usize, tally: Tally) -> FunctionReport {
         let (cfg, layout, mapped) = (
             &self.selection.cfgs[index],
             &self.layout.functions[index],
@@ -220,12 +268,13 @@ impl Outcome<'_, '_> {
             name: self.input.names.name(cfg.function).into_owned(),
             address: mapped.old_entry,
             size: self.input.program.size(cfg.function),
-            calls: cfg.entry_count,
+            parts: self.parts(cfg.function),
+            calls: (cfg.entry_count).saturating_add(cfg.provenance.unrecorded_calls),
+            calls_source: self.qualified(cfg.provenance.calls),
+            count_source: tally.source,
             profile_share: self.share(self.selection.weights[index] as f64),
-            taken_branches: Change {
-                before: taken_before,
-                after: self.emitted[index].taken_branches,
-            },
+            execution_share: tally.execution_share,
+            taken_branches: tally.taken_branches,
             shares_copy_of: cfg.shares_copy_of.map(|owner| {
                 let owner = self.selection.cfgs[owner as usize].function;
                 self.input.names.name(owner).into_owned()
@@ -239,6 +288,7 @@ impl Outcome<'_, '_> {
                 })
                 .collect(),
             split_index: layout.fragments[0].blocks.len() as u32 - 1,
+            split_reason: self.split_reason(index),
             candidates: candidates
                 .map(|candidate| Candidate {
                     index: candidate.last_hot,

@@ -12,11 +12,13 @@ use rbolt_common::page::{Cell, Column, Page, Part, Section, Table};
 
 /// More rows than this would slow a browser down; the JSON has them all.
 const MOST_INSTRUCTIONS: usize = 2_000;
+const NORMAL_OVERLAP_NS: u64 = 1_000;
 
 impl Report {
     pub fn page(&self) -> Page {
         let sections = [
             self.kernel_section(),
+            self.activity.section(self.traced),
             self.counter_section(),
             self.health_section(),
             self.spm_section(),
@@ -68,6 +70,7 @@ impl Report {
             ("Kernels", unless_zero(self.kernels.len() as u64)),
             ("Queues", unless_zero(self.queues as u64)),
             ("PC samples", unless_zero(self.pc_samples.all.total)),
+            ("Limited to", self.selection.to_string()),
             ("GPU", first_few(gpus)),
             (
                 "Program",
@@ -96,9 +99,10 @@ impl Report {
                 Cell::count(rank),
                 kernel_name(&kernel.name),
                 Cell::share(kernel.total_ns as f64, self.total_ns as f64),
-                kernel
-                    .median_ns
-                    .map_or_else(Cell::absent, |_| Cell::duration(kernel.total_ns as f64)),
+                match kernel.median_ns.is_some() || kernel.total_ns != 0 {
+                    true => Cell::duration(kernel.total_ns as f64),
+                    false => Cell::absent(),
+                },
                 Cell::count(kernel.dispatches),
                 time(kernel.median_ns),
                 time(kernel.min_ns),
@@ -120,7 +124,7 @@ impl Report {
             section.add(Part::Text(
                 "This run took no dispatch times, so kernels are ranked by calls.".to_owned(),
             ));
-        } else if !self.traced {
+        } else if self.timed_under_counters {
             section.add(Part::Warning(
                 "These times were taken while collecting counters, which slows kernels down. Add a \
                  kernel trace for truer ones.".to_owned(),
@@ -169,14 +173,14 @@ impl Report {
     }
 
     fn health_section(&self) -> Option<Section> {
-        if self.dispatches == 0 {
+        if self.dispatches == self.summarized_dispatches {
             return None;
         }
         let health = &self.health;
         let missing = counted(health.missing_ids, "id is", "ids are");
         let longest = duration(health.longest_overlap_ns as f64);
         let overlaps = match health.longest_overlap_ns {
-            ..1_000 => format!("{longest} at most; under 1 µs is normal"),
+            ..NORMAL_OVERLAP_NS => format!("{longest} at most; under 1 µs is normal"),
             _ => format!("up to {longest}; kernels ran together, or their times are wrong"),
         };
         let checks = [
@@ -222,6 +226,27 @@ impl Report {
             ]);
         }
         let mut section = Section::new("Trace health");
+        let long_overlaps =
+            health.overlaps * u64::from(health.longest_overlap_ns >= NORMAL_OVERLAP_NS);
+        let faults = [
+            (health.duplicate_ids, "duplicate id", "duplicate ids"),
+            (health.missing_ids, "missing id", "missing ids"),
+            (long_overlaps, "overlap on a queue", "overlaps on a queue"),
+            (
+                health.non_positive_durations,
+                "non-positive duration",
+                "non-positive durations",
+            ),
+        ];
+        let faults: Vec<_> = (faults.into_iter().filter(|fault| fault.0 != 0))
+            .map(|(found, one, many)| counted(found, one, many))
+            .collect();
+        if !faults.is_empty() {
+            section.add(Part::Warning(format!(
+                "The trace has {}. Its times and counts may be off.",
+                faults.join(", ")
+            )));
+        }
         section.add(Part::Table(table));
         if let Some(floor) = &health.floor {
             section.add(Part::Warning(format!(
@@ -313,7 +338,8 @@ impl Report {
             Column::name("Kernel"),
             Column::number("Address"),
         ];
-        let last = vec![Column::name("Source").html_only()];
+        let has_sources = samples.instructions.iter().any(|it| !it.source.is_empty());
+        let last = Vec::from_iter(has_sources.then(|| Column::name("Source")));
         let mut instructions = Table::new(
             "instructions",
             [first, tally_columns(stochastic), last].concat(),
@@ -328,7 +354,9 @@ impl Report {
                     .map_or_else(Cell::absent, kernel_name),
                 instruction.address.map_or_else(Cell::absent, Cell::address),
             ];
-            let last = vec![Cell::text(&instruction.source)];
+            let file_and_line = instruction.source.rsplit('/').next().unwrap_or_default();
+            let source = Cell::text(file_and_line).with_full_text(&instruction.source);
+            let last = Vec::from_iter(has_sources.then_some(source));
             instructions.rows.push(
                 [
                     first,
@@ -343,7 +371,7 @@ impl Report {
     }
 }
 
-fn first_few(items: impl IntoIterator<Item = String>) -> String {
+pub(super) fn first_few(items: impl IntoIterator<Item = String>) -> String {
     let items: Vec<_> = items.into_iter().collect();
     match items.split_at_checked(3) {
         Some((first, rest)) if !rest.is_empty() => {
@@ -392,6 +420,10 @@ pub(super) fn short_name(name: &str) -> String {
 }
 
 pub(super) fn kernel_name(name: &str) -> Cell {
+    // A kernel's descriptor has its name with this ending, and must get the same label.
+    let name = name
+        .trim_end_matches(" [clone .kd]")
+        .trim_end_matches(".kd");
     Cell::text(short_name(name)).with_full_text(name)
 }
 
