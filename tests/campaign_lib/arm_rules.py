@@ -6,7 +6,7 @@ EXCLUDED = {
     "other byte orders": r"^big-endian",
 }
 # For an option and its companions.
-SHADOW_MEMORY = r"-fsanitize=(address|hwaddress|thread|leak|memory|dataflow|type|numerical|memtag)|memory-profile"
+HEAVY_RUN_TIMES = r"-fsanitize=(address|hwaddress|thread|leak|memory|dataflow|type|numerical|memtag)|memory-profile"
 
 # These replace the values that the compilers list, which are missing, or are x86-64's too.
 VALUES = {

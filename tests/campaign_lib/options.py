@@ -88,8 +88,8 @@ class Inventory:
         options = []
         for flag in spellings(compiler, listed, self.architecture):
             option = Option(compiler, flag, companions(compiler, flag, self.architecture), frozenset(listed.languages))
-            if self.architecture is AARCH64 and re.search(arm_rules.SHADOW_MEMORY, " ".join(option.flags)):
-                self.exclude(compiler, flag, "needs shadow memory, which QEMU is too slow to map")
+            if self.architecture is AARCH64 and re.search(arm_rules.HEAVY_RUN_TIMES, " ".join(option.flags)):
+                self.exclude(compiler, flag, "its run time fails or is slow under QEMU")
             else:
                 options.append(option)
         return options

@@ -43,6 +43,11 @@ static word my_run(word x) {
   return (TIMER ? x : result) + my_lost + my_frames;
 }
 //@ assembly
+// docs/aarch64.md says that a backtrace from added code is wrong if a caller has its return address in x16 or x17.
+#if TIMER && SHAPE == 2 && HOLDER >= 16
+#undef HOLDER
+#define HOLDER 14
+#endif
 #if TIMER
 #define STOP
 #else
