@@ -17,7 +17,7 @@ const WORK_LIMIT: usize = 1 << 16;
 /// How many instructions are searched for a load of an address that only the stack holds.
 const SLOT_REACH: usize = 512;
 /// How far the reader of a comparison, or the `adrp` of a store, may be from it.
-const NEARBY: u64 = 8;
+const NEARBY: u64 = 16;
 const KEPT_BY_CALLS: u32 = ALL >> FIRST_KEPT << FIRST_KEPT;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -214,6 +214,10 @@ fn judge(binary: &Binary, word: Word, address: u64, held: u32) -> (Handling, boo
         {
             (Handling::Measured, false)
         }
+        // `ccmp`.
+        _ if word.is(0x7fe0_0c10, 0x7a40_0000) && is_order_asked(binary, address) => {
+            (Handling::Measured, false)
+        }
         // `mvn`, and `and` with a number, as for the address of its page.
         _ if word.is(0x7f20_03e0, 0x2a20_03e0) => (Handling::Measured, false),
         _ if word.is(0xff80_0000, 0x9200_0000) => (Handling::Computed, true),
@@ -261,7 +265,7 @@ fn is_order_asked(binary: &Binary, address: u64) -> bool {
             _ if word.is(0x1fe0_0000, 0x1a80_0000) || word.is(0x1fe0_0000, 0x1a40_0000) => {
                 word.bits(12, 4)
             }
-            Flow::Next | Flow::Branch(..) => 0,
+            Flow::Next | Flow::Padding | Flow::Branch(..) => 0,
             _ => break,
         };
         if code > 1 || !word.keeps_flags() {
