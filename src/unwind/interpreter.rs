@@ -127,7 +127,7 @@ impl<'a> Interpreter<'a> {
         let in_bytes = |offset: i32| offset.checked_mul(self.data_factor);
         let slots = |offset: i32| {
             let bytes = in_bytes(offset)?;
-            (bytes % DATA_FACTOR == 0).then(|| bytes / DATA_FACTOR)
+            (bytes % DATA_FACTOR == 0).then_some(bytes / DATA_FACTOR)
         };
         // An expression over the program counter, as in a PLT, would be wrong in a copy.
         let expression = |cursor: &mut Cursor<'a>| {
