@@ -5,6 +5,8 @@ EXCLUDED = {
     "an axis of the campaign on AArch64": r"^branch-protection=|^sign-return-address=",
     "other byte orders": r"^big-endian",
 }
+# The names that rules.py takes for those of other targets.
+OWN = r"fix-cortex-a53-|aarch64-|ptrauth-|fixed-x\d+$|call-saved-x"
 # For an option and its companions.
 HEAVY_RUN_TIMES = r"-fsanitize=(address|hwaddress|thread|leak|memory|dataflow|type|numerical|memtag)|memory-profile"
 
@@ -36,9 +38,9 @@ COMPANIONS = {
 # The options that most change AArch64's code. Each build gets some of these.
 FAVOURED = (
     r".*:-m(arch|cpu|tune|cmodel|harden-sls|sve-vector-bits|tls-size)=.*"
-    r"|.*:-m(no-)?(fix-cortex-a53-835769|outline-atomics|omit-leaf-frame-pointer)"
+    r"|.*:-m(no-)?(fix-cortex-a53-.*|outline-atomics|omit-leaf-frame-pointer)"
     r"|.*:-f(omit-frame-pointer|no-plt|stack-clash-protection|stack-protector-all|unroll-loops|lto)"
-    r"|gcc:-m((no-)?fix-cortex-a53-843419|pc-relative-literal-loads|track-speculation|tls-dialect=trad)"
+    r"|gcc:-m(pc-relative-literal-loads|track-speculation|tls-dialect=trad)"
     r"|gcc:-f(reorder-blocks-and-partition|non-call-exceptions|no-section-anchors)"
     r"|clang:-m(outline|speculative-load-hardening|execute-only|global-merge)"
     r"|clang:-fsanitize=k?cfi"

@@ -38,6 +38,8 @@ def samples(name: str) -> list[str]:
 
 
 def exclusion(listed: Listed, architecture: Architecture) -> str | None:
+    if architecture is AARCH64 and re.match(arm_rules.OWN, bare(listed.name)):
+        return None
     for reason, pattern in (rules.EXCLUDED | (arm_rules.EXCLUDED if architecture is AARCH64 else {})).items():
         if re.search(pattern, bare(listed.name)):
             return reason
