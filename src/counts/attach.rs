@@ -55,6 +55,7 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
             .fold(0, u64::saturating_add);
         misfit = misfit.saturating_add(attacher.call(site, count).map_or(count, |()| 0));
     }
+    attacher.credit_fall_throughs();
     let inflow = attacher.propagate();
 
     let Attacher {
@@ -217,16 +218,54 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
         Some(())
     }
 
-    /// Counts the blocks, and the edges that need no record because they are a block's only way on. Gives what flows
-    /// into each block.
-    fn propagate(&mut self) -> Vec<u64> {
-        let cfg = &mut *self.cfg;
+    /// By block, what the records so far lead into it.
+    fn inflow(&self) -> Vec<u64> {
         let mut inflow: Vec<_> = self.seen.iter().map(|seen| seen.arrivals).collect();
-        for edge in cfg.blocks.iter().flat_map(|block| block.exit.edges()) {
+        for edge in self.cfg.blocks.iter().flat_map(|block| block.exit.edges()) {
             edge.block()
                 .into_iter()
                 .for_each(|to| add(&mut inflow[to.index()], edge.count));
         }
+        inflow
+    }
+
+    /// llvm-bolt doesn't record the way on from a branch to another fragment or function, nor that from a branch to the
+    /// jump right after it. Such an edge gets what its target's records leave unexplained.
+    fn credit_fall_throughs(&mut self) {
+        let inflow = self.inflow();
+        // Backwards, as the target may end in such a branch too.
+        for id in self.cfg.ids().rev() {
+            let (cfg, program) = (&*self.cfg, self.program);
+            let Exit::Branch {
+                taken, not_taken, ..
+            } = cfg[id].exit
+            else {
+                continue;
+            };
+            let Some(next) = not_taken.block().filter(|_| not_taken.count == 0) else {
+                continue;
+            };
+            let missing = (self.outflow(next).max(self.seen[next.index()].at_least))
+                .saturating_sub(inflow[next.index()]);
+            let part = |block: BlockId| program.part_at(cfg[block].origin.start);
+            let is_lone_jump =
+                cfg[next].pieces.is_empty() && matches!(cfg[next].exit, Exit::Goto(_));
+            if missing != 0 && (is_lone_jump || taken.block().is_none_or(|to| part(to) != part(id)))
+            {
+                (self.cfg[id].exit.edges_mut().skip(1)).for_each(|edge| edge.count = missing);
+            }
+        }
+    }
+
+    fn outflow(&self, id: BlockId) -> u64 {
+        let counts = self.cfg[id].exit.edges().map(|edge| edge.count);
+        counts.fold(self.seen[id.index()].departures, u64::saturating_add)
+    }
+
+    /// Counts the blocks, and the edges that need no record because they are a block's only way on. Gives what flows
+    /// into each block.
+    fn propagate(&mut self) -> Vec<u64> {
+        let (mut inflow, cfg) = (self.inflow(), &mut *self.cfg);
         let is_implied = |cfg: &Cfg, id: BlockId| {
             !self.seen[id.index()].has_exit_record
                 && matches!(

@@ -8,6 +8,7 @@ use crate::inspect;
 crate::tests!(
     splits_agree_with_symbols,
     profiles_add_up,
+    the_way_past_a_branch_to_a_cold_fragment_is_counted,
     the_form_of_the_text_changes_nothing,
     stale_parts_are_left_out_with_a_warning,
     local_names_and_names_with_spaces,
@@ -95,6 +96,27 @@ fn splits_agree_with_symbols() {
             assert_eq!(report["warnings"], Value::Array(Vec::new()));
         }
     }
+}
+
+/// llvm-bolt records no such edge.
+fn the_way_past_a_branch_to_a_cold_fragment_is_counted() {
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        "volatile int sink; __attribute__((cold, noipa)) void complain(void) { sink++; }
+        __attribute__((noipa)) void work(int x) { if (x < 0) complain(); if (x & 1) sink += 3; sink ^= x; }
+        int main(void) { for (int x = 0; x < 1000; x++) work(x); }",
+    );
+    folder.shell(
+        "gcc -O2 -Wl,-q,-znow app.c -o app; nm app | grep work.cold
+        llvm-bolt app -instrument -instrumentation-file=data -o counting; ./counting",
+    );
+    let report = optimize(&folder, "--data data");
+    let mut functions = report["functions"].as_array().unwrap().iter();
+    let work = functions.find(|it| it["name"] == "work").unwrap();
+    let blocks = &work["code"]["blocks"];
+    assert_eq!([&blocks[0]["count"], &blocks[1]["count"]], [1000, 1000]);
+    assert_eq!(work["count_source"], "counted");
 }
 
 fn profiles_add_up() {
