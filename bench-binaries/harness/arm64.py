@@ -47,8 +47,8 @@ class Bench:
         self.folder.mkdir()
         link: Command = ["aarch64-linux-gnu-gcc", "-O2", "-Wl,--emit-relocs,-znow", "-o", "original"]
         if self.name == "sqlite":
-            sources: Command = [f"-idirafter{root}/usr/include", SOURCES / "sqlite_main.c", libraries / "libsqlite3.a", "-lm"]
-            run([*link, *sources], folder=self.folder)
+            sources: Command = [f"-idirafter{root}/usr/include", SOURCES / "sqlite_main.c"]
+            run([*link, *sources, libraries / "libsqlite3.a", "-lm"], folder=self.folder)
             for given, arguments in {"train": ["1", "40000"], "test": ["2", "20000"]}.items():
                 (self.folder / given).write_bytes(run(["python3", SOURCES / "sqlite_input.py", *arguments]))
         elif self.name == "python":
@@ -58,7 +58,8 @@ class Bench:
             shutil.copy(SOURCES / "python_work.py", self.folder)
             archive = root / "usr/lib/python3.11/config-3.11-aarch64-linux-gnu/libpython3.11.a"
             whole: Command = ["-Wl,--whole-archive", archive, "-Wl,--no-whole-archive,-E"]
-            run([*link, "-no-pie", "main.c", *whole, libraries / "libexpat.a", libraries / "libz.a", "-lm"], folder=self.folder)
+            others = [libraries / "libexpat.a", libraries / "libz.a"]
+            run([*link, "-no-pie", "main.c", *whole, *others, "-lm"], folder=self.folder)
         else:
             shutil.copy(root / "usr/lib/gcc/aarch64-linux-gnu/12/cc1plus", self.folder / "original")
             for given in ["train", "test"]:

@@ -15,7 +15,9 @@ from sweep import is_linked_file, sweep_files
 QEMU = ["qemu-aarch64", "-cpu", "max,pauth-impdef=on"]
 PYTHONS = {"bookworm": "python3.11", "trixie": "python3.13"}
 PROGRAMS = "sqlite3 ripgrep openssl ninja-build"
-FOR_SWEEP = "gstreamer1.0-plugins-good vlc-plugin-base git bat coreutils util-linux perl ruby php-cli postgresql binutils"
+FOR_SWEEP = (
+    "gstreamer1.0-plugins-good vlc-plugin-base git bat coreutils util-linux perl ruby php-cli postgresql binutils"
+)
 LIBRARIES = "ld-linux-aarch64.so.1 libc.so.6 libm.so.6 libgcc_s.so.1 libstdc++.so.6 libcrypto.so.3 libsqlite3.so.0"
 # Without binfmt_misc a guest can't start another program, so these are of the tests that seldom do.
 PYTHON_TESTS = (
@@ -49,7 +51,7 @@ class Guest:
     def command(self, program: Path, *arguments: str | Path) -> list[str | Path]:
         """A copy runs with the copies of the libraries, the loader's too."""
         folder = self.originals if program.is_relative_to(self.root) else self.libraries
-        loader = [folder / LIBRARIES.split()[0], "--library-path", f"{folder}:{self.originals}"]
+        loader: list[str | Path] = [folder / LIBRARIES.split()[0], "--library-path", f"{folder}:{self.originals}"]
         return [*QEMU, "-L", self.root, "-E", f"PYTHONHOME={self.root}/usr", *loader, program, *arguments]
 
     def compare(self, name: str, *arguments: str | Path, stdin: Path | None = None) -> Path:
