@@ -218,10 +218,10 @@ mod tests {
                 "ldxr x2, [x1]; add x2, x2, #0x1; stxr w3, x2, [x1]; cbnz x3, 0x5000",
             ),
             (vec![add(1, SP, -0x2000)], "sub x1, sp, #0x2, lsl #12"),
-            (number(4, -100i64 as u64), "movn x4, #0x63"),
+            (number(4, -100i64 as u64), "movn x4, #0x63, lsl #0x0"),
             (
                 number(4, 0x7_0000_0009),
-                "movz x4, #0x9; movk x4, #0x7, lsl #32",
+                "movz x4, #0x9, lsl #0x0; movk x4, #0x7, lsl #0x20",
             ),
             (vec![branch(if_negative(5), 8)], "tbnz x5, #63, 0x5008"),
         ] {

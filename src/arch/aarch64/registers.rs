@@ -186,6 +186,9 @@ mod tests {
                 continue;
             };
             let text = opcode.to_string();
+            if text.contains("<undefined>") {
+                continue;
+            }
             let named = name
                 .captures_iter(&text)
                 .fold(0, |set, it| set | bit(it[1].parse().unwrap()));

@@ -35,7 +35,7 @@ int main(void) {
   for (const ElfW(Phdr) *segment = table; segment < table + __ehdr_start.e_phnum; segment++) {
     stacks += segment->p_type == PT_GNU_STACK;
     if (segment->p_type != PT_LOAD) continue;
-    if (segment->p_offset == 0) bias = (const char *)&__ehdr_start - segment->p_vaddr;
+    if (segment->p_offset == 0 && segment->p_filesz != 0) bias = (const char *)&__ehdr_start - segment->p_vaddr;
     holders += (size_t)(code - bias) - segment->p_vaddr < segment->p_memsz;
   }
   printf("%d %d ", stacks, holders);
