@@ -32,7 +32,8 @@ for (const entry of functions.filter(isFolded)) {
 
 const holds = (code, address) => code.address <= address && address < code.address + code.size;
 const codeOf = (entry) => [...entry.parts, ...entry.fragments];
-const parsedAddress = (text) => (/^(0x)?[0-9a-f]+$/i.test(text) ? parseInt(text, 16) : NaN);
+// objdump puts a colon after an instruction's address.
+const parsedAddress = (text) => (/^(0x)?[0-9a-f]+:?$/i.test(text) ? parseInt(text, 16) : NaN);
 
 function blocksOf(entry) {
   let address = entry.address;

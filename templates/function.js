@@ -18,8 +18,9 @@ function factsOf(entry) {
   const calls = hasUnit || callsSource === "counted" ? ["Calls", count(entry.calls), callsSource] : ["Calls", "Unknown", "samples don't count them"];
   if (entry.owner) return [share, calls];
   const taken = hasUnit ? `${brief(takenBefore)} → ${brief(takenAfter)}` : capitalized(relativeChange(takenBefore, takenAfter));
+  const shareSource = data.shares_are_approximate && source === "counted" ? "approximate: the total includes guesses" : source;
   return [
-    ["Share of execution", entry.execution ? percent(entry.execution) : "None", source],
+    ["Share of execution", entry.execution ? percent(entry.execution) : "None", shareSource],
     share,
     calls,
     source === "guessed" ? ["Taken branches", "Unknown", hasUnit && `guessed at ${taken}`] : ["Taken branches", taken, source],
@@ -85,12 +86,12 @@ function splitPart({ listing, reason, source }, chartFrame) {
   return [
     ...opening,
     html("p", {}, `The scores rest on ${source === "counted" ? "the profile's" : source} counts. Each is shown against having no warm part. `,
-      "Higher is better; far from zero, the axis is logarithmic."),
+      "The highest sum wins, and a tie goes to the candidate with more hot blocks. Far from zero, the axis is logarithmic."),
     legend(...SERIES),
     chartFrame((width) => scoreChart(candidates, width, readout)),
     readout,
     listing.size_note && html("p", { id: "size-note" }, listing.size_note),
-    html("details", { class: "more" }, html("summary", {}, `All ${count(candidates.length)} candidates`),
+    html("details", { class: "more" }, html("summary", {}, `All ${count(candidates.length)} candidates, of which the last is not to split`),
       simpleTable("Candidates", ["Hot blocks", "Estimated hot bytes", ...SERIES.map(([, title]) => title)], candidates.map(row))),
   ];
 }

@@ -22,7 +22,8 @@ function functionColumns() {
     longestBar: isFirst && largest(entries.map((entry) => entry[field])),
   });
   const shares = [
-    shareColumn("Execution", "execution", data.ranks_by_execution, (entry) => roughly(percent(entry.execution), entry.source)),
+    shareColumn("Execution", "execution", data.ranks_by_execution, (entry) =>
+      roughly(percent(entry.execution), data.shares_are_approximate ? "inferred" : entry.source)),
     shareColumn("Profile", "share", !data.ranks_by_execution, (entry) => percent(entry.share)),
   ];
   const columns = [

@@ -10,7 +10,7 @@ function occupantOf({ address }) {
 }
 
 function describeCell(cell) {
-  const opening = `At ${hex(cell.address)}: `;
+  const opening = `From ${hex(cell.address)} to ${hex(cell.address + cellBytes - 1)}: `;
   if (!cell.hottest) {
     const entry = occupantOf(cell);
     const isOldBody = cell.time === "after" && cell.region === oldCode && !entry?.whyLeft;

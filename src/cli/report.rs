@@ -220,11 +220,14 @@ fn write_file(report: &Report, format: Format, file: &File) -> io::Result<()> {
     out.flush()
 }
 
-/// Takes `--report FILE` as `--report=FILE` where the name shows that it is no program.
+/// Takes `--report FILE` as `--report=FILE` where the name shows that it is neither a program nor an option.
 pub fn join_file(mut words: Vec<OsString>) -> Vec<OsString> {
     let is_split = |pair: &[OsString]| {
         let ending = Path::new(&pair[1]).extension();
-        pair[0] == "--report" && ending.is_some_and(|ending| ending == "json" || ending == "html")
+        let is_option = pair[1].as_encoded_bytes().starts_with(b"-");
+        pair[0] == "--report"
+            && !is_option
+            && ending.is_some_and(|ending| ending == "json" || ending == "html")
     };
     while let Some(index) = words.windows(2).position(is_split) {
         let file = words.remove(index + 1);

@@ -270,7 +270,7 @@ impl Outcome<'_, '_> {
             size: self.input.program.size(cfg.function),
             parts: self.parts(cfg.function),
             calls: (cfg.entry_count).saturating_add(cfg.provenance.unrecorded_calls),
-            calls_source: self.qualified(cfg.provenance.calls),
+            calls_source: self.calls_source(cfg),
             count_source: tally.source,
             profile_share: self.share(self.selection.weights[index] as f64),
             execution_share: tally.execution_share,

@@ -18,7 +18,7 @@ impl Report {
     pub(crate) fn write_requested(&self, out: &mut impl Write) -> io::Result<()> {
         for (function, code) in self.requested() {
             write_figures(out, function, self.counts_have_unit())?;
-            if let Some(caveat) = self.caveat() {
+            for caveat in self.caveat().into_iter().chain(self.share_caveat()) {
                 write_wrapped(out, "  ", caveat.split(' '))?;
             }
             writeln!(out)?;
@@ -125,6 +125,10 @@ fn write_candidates(out: &mut impl Write, function: &FunctionReport) -> io::Resu
             candidate.hot_bytes
         )?;
     }
+    writeln!(
+        out,
+        "The highest sum wins, and a tie goes to the candidate with more hot blocks."
+    )?;
     match function.explain_hot_bytes() {
         Some(note) => write_wrapped(out, "", note.split(' ')),
         None => Ok(()),

@@ -377,8 +377,18 @@ impl FunctionReport {
 impl Candidate {
     /// What it adds to LocalScore, CoverCallScore and their sum, against leaving the function `whole`.
     fn gains(&self, whole: &Self) -> [f64; 3] {
-        let local = self.local_score - whole.local_score;
-        let cover = self.cover_call_score - whole.cover_call_score;
+        /// The share of a score within which the splitter sees a tie, as the difference is from rounding.
+        const ROUNDING: f64 = 1e-13;
+        let noise = ROUNDING * (whole.local_score + whole.cover_call_score);
+        let gain = |difference: f64| {
+            if difference.abs() <= noise {
+                0.0
+            } else {
+                difference
+            }
+        };
+        let local = gain(self.local_score - whole.local_score);
+        let cover = gain(self.cover_call_score - whole.cover_call_score);
         [local, cover, local + cover]
     }
 }

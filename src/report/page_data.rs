@@ -23,6 +23,7 @@ const LONGEST_REFERENCE: usize = 100;
 struct Data<'a> {
     profile: Option<ProfileReport>,
     caveat: Option<&'static str>,
+    shares_are_approximate: bool,
     ranks_by_execution: bool,
     heat_map: &'a HeatMap,
     split_reasons: BTreeMap<SplitReason, &'static str>,
@@ -76,6 +77,7 @@ impl Report {
         let data = Data {
             profile: self.profile,
             caveat: self.caveat(),
+            shares_are_approximate: self.share_caveat().is_some(),
             ranks_by_execution: self.ranks_by_execution(),
             heat_map: &self.heat_map,
             split_reasons: reasons.map(|it| (it, it.describe())).collect(),

@@ -21,6 +21,14 @@ impl Tally {
     }
 }
 
+/// A profile may lack a caller altogether, and only the records of a function's own branches would show that.
+fn surest_entry(cfg: &Cfg) -> CountSource {
+    match cfg.provenance.source {
+        CountSource::Guessed => CountSource::Inferred,
+        _ => CountSource::Counted,
+    }
+}
+
 impl Outcome<'_, '_> {
     pub(super) fn profile(&self) -> Option<ProfileReport> {
         let selection = self.selection;
@@ -90,8 +98,15 @@ impl Outcome<'_, '_> {
         tallies
     }
 
+    pub(super) fn calls_source(&self, cfg: &Cfg) -> Option<CountSource> {
+        self.qualified(cfg.provenance.calls.max(surest_entry(cfg)))
+    }
+
     pub(super) fn block_source(&self, cfg: &Cfg, tally: Tally, id: BlockId) -> Option<CountSource> {
         match tally.source? {
+            _ if tally.is_alone && id == BlockId::ENTRY => {
+                self.qualified(cfg.provenance.of_block(id).max(surest_entry(cfg)))
+            }
             _ if tally.is_alone => self.qualified(cfg.provenance.of_block(id)),
             source => Some(source),
         }

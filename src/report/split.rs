@@ -96,7 +96,7 @@ impl FunctionReport {
         format!(
             "The hot part keeps {} of the {} blocks with a count above 0, and is about {} smaller. That changes the \
              score of the function's own jumps and calls (LocalScore) by {local}, and of the calls that pass over it \
-             (CoverCallScore) by {cover}. The sum, {sum}, is the best of {} weighed.",
+             (CoverCallScore) by {cover}. The sum, {sum}, is the best of {} weighed. One more candidate is not to split.",
             count(u64::from(chosen.index) + 1),
             count(u64::from(whole.index) + 1),
             counted(saved.into(), "byte", "bytes"),

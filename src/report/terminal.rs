@@ -29,7 +29,8 @@ impl fmt::Display for Report {
         if let Some(share) = self.notable_guesses() {
             writeln!(
                 out,
-                "guessed: {}, about {} of execution (the profile has no record of their branches)",
+                "guessed: {}, about {} of execution (the profile has no record of their branches, so that \
+                 share is itself a guess, and may be far off)",
                 count(summary.functions_guessed as u64),
                 percent(share)
             )?;
@@ -45,14 +46,18 @@ impl fmt::Display for Report {
         let taken = summary.taken_branches;
         if taken.before != 0 {
             let change = 100.0 * (taken.after as f64 / taken.before as f64 - 1.0);
+            let scope = match summary.functions_guessed {
+                0 => "",
+                _ => "; functions with guessed counts are left out",
+            };
             match self.profile_is(ProfileKind::TimerSamples) {
                 true => writeln!(
                     out,
-                    "taken branches: {change:+.1}% by the counts inferred from samples, which overstate the gain"
+                    "taken branches: {change:+.1}% by the counts inferred from samples, which overstate the gain{scope}"
                 )?,
                 false => writeln!(
                     out,
-                    "taken branches: {} before, {} after ({change:+.1}%)",
+                    "taken branches: {} before, {} after ({change:+.1}%){scope}",
                     count(taken.before),
                     count(taken.after)
                 )?,
@@ -137,6 +142,9 @@ impl Report {
                 count(pages.before),
                 count(pages.after)
             )?;
+        }
+        if let Some(caveat) = self.share_caveat() {
+            writeln!(out, "{caveat}")?;
         }
         for advice in &self.advice {
             let (title, text) = (printable(&advice.title), printable(&advice.text));

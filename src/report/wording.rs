@@ -116,6 +116,13 @@ impl FunctionReport {
 }
 
 impl Report {
+    /// What a reader must know of every share of execution, if anything.
+    pub(super) fn share_caveat(&self) -> Option<&'static str> {
+        self.notable_guesses().map(|_| {
+            "Every share of execution is approximate, even a counted function's, as the total includes guesses."
+        })
+    }
+
     /// What a reader must know of every count, if anything.
     pub(super) fn caveat(&self) -> Option<&'static str> {
         let profile = self.profile?;

@@ -78,7 +78,8 @@ fn each_kind_of_profile_gives_its_own_sources() {
 
     let interpreter = function(&bolt, "interpret");
     assert_eq!(interpreter["count_source"], "guessed");
-    assert_eq!(interpreter["calls_source"], "counted");
+    assert_eq!(interpreter["calls_source"], "inferred");
+    assert_eq!(blocks(interpreter)[0]["count_source"], "inferred");
     assert_eq!(interpreter["split_reason"], "no_records");
     assert_ne!(interpreter["taken_branches"]["before"], 0);
     assert_eq!(function(&bolt, "complain")["calls_source"], "guessed");
@@ -109,11 +110,21 @@ fn the_terminal_marks_guesses_too() {
         summary.contains(&format!("about {share:.1}% of execution")),
         "{summary}"
     );
+    for (start, caveat) in [
+        ("guessed: ", "may be far off"),
+        ("taken branches: ", "guessed counts are left out"),
+    ] {
+        let line = summary.lines().find(|line| line.starts_with(start));
+        assert!(line.unwrap().contains(caveat), "{summary}");
+    }
+    let exact = folder.shell("rbolt app --dry-run --data exact.data --report 2>&1");
+    assert!(!exact.contains("guess"), "{exact}");
     let listing =
         folder.shell("rbolt app --dry-run --data bolt.data --report --report-function interpret");
     for expected in [
         "laid out from guesses",
         " after (guessed)",
+        "the total includes guesses",
         "no record of any branch in this function",
     ] {
         assert!(listing.contains(expected), "no {expected}");

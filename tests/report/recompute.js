@@ -17,6 +17,7 @@
 
   function checkVerdict() {
     expect(one(".verdict"), sum(functions, (it) => it.profile_share), functions.length, summary.functions_total, guessedShare >= 0.01 && guessedShare);
+    says(one(".verdict"), "itself a guess", guessedShare >= 0.01);
     const sure = functions.filter((entry) => entry.count_source !== "guessed");
     const [before, after] = ["before", "after"].map((time) => sum(sure, (it) => it.taken_branches[time]));
     const both = (pair) => [change(pair), pair.before, pair.after];
@@ -60,7 +61,8 @@
       regions.forEach((region, number) => region[time].forEach((share, index) => {
         grids[number].children[index].dispatchEvent(new PointerEvent("pointerenter"));
         const hottest = region[`hottest_${time}`][index];
-        expect(readout, region.address + index * map.cell_bytes, hottest ? [share, hottest.share] : 0);
+        const start = region.address + index * map.cell_bytes;
+        expect(readout, start, start + map.cell_bytes - 1, hottest ? [share, hottest.share] : 0);
         if (!hottest) return;
         const entry = entries.find((entry) => entry.address === hottest.function);
         if (one("a", readout)?.hash !== linkTo(entry)) faults.push(`"${readout.textContent}" is not of ${entry.name}`);
@@ -79,6 +81,7 @@
     expect(one("#functions output"), entries.length, entries.length);
     const titles = all("#functions th").map((header) => header.textContent);
     says(one("#functions thead"), "Calls", hasUnit);
+    says(one("#share-caveat"), "total includes guesses", guessedShare >= 0.01);
     const rows = all("#functions tbody tr");
     const rowEntries = rows.map((row) => entries.find((entry) => linkTo(entry) === one("a", row).hash));
     const ranks = rowEntries.map((entry) => Math.fround(isSampled ? entry.profile_share : entry.execution_share));
@@ -87,7 +90,7 @@
       const entry = rowEntries[index];
       const cell = (title) => row.cells[titles.indexOf(title)];
       expect(cell("Execution"), entry.execution_share > 0 && entry.execution_share);
-      says(cell("Execution"), "≈", entry.execution_share > 0 && entry.count_source !== "counted");
+      says(cell("Execution"), "≈", entry.execution_share > 0 && (entry.count_source !== "counted" || guessedShare >= 0.01));
       expect(cell("Profile"), entry.profile_share > 0 && entry.profile_share);
       says(cell("Counts"), entry.reason ? "left alone" : entry.count_source ?? "folded");
       if (entry.reason) return;
@@ -132,7 +135,8 @@
       : chosen === whole ? "no split gains" : "is the best";
     for (const words of ["no record", "under three", "no place to split", "no split gains", "is the best"]) says(reason, words, words === cause);
     const gains = (candidate) => {
-      const [local, cover] = ["local_score", "cover_call_score"].map((key) => candidate[key] - whole[key]);
+      const differences = ["local_score", "cover_call_score"].map((key) => candidate[key] - whole[key]);
+      const [local, cover] = differences.map((it) => (Math.abs(it) > 1e-13 * (whole.local_score + whole.cover_call_score) ? it : 0));
       return [local, cover, local + cover];
     };
     if (cause === "is the best") expect(reason, chosen.index + 1, ran, 0, whole.hot_bytes - chosen.hot_bytes, gains(chosen), candidates.length - 1);
@@ -141,6 +145,7 @@
     const row = (candidate) => [candidate.index + 1, candidate.hot_bytes, ...gains(candidate)];
     expect(one("#function .readout"), row(chosen));
     expect(one("#function summary"), candidates.length);
+    says(one("#function summary"), "the last is not to split");
     all("#function details tbody tr").forEach((node, index) => expect(node, row(candidates[index])));
     const [estimate, written] = [chosen.hot_bytes, entry.fragments[0].size];
     const inBlocks = sum(entry.code.blocks.filter((block) => block.fragment === 0), (block) => block.new.size);

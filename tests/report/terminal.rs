@@ -35,6 +35,7 @@ fn a_function_and_its_graph_agree_with_the_json() {
         "<printf>",
         "old order: 0-",
         "new, warm:",
+        "a tie goes to",
     ] {
         assert!(listing.contains(expected), "no {expected} in {listing}");
     }
@@ -74,6 +75,15 @@ fn a_report_file_may_follow_its_option_after_a_space() {
     let folder = profiled();
     dry_run(&folder, "--report spaced.json --report=joined.json");
     assert_eq!(folder.json("spaced.json"), folder.json("joined.json"));
+}
+
+#[test]
+fn a_bare_report_takes_no_option_for_its_file() {
+    require(&["g++"]);
+    let folder = profiled();
+    let table = dry_run(&folder, "--report --report=page.html");
+    assert!(table.contains(" split at "), "{table}");
+    assert!(folder.path("page.html").exists() && !folder.path("--report=page.html").exists());
 }
 
 #[test]

@@ -93,7 +93,10 @@ fn pins_and_addresses(browser: &mut Browser, report: &Value) {
             "untouched, which was left alone",
         ),
     ] {
-        browser.type_into("#address", &format!("{:x}", number(&extent["address"]) + 1));
+        browser.type_into(
+            "#address",
+            &format!("  {:x}:", number(&extent["address"]) + 1),
+        );
         let answer = browser.text("#whereabouts");
         assert!(answer.contains(words), "{answer}");
         assert_eq!(
