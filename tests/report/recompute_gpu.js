@@ -1,6 +1,6 @@
 // Like recompute.js, for a GPU profile's page. Sections and columns are found by their titles.
 (figures) => (report) => {
-  const { all, one, sum, expect, expectNothingElse, faults } = figures("td.name, td.text, .subject, th, h3, .gpu");
+  const { all, one, sum, expect, quotes, expectNothingElse, faults } = figures("td.name, td.text, .subject, th, h3, .gpu");
   const { kernels, health, pc_samples: samples, code } = report;
   const ms = (nanoseconds) => nanoseconds !== null && nanoseconds * 1e-9;
   const known = (value) => value !== null && value;
@@ -24,6 +24,9 @@
     rank(it), it.total_ns / time, ms(it.total_ns), it.dispatches, ...[it.median_ns, it.min_ns, it.max_ns].map(ms),
     known(it.vgprs), known(it.sgprs), it.lds_bytes, it.scratch_bytes,
   ]);
+
+  quotes(one("p", section("GPU activity")), "no copies");
+  expectRows(tables("GPU activity")[0], report.activity.gpus, ({ kernels_ns: busy, idle_ns: idle }) => [ms(busy + idle), busy / (busy + idle), idle / (busy + idle)]);
 
   const checks = ["duplicate_ids", "id_gaps", "overlaps", "ties", "non_positive_durations", "untimed"];
   expectRows(tables("Trace health")[0], checks, (check) => [health[check]]);
