@@ -66,6 +66,9 @@ class Bench:
                 source = SOURCES / f"compiler_{given}.cpp"
                 run(["aarch64-linux-gnu-g++", "-std=c++20", "-E", "-P", source, "-o", self.folder / given])
         run([LLVM / "llvm-strip", "original", "-o", "stripped"], folder=self.folder)
+        # Python compiles its modules on their first use, which must not be counted.
+        if self.name == "python":
+            self.run("stripped", "test")
 
     def run(self, file: str, given: str, *options: str) -> bytes:
         recipe, root = RECIPES[self.name], self.work / "root"

@@ -98,6 +98,15 @@ impl Word {
         let (reading, writing) = (uses(bit(self.rn()), 0), uses(0, bit(self.rd())));
         let is_conversion = self.is(0x5f20_fc00, 0x1e20_0000) || self.is(0x5f20_0000, 0x1e00_0000);
         match (is_conversion, self.is(0xbfe0_8400, 0x0e00_0400)) {
+            // Armv9.6 converts between vector registers with these.
+            (true, _)
+                if matches!(
+                    (self.bits(19, 2), self.bits(16, 3)),
+                    (1, 2..=5) | (2.., 2..)
+                ) =>
+            {
+                UNKNOWN
+            }
             (true, _) if matches!(self.bits(16, 3), 2 | 3 | 7) => reading,
             (true, _) => writing,
             // `dup` and `ins`; `smov` and `umov`.
@@ -180,7 +189,7 @@ mod tests {
     fn every_register_in_an_instruction_s_text_is_read_or_written() {
         let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1);
         let name = regex::Regex::new(r"\b[xw](\d+)\b").unwrap();
-        let mut known = 0;
+        let (mut known, mut wrong) = (0, Vec::new());
         for word in (0..300_000).map(|_| Word(random.random())) {
             let (Some(opcode), uses) = (disarm64::decoder::decode(word.0), word.uses()) else {
                 continue;
@@ -192,20 +201,14 @@ mod tests {
             let named = name
                 .captures_iter(&text)
                 .fold(0, |set, it| set | bit(it[1].parse().unwrap()));
-            assert_eq!(
-                named & !(uses.reads | uses.writes),
-                0,
-                "{:08x} {text}",
-                word.0
-            );
             let is_call = text.starts_with("bl");
-            assert!(
-                uses.replaces & !named == 0 || is_call,
-                "{:08x} {text}",
-                word.0
-            );
+            if named & !(uses.reads | uses.writes) != 0 || (uses.replaces & !named != 0 && !is_call)
+            {
+                wrong.push(format!("{:08x} {text}", word.0));
+            }
             known += usize::from(uses.reads != ALL);
         }
+        assert!(wrong.is_empty(), "{wrong:#?}");
         assert!(known > 50_000, "{known}");
     }
 }
