@@ -100,6 +100,8 @@ pub trait Body {
 
 pub struct CloneRequest<'r> {
     pub load: &'r TableLoad,
+    /// Whether the file is always loaded at the same place.
+    pub has_fixed_address: bool,
     /// What the old entries are added to.
     pub base: Option<u64>,
     /// The loader fills in such a table, but not its clone, which must therefore hold distances.

@@ -28,6 +28,21 @@ pub trait Encode {
     /// Where a direct call or a long branch holds its target.
     fn far_field(&self) -> Blank;
 
+    /// Where a short branch holds its target, if it may well reach another fragment.
+    fn branch_field(&self, _condition: Condition) -> Option<Blank> {
+        None
+    }
+
+    /// How far such branches reach; 0 if there are none.
+    fn reach_between_fragments(&self) -> u64 {
+        0
+    }
+
+    /// If `code` is only a branch over the next instruction: when that is taken.
+    fn skipping_condition(&self, _code: &[u8]) -> Option<Condition> {
+        None
+    }
+
     fn call(&self) -> Snippet;
 
     /// A long one, which is also what is patched into old code.
@@ -77,14 +92,28 @@ pub trait Promotion {
     fn fits_in_comparison(&self, address: u64) -> bool;
 
     /// Compares the target of the indirect call or jump in `code` with the blank address, and changes only the flags
-    /// or the link register.
-    fn compare_target(&self, code: &[u8], has_fixed_address: bool) -> Option<Vec<Snippet>>;
+    /// or the link register. `fixed` is that address, if the loader doesn't move it and it fits.
+    fn compare_target(&self, code: &[u8], fixed: Option<u64>) -> Option<Vec<Snippet>>;
 
     /// What holds after that if they are the same.
     fn equal(&self) -> Condition;
 
     /// Whether `code` ends with flags that were set on purpose, and that nothing has read yet.
     fn ends_with_unread_flags(&self, code: &[u8]) -> bool;
+}
+
+/// A tail call has no register to spare, unless two hold its target.
+pub trait TailCalls {
+    /// As [`Promotion::call_through_slot`], for a jump.
+    fn jump_through_slot(&self, stub: &[u8]) -> Option<Snippet>;
+
+    /// The register that the indirect jump which ends `code` goes by, and another that surely holds the same.
+    fn twin_registers(&self, code: &[u8]) -> Option<(Register, Register)>;
+
+    /// Compares a register with the blank address, and changes only `scratch`. The condition holds if they are the same.
+    fn compare(&self, scratch: Register, with: Register, fixed: Option<u64>) -> (Snippet, Condition);
+
+    fn copy(&self, to: Register, from: Register) -> Snippet;
 }
 
 pub trait HugePages: Sync {

@@ -34,6 +34,11 @@ pub trait Arch: Decode + Analyze + Encode + Sampling + Sync {
         None
     }
 
+    /// For tail calls that do, where [`Promotion`] doesn't serve them.
+    fn tail_calls(&self) -> Option<&dyn TailCalls> {
+        None
+    }
+
     /// For `rbolt instrument` and `--train`.
     fn probes(&self) -> Option<&dyn Probes> {
         None

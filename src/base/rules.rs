@@ -33,6 +33,8 @@ pub enum Rule {
     TableIndex,
     /// What a cloned table leaves in registers is dead, or is put right.
     TableLeftovers,
+    /// A promoted tail call compares a register that still holds its target.
+    TwinRegisters,
     /// No trampoline enters the stretch that a table's proof covers.
     ProvedStretch,
     /// Nothing lands inside a jump that overwrites old code.

@@ -185,9 +185,10 @@ fn assemble_fragment(
                 match relaxed.near_offset(&branch, relaxed.places[id.index()].fragment) {
                     Some(offset) => offset.wrapping_sub(end) as i32,
                     None => {
+                        let blank = branch.field.unwrap_or_else(|| arch.far_field());
                         fragment.fixups.push(PlacedFixup {
-                            offset: end - u32::from(arch.far_field().from_end),
-                            field: arch.far_field().field,
+                            offset: end - u32::from(blank.from_end),
+                            field: blank.field,
                             target: branch.target,
                         });
                         0

@@ -7,6 +7,7 @@ use crate::arch::HugePages;
 use crate::base::error::Result;
 use crate::counts::select::Selection;
 use crate::ir::Cfg;
+use crate::ir::address_map::Temperature;
 use crate::ir::origin::Origin;
 use crate::lift::Program;
 use crate::order::{FunctionLayout, Layout};
@@ -28,6 +29,43 @@ pub struct Choices {
 }
 
 pub fn optimized<'a>(
+    program: &'a Program<'a>,
+    selection: &mut Selection<'a>,
+    layout: &Layout,
+    choices: &Choices,
+) -> Result<(Linked, Vec<Emitted>)> {
+    // Short branches between fragments keep veneers out of the hot lines. Only linking shows whether they all reach.
+    if may_have_near_fragments(program, &selection.cfgs, layout) {
+        let is_shuffle = matches!(choices.origin, Origin::Shuffled { .. });
+        for cfg in &mut selection.cfgs {
+            cfg.has_near_fragments = !is_shuffle || cfg.function.0 % 2 == 0;
+        }
+        let keeping = Choices {
+            keeps_blocks: true,
+            ..*choices
+        };
+        if let Ok(done) = emit(program, selection, layout, &keeping) {
+            return Ok(done);
+        }
+        log::trace!("the fragments lie too far apart for short branches");
+        (selection.cfgs.iter_mut()).for_each(|cfg| cfg.has_near_fragments = false);
+    }
+    emit(program, selection, layout, choices)
+}
+
+/// A function's hot and cold fragments lie about as far apart as the hot and warm sections are long.
+fn may_have_near_fragments(program: &Program, cfgs: &[Cfg], layout: &Layout) -> bool {
+    let mut sizes = layout.order.iter().flat_map(|&(index, number)| {
+        let plan = &layout.functions[index as usize].fragments[number as usize];
+        let blocks = plan.blocks.iter();
+        let counted = blocks.filter(|_| plan.temperature != Temperature::Cold);
+        counted.map(move |&id| u64::from(cfgs[index as usize][id].size()))
+    });
+    let reach = program.arch.reach_between_fragments();
+    reach != 0 && sizes.try_fold(reach, u64::checked_sub).is_some()
+}
+
+fn emit<'a>(
     program: &'a Program<'a>,
     selection: &mut Selection<'a>,
     layout: &Layout,

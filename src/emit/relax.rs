@@ -10,9 +10,8 @@ use smallvec::SmallVec;
 
 use super::padding::{Heat, last_line_heat, padding};
 use crate::arch::Arch;
-use crate::ir::Condition;
 use crate::ir::address_map::Temperature;
-use crate::ir::{Block, BlockId, Cfg, Exit, Target};
+use crate::ir::{Blank, Block, BlockId, Cfg, Condition, Exit, Target};
 use crate::order::FragmentPlan;
 
 /// Widening one branch can push another out of reach. Real code settles in a few rounds.
@@ -28,6 +27,8 @@ pub struct Branch {
     pub size: u32,
     /// The veneer that it goes by: the block that it follows, and its number there.
     pub veneer: Option<(BlockId, u16)>,
+    /// Where it holds its target, if it is short and yet leads to another fragment.
+    pub field: Option<Blank>,
 }
 
 /// A long jump, by which short branches reach its target.
@@ -87,6 +88,7 @@ impl Branch {
             is_long,
             size: arch.branch_size(condition, is_long),
             veneer: None,
+            field: None,
         }
     }
 }
@@ -143,12 +145,22 @@ pub fn relax(arch: &'static dyn Arch, cfg: &Cfg, plans: &[FragmentPlan], price: 
     }
     for (fragment, plan) in plans.iter().enumerate() {
         for (position, &block) in plan.blocks.iter().enumerate() {
-            let is_near = |target| matches!(target, Target::Block(to) if relaxed.places[to.index()].fragment == fragment as u32);
+            let choose = |(condition, target): (Option<Condition>, Target)| {
+                let to = match target {
+                    Target::Block(to) => relaxed.places[to.index()].fragment,
+                    _ => Place::OLD_BODY,
+                };
+                let is_own = to == fragment as u32;
+                let field = condition
+                    .filter(|_| cfg.has_near_fragments && !is_own && to != Place::OLD_BODY)
+                    .and_then(|it| arch.branch_field(it));
+                Branch {
+                    field,
+                    ..Branch::new(arch, condition, target, !is_own && field.is_none())
+                }
+            };
             let branches = branches_of(&cfg[block], plan.blocks.get(position + 1).copied());
-            relaxed.branches[block.index()] = branches
-                .into_iter()
-                .map(|(condition, target)| Branch::new(arch, condition, target, !is_near(target)))
-                .collect();
+            relaxed.branches[block.index()] = branches.into_iter().map(choose).collect();
         }
         let counts = plan.blocks.iter().map(|&block| cfg[block].count);
         let most = counts
@@ -276,7 +288,7 @@ impl Relaxed {
                         .short_reach(branch.condition)
                         .contains(&(i64::from(to) - i64::from(end)))
                 };
-                if branch.is_long
+                if branch.is_long || branch.field.is_some()
                     || (!widens_all && self.near_offset(&branch, fragment).is_some_and(reaches))
                 {
                     continue;

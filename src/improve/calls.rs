@@ -9,8 +9,8 @@ use crate::ir::{Block, BlockId, Cfg, Edge, Exit, IndirectCall, Piece, Role, Targ
 use crate::lift::Program;
 
 /// A call compares with at most this many targets, and each must get one in `LEAST_SHARE` of what is left.
-const TARGET_LIMIT: u32 = 6;
-const LEAST_SHARE: u64 = 8;
+pub const TARGET_LIMIT: u32 = 6;
+pub const LEAST_SHARE: u64 = 8;
 
 /// A call that ran reads the GOT slot itself, which is all that its PLT entry does. Binding stays as it was.
 pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&Block) -> bool) {
@@ -136,7 +136,7 @@ fn add_comparison(
         return None;
     }
     let comparison =
-        promotion.compare_target(cfg.bytes_of(program.binary, &piece), has_fixed_address)?;
+        promotion.compare_target(cfg.bytes_of(program.binary, &piece), has_fixed_address.then_some(call.callee))?;
     let comparison = cfg.add_snippets(&comparison, Target::Value(call.callee), &piece);
     let direct = Piece {
         role: Role::Call,

@@ -2,7 +2,9 @@
 
 mod calls;
 mod fold;
+mod guards;
 mod restore;
+mod tail_calls;
 mod thread;
 
 use rayon::prelude::*;
@@ -40,8 +42,11 @@ pub fn improve(program: &Program, cfgs: &mut [Cfg], is_shuffle: bool) {
                 all_calls / RAREST_TARGET,
                 are_flags_free,
             );
+            tail_calls::promote(program, cfg, has_copy, all_calls / RAREST_TARGET);
         }
         calls::skip_linkage_table(program, cfg, |block| is_shuffle || block.count != 0);
+        tail_calls::skip_linkage_table(program, cfg, |edge| is_shuffle || edge.count != 0);
+        guards::make_exits(program, cfg, |block| is_shuffle || block.count != 0);
     });
     fold::fold_identical(program, cfgs);
 }

@@ -53,6 +53,8 @@ pub struct Cfg<'a> {
     pub has_known_flow: bool,
     /// The index of an identical graph, whose copy serves this one too.
     pub shares_copy_of: Option<u32>,
+    /// Whether its fragments are taken to lie within a short branch's reach of each other.
+    pub has_near_fragments: bool,
     /// How often the function was called.
     pub entry_count: u64,
     /// Whether an exact profile left it out, so that the compiler's order is kept.
@@ -256,6 +258,19 @@ impl Piece {
 }
 
 impl Block {
+    /// One that a pass adds, which stands where `like` does and has nothing in the old body.
+    pub fn added(like: &Piece, pieces: Vec<Piece>, exit: Exit, count: u64) -> Self {
+        Self {
+            origin: like.origin..like.origin,
+            pieces,
+            exit,
+            exit_origin: like.origin,
+            exit_row: like.row,
+            has_room_for_jump: false,
+            count,
+        }
+    }
+
     /// The old address of its first instruction that isn't padding.
     pub fn start(&self) -> u64 {
         self.pieces
@@ -389,6 +404,24 @@ impl Cfg<'_> {
             role: Role::Plain,
             fixup: None,
             ..*like
+        }
+    }
+
+    pub fn add_block(&mut self, block: Block) -> BlockId {
+        self.blocks.push(block);
+        BlockId::new(self.blocks.len() - 1)
+    }
+
+    /// A piece of no size at a block's exit, to take an origin and a row from.
+    pub fn at_exit(&self, id: BlockId) -> Piece {
+        Piece {
+            origin: self[id].exit_origin,
+            size: 0,
+            source: Source::Input,
+            role: Role::Plain,
+            row: self[id].exit_row,
+            handler: self.handler_at(self[id].exit_origin),
+            fixup: None,
         }
     }
 

@@ -12,6 +12,8 @@ pub enum Field {
     Absolute64,
     /// A distance in instructions, in the low 26 bits.
     Branch26,
+    /// The same in the 19 bits from bit 5 on.
+    Branch19,
     /// A distance in pages, as in `adrp`. The offset in the page is in another instruction, and never changes.
     Page,
     /// That, and the offset in the next instruction, as in `add`.
@@ -47,6 +49,10 @@ impl Field {
             Self::Branch26 => {
                 let distance = signed(target.wrapping_sub(place), 28).filter(|it| it % 4 == 0)?;
                 put_bits(code, 0, 26, distance >> 2)?
+            }
+            Self::Branch19 => {
+                let distance = signed(target.wrapping_sub(place), 21).filter(|it| it % 4 == 0)?;
+                put_bits(code, 5, 19, distance >> 2)?
             }
             Self::Page => {
                 let page = |address: u64| (address as i64 >> OFFSET_BITS) as u64;
@@ -100,6 +106,7 @@ mod tests {
     fn bit_fields_reach_as_far_as_their_bits() {
         assert!(fits(Field::Branch26, 0, (1 << 27) - 4) && fits(Field::Branch26, 1 << 27, 0));
         assert!(!fits(Field::Branch26, 0, 1 << 27) && !fits(Field::Branch26, 0, 2));
+        assert!(fits(Field::Branch19, 1 << 20, 0) && !fits(Field::Branch19, 0, 1 << 20));
         assert!(fits(Field::Page, 0, (1 << 32) - 1) && !fits(Field::Page, 0xffc, 1 << 32));
     }
 }

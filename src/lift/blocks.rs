@@ -367,6 +367,7 @@ impl Builder<'_, '_> {
         let found = &self.resolution.tables[cloned.table];
         let replacement = self.listing.body.cloned_load(&CloneRequest {
             load: &cloned.load,
+            has_fixed_address: !self.listing.program.binary.is_position_independent(),
             base: found.base,
             is_relocated: cloned.is_relocated,
             guards: &cloned.guards,

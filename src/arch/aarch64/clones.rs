@@ -148,11 +148,9 @@ pub fn replacement(lookup: &Lookup, request: &CloneRequest) -> Replacement {
     };
     for &(register, address) in request.guards {
         let scratch = writer.take(free, used);
-        let difference = make::with(make::XOR, scratch, scratch, register.0);
-        writer.put(
-            make::with_address(scratch, &[difference]),
-            Filling::Address(address),
-        );
+        let fixed = request.has_fixed_address.then_some(address);
+        let difference = make::difference(scratch, register.0, fixed);
+        writer.put(difference, Filling::Address(address));
         writer.leave_unless(make::if_zero(scratch));
     }
     if let Some(count) = request.count {

@@ -4,11 +4,10 @@ use std::ops::RangeInclusive;
 
 use rbolt_passes::layout::cdsplit::BranchSizes;
 
-use super::abi::LINK;
-use super::word::{PAGE_SIZE, SIZE, Word, words};
+use super::word::{SIZE, Word};
 use super::{AArch64, errata, make};
-use crate::arch::{Encode, Promotion};
-use crate::ir::{Blank, Condition, Field, Register, Snippet};
+use crate::arch::Encode;
+use crate::ir::{Blank, Condition, Field, Flow, Register, Snippet};
 
 const WORD: u32 = SIZE as u32;
 /// A long conditional branch is the inverse one over a jump, or a short one to a veneer.
@@ -66,6 +65,24 @@ impl Encode for AArch64 {
         }
     }
 
+    fn branch_field(&self, condition: Condition) -> Option<Blank> {
+        (make::distance_bits(condition) == 19).then_some(Blank {
+            field: Field::Branch19,
+            from_end: SIZE as u8,
+        })
+    }
+
+    fn reach_between_fragments(&self) -> u64 {
+        1 << 20
+    }
+
+    fn skipping_condition(&self, code: &[u8]) -> Option<Condition> {
+        match Word::first_of(code).flow(0) {
+            Flow::Branch(it, to) if to == 2 * SIZE && code.len() == SIZE as usize => Some(it),
+            _ => None,
+        }
+    }
+
     fn call(&self) -> Snippet {
         make::starting_with(Field::Branch26, &[make::BL])
     }
@@ -113,47 +130,5 @@ impl Encode for AArch64 {
 
     fn can_stand_at(&self, code: &[u8], address: u64) -> bool {
         errata::can_stand_at(code, address)
-    }
-}
-
-/// A call is about to overwrite the link register, so that can hold the comparison.
-impl Promotion for AArch64 {
-    /// The entry leaves the slot's address in `x16` for the lazy binder. One that authenticates the target is kept.
-    fn call_through_slot(&self, stub: &[u8]) -> Option<Snippet> {
-        const JUMP: u32 = 0xd61f_0220;
-        const CALL: u32 = 0xd63f_0220;
-        let mut words = words(stub).skip_while(|it| it.is_bti());
-        let [page, load, sum, jump] = [words.next()?, words.next()?, words.next()?, words.next()?];
-        let offset = u64::from(load.bits(10, 12)) * 8;
-        let is_plain = page.is_adrp()
-            && page.rd() == 16
-            && offset < PAGE_SIZE
-            && load.0 == make::access(make::LOAD, 17, 16, offset)
-            && sum.0 == make::add(16, 16, offset as i32)
-            && jump.0 == JUMP;
-        is_plain.then(|| make::with_address(16, &[make::access(make::LOAD, 17, 16, 0), CALL]))
-    }
-
-    fn slot_call_size(&self) -> usize {
-        4 * SIZE as usize
-    }
-
-    fn fits_in_comparison(&self, _: u64) -> bool {
-        true
-    }
-
-    fn compare_target(&self, code: &[u8], _: bool) -> Option<Vec<Snippet>> {
-        let call = Word::first_of(code);
-        let difference = make::with(make::XOR, LINK, LINK, call.rn());
-        (call.is(0xffff_fc1f, 0xd63f_0000) && call.rn() < LINK)
-            .then(|| vec![make::with_address(LINK, &[difference])])
-    }
-
-    fn equal(&self) -> Condition {
-        make::if_zero(LINK)
-    }
-
-    fn ends_with_unread_flags(&self, _: &[u8]) -> bool {
-        false
     }
 }

@@ -189,6 +189,14 @@ pub fn with_address(to: u8, rest: &[u32]) -> Snippet {
     )
 }
 
+/// Makes `to` zero just if `from` holds the blank address. If that is `fixed` and small, two subtractions do.
+pub fn difference(to: u8, from: u8, fixed: Option<u64>) -> Snippet {
+    match fixed.filter(|it| it >> 24 == 0).map(|it| it as i32) {
+        Some(it) => plain(&[add(to, from, -(it & !0xfff)), add(to, to, -(it & 0xfff))]),
+        None => with_address(to, &[with(XOR, to, to, from)]),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

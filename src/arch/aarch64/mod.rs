@@ -18,6 +18,7 @@ mod make;
 mod pages;
 mod pointer_uses;
 mod probe;
+mod promotion;
 mod registers;
 mod runtime;
 mod sampling;
@@ -26,7 +27,7 @@ mod word;
 
 use self::word::Word;
 use super::{
-    Analyze, Arch, Body, HugePages, PointerTracer, Probes, Promotion, Subject, TraceSetting,
+    Analyze, Arch, Body, HugePages, PointerTracer, Probes, Promotion, Subject, TailCalls, TraceSetting,
 };
 use crate::elf::{Abi, Binary};
 
@@ -38,6 +39,10 @@ impl Arch for AArch64 {
     }
 
     fn promotion(&self) -> Option<&dyn Promotion> {
+        Some(self)
+    }
+
+    fn tail_calls(&self) -> Option<&dyn TailCalls> {
         Some(self)
     }
 

@@ -25,7 +25,8 @@ impl Promotion for X86_64 {
         i32::try_from(address).is_ok()
     }
 
-    fn compare_target(&self, code: &[u8], has_fixed_address: bool) -> Option<Vec<Snippet>> {
+    fn compare_target(&self, code: &[u8], fixed: Option<u64>) -> Option<Vec<Snippet>> {
+        let has_fixed_address = fixed.is_some();
         let raw = Decoder::new(64, code, DecoderOptions::NONE).decode();
         let is_on_stack = raw.memory_base() == Register::RSP;
         let displacement = raw.memory_displacement64() as i64;

@@ -10,12 +10,21 @@ use crate::verify::rows::Borrowed;
 use crate::verify::walk::Pair;
 
 const XOR: u32 = 0xca00_0000;
-/// `cbz x30`, without its distance.
-const IF_LINK_IS_ZERO: u32 = 0xb400_0000 | LINK as u32;
+/// `cbz`, without its register and its distance.
+const IF_ZERO: u32 = 0xb400_0000;
 /// `ldr x17, [x16]`, `br x17` and `blr x17`.
 const LOAD_TARGET: u32 = 0xf940_0211;
-const JUMP_TO_TARGET: u32 = 0xd61f_0220;
+pub const JUMP_TO_TARGET: u32 = 0xd61f_0220;
 const CALL_TARGET: u32 = 0xd63f_0220;
+
+/// A register's comparison with an address, and the branch on that.
+pub struct Comparison {
+    pub register: usize,
+    pub pointer: u64,
+    pub equal: u64,
+    pub different: u64,
+    pub end: u64,
+}
 
 impl Walker<'_> {
     /// Gives the way on in line.
@@ -46,8 +55,23 @@ impl Walker<'_> {
         Ok(())
     }
 
-    /// From `first` on, the copy must leave the slot's address in `x16` and its content in `x17`, as the PLT entry at
-    /// `stub` does, and call that.
+    /// Whether the copy, from `first` on, leaves the slot's address in `x16` and its content in `x17`, as the PLT entry
+    /// at `stub` does, and then has the instruction `last`.
+    pub(super) fn does_as_stub(&self, stub: u64, first: Instruction, last: u32) -> bool {
+        let Some(slot) = first.whole_address(self.files.new) else {
+            return false;
+        };
+        let start = stub + SIZE * u64::from(self.old_at(stub).is_landing_mark());
+        let [page, load, sum, jump] = [0, 1, 2, 3].map(|step| self.old_at(start + step * SIZE));
+        let words = [2, 3].map(|step| self.new_at(first.address + step * SIZE).word);
+        load.matches(0xffc0_03ff, LOAD_TARGET)
+            && load.offset() == sum.addend()
+            && [page.to(), sum.to(), sum.from(), first.to()] == [16; 4]
+            && (page.page().zip(sum.addend())).map(|(page, offset)| page.wrapping_add(offset)) == Some(slot)
+            && jump.word == JUMP_TO_TARGET
+            && words == [LOAD_TARGET, last]
+    }
+
     fn check_skipped_stub(
         &mut self,
         old: Instruction,
@@ -55,21 +79,11 @@ impl Walker<'_> {
         stub: u64,
         in_line: Pair,
     ) -> Checked<Pair> {
-        let start = stub + SIZE * u64::from(self.old_at(stub).is_landing_mark());
-        let [page, load, sum, jump] = [0, 1, 2, 3].map(|step| self.old_at(start + step * SIZE));
-        let [second, new_load, call] =
-            [1, 2, 3].map(|step| self.new_at(first.address + step * SIZE));
-        let slot = (page.page().zip(sum.addend())).map(|(page, offset)| page.wrapping_add(offset));
-        let is_same = load.matches(0xffc0_03ff, LOAD_TARGET)
-            && load.offset() == sum.addend()
-            && [page.to(), sum.to(), sum.from(), first.to()] == [16; 4]
-            && slot.is_some()
-            && first.whole_address(self.files.new) == slot
-            && [jump.word, new_load.word, call.word] == [JUMP_TO_TARGET, LOAD_TARGET, CALL_TARGET];
-        if !is_same {
+        if !self.does_as_stub(stub, first, CALL_TARGET) {
             return Err(differs(old, first, "target"));
         }
-        for new in [second, new_load, call] {
+        let [second, load, call] = [1, 2, 3].map(|step| self.new_at(first.address + step * SIZE));
+        for new in [second, load, call] {
             self.walk
                 .check_unwinding(old.extent(), new.extent(), true)?;
         }
@@ -80,6 +94,36 @@ impl Walker<'_> {
         })
     }
 
+    /// The one that starts with `first`, if that changes only `scratch`. It takes the difference from the address, or
+    /// at a fixed place subtracts that in two steps.
+    pub(super) fn comparison(&self, first: Instruction, scratch: usize) -> Option<Comparison> {
+        let [second, third] = [1, 2].map(|step| self.new_at(first.address + step * SIZE));
+        let (register, pointer, last) = match first.addend().zip(second.addend()) {
+            Some((high, low)) if self.files.old.is_fixed() => {
+                (first.from(), high.wrapping_add(low).wrapping_neg(), second)
+            }
+            _ if third.is_operation(XOR) => (third.other(), first.whole_address(self.files.new)?, third),
+            _ => return None,
+        };
+        let is_right = [first.to(), last.to(), last.from()] == [scratch; 3]
+            && scratch <= LINK
+            && register <= LINK
+            && register != scratch;
+        let (branch, end) = (self.new_at(last.end()).branch()?, last.end() + SIZE);
+        let (equal, different) = match branch.test ^ (IF_ZERO | scratch as u32) {
+            0 => (branch.target, end),
+            rest if rest == branch.inversion => (end, branch.target),
+            _ => return None,
+        };
+        is_right.then_some(Comparison {
+            register,
+            pointer,
+            equal,
+            different,
+            end,
+        })
+    }
+
     /// `first` starts a comparison. Gives the way on where it finds a difference.
     fn check_promotion(
         &mut self,
@@ -87,26 +131,9 @@ impl Walker<'_> {
         first: Instruction,
         in_line: Pair,
     ) -> Checked<Pair> {
-        let [difference, branch] = [2, 3].map(|step| self.new_at(first.address + step * SIZE));
-        let is_comparison = old.matches(0xffff_fc1f, 0xd63f_0000)
-            && old.from() < LINK
-            && difference.is_operation(XOR)
-            && [
-                first.to(),
-                difference.to(),
-                difference.from(),
-                difference.other(),
-            ] == [LINK, LINK, LINK, old.from()];
-        let found = (first.whole_address(self.files.new))
-            .zip(branch.branch())
-            .filter(|_| is_comparison);
-        let (pointer, mut equal, different) = match found {
-            Some((pointer, it)) if it.test == IF_LINK_IS_ZERO => (pointer, it.target, branch.end()),
-            Some((pointer, it)) if it.test ^ it.inversion == IF_LINK_IS_ZERO => {
-                (pointer, branch.end(), it.target)
-            }
-            _ => return Err(differs(old, first, "operation")),
-        };
+        let found = (self.comparison(first, LINK))
+            .filter(|it| old.matches(0xffff_fc1f, 0xd63f_0000) && it.register == old.from())
+            .ok_or_else(|| differs(old, first, "operation"))?;
         let (before, borrowed) = (
             self.walk.old_unwinder.at(old.address)?,
             Borrowed {
@@ -114,24 +141,11 @@ impl Walker<'_> {
                 ..Borrowed::default()
             },
         );
-        for address in (first.end()..branch.end()).step_by(SIZE as usize) {
+        for address in (first.end()..found.end).step_by(SIZE as usize) {
             self.check_added(&before, address, borrowed)?;
         }
-        // The way there may be a long branch, or go by a veneer.
-        if let Some(next) = self
-            .files
-            .new
-            .jump_target(equal)
-            .filter(|_| self.walk.is_in_copy(equal))
-        {
-            self.check_added(&before, equal, borrowed)?;
-            equal = next;
-        }
-        let call = self.new_at(equal);
-        if !self.walk.is_in_copy(equal) {
-            return Err(differs(old, call, "target"));
-        }
-        self.check_callee(old, call, pointer)?;
+        let call = self.past_jump(found.equal, &before, borrowed)?;
+        self.check_callee(old, call, found.pointer)?;
         self.check_mark(old.end(), call.end())?;
         self.walk
             .check_unwinding(old.extent(), call.extent(), true)?;
@@ -140,7 +154,7 @@ impl Walker<'_> {
             ..in_line
         });
         Ok(Pair {
-            new: different,
+            new: found.different,
             old: old.address,
             ..in_line
         })

@@ -16,7 +16,8 @@ const CHECK_REACH: usize = 128;
 /// A loop that adds to the base would make claims without end.
 const CLAIM_LIMIT: usize = 1 << 22;
 
-/// Something to prove of a register before a node: that it equals `value`, or is below it.
+/// Something to prove of a register before a node: that it equals `value`, is below it, or is a copy of the register
+/// with that number.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Claim {
     pub node: u64,
@@ -73,6 +74,21 @@ impl Graph {
         true
     }
 
+    fn only_source(&self, node: u64) -> Option<Source> {
+        (self.paths.only_source(node))
+            .filter(|&it| it != Source::OUTSIDE && !self.meetings.contains(&it.node))
+    }
+
+    /// Whether the only path to the node copies the one register to the other, and then changes neither.
+    pub fn is_copy(&self, old: &Image, claim: Claim) -> bool {
+        let pair = [claim.register, claim.value as usize];
+        let sources = std::iter::successors(self.only_source(claim.node), |it| self.only_source(it.node));
+        (sources.take(CHECK_REACH))
+            .map(|it| Instruction::read(old, it.node))
+            .find(|&it| runs_other_code(it) || pair.iter().any(|&own| it.effects().changes(own)))
+            .is_some_and(|it| it.is_move() && [it.to(), it.other()] == pair)
+    }
+
     /// Whether the register is below the value, by what the only path to the node does.
     pub fn is_below(
         &self,
@@ -86,11 +102,7 @@ impl Graph {
         // A branch was passed that means "lower" (0) or "lower or the same" (1), and its comparison has not been yet.
         let mut slack = None;
         for _ in 0..CHECK_REACH {
-            let source = self
-                .paths
-                .only_source(node)
-                .filter(|&it| it != Source::OUTSIDE && !self.meetings.contains(&it.node));
-            let Some(source) = source else { break };
+            let Some(source) = self.only_source(node) else { break };
             node = source.node;
             let (instruction, effects) = (
                 Instruction::read(old, node),

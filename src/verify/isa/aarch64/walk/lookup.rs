@@ -13,6 +13,8 @@ use crate::verify::rows::Borrowed;
 
 /// How far after the load its jump may be.
 const JUMP_REACH: usize = 1 << 12;
+/// More instructions for one lookup can only be a loop.
+const STEP_LIMIT: usize = 64;
 const ADD: u32 = 0x8b00_0000;
 const AND_NOT: u32 = 0x8a20_0000;
 const XOR: u32 = 0xca00_0000;
@@ -259,10 +261,17 @@ impl Walker<'_> {
             },
             first,
         );
-        while self.walk.is_in_copy(new.address)
-            && self.walk.suggested_origin(new.address) == Some(load.address)
-        {
+        for _ in 0..STEP_LIMIT {
+            if !self.walk.is_in_copy(new.address)
+                || self.walk.suggested_origin(new.address) != Some(load.address)
+            {
+                break;
+            }
             self.check_borrowing(lookup, new, &machine)?;
+            if let Some(next) = self.files.new.jump_target(new.address) {
+                new = self.new_at(next);
+                continue;
+            }
             let Some(branch) = new.branch() else {
                 machine
                     .step(new, load)
@@ -276,17 +285,22 @@ impl Walker<'_> {
             } else {
                 0x37f8_0000
             };
-            let is_test = match machine.get(new.to()) {
-                Held::Difference(..) => branch.test & !31 == 0xb400_0000,
-                Held::IsBelow(_, count) => branch.test & !31 == top_bit && count >> 31 == 0,
-                _ => false,
+            let (fact, test) = match machine.get(new.to()) {
+                it @ Held::Difference(..) => (it, 0xb400_0000),
+                Held::Less(register, value) if self.files.old.is_fixed() => {
+                    (Held::Difference(register, value), 0xb400_0000)
+                }
+                it @ Held::IsBelow(_, count) if count >> 31 == 0 => (it, top_bit),
+                _ => return Err(differs(load, new, "condition")),
             };
-            if !is_test || branch.target <= new.address {
-                return Err(differs(load, new, "condition"));
-            }
-            guarded.push(machine.get(new.to()));
-            self.check_fallback(lookup, self.new_at(new.end()), machine)?;
-            new = self.new_at(branch.target);
+            let (passed, failed) = match branch.test & !31 ^ test {
+                0 => (branch.target, new.end()),
+                rest if rest == branch.inversion => (new.end(), branch.target),
+                _ => return Err(differs(load, new, "condition")),
+            };
+            guarded.push(fact);
+            self.check_fallback(lookup, self.new_at(failed), machine)?;
+            new = self.new_at(passed);
         }
         let target = lookup.last().to();
         let is_rest_right = machine.pushed.is_none()

@@ -8,6 +8,7 @@ mod graph;
 mod lookup;
 mod probes;
 mod tables;
+mod tail_calls;
 
 use self::tables::Tables;
 use super::decode::{Instruction, NOP, SIZE};
@@ -64,6 +65,9 @@ impl<'a> Step<'a> for Walker<'a> {
         let old = self.old_instruction(pair.old);
         let old =
             old.ok_or_else(|| format!("the code at {:#x} stands for an endless loop", pair.new))?;
+        if self.skips_stub(&pair, old.address, new)? {
+            return Ok(None);
+        }
         self.tables.note_arrival(old.address, pair.source);
         match self.walk.set_origin(position, old.address)? {
             true => self.compare(old, new),
@@ -146,6 +150,18 @@ impl<'a> Walker<'a> {
             .map_err(|what| format!("the code at {address:#x} has a wrong {what}"))
     }
 
+    /// The instruction that added code goes on with from `address`, which may be by a long branch or a veneer.
+    fn past_jump(&mut self, mut address: u64, before: &Unwinding, borrowed: Borrowed) -> Checked<Instruction> {
+        if let Some(next) = (self.files.new.jump_target(address)).filter(|_| self.walk.is_in_copy(address)) {
+            self.check_added(before, address, borrowed)?;
+            address = next;
+        }
+        match self.walk.is_in_copy(address) {
+            true => Ok(self.new_at(address)),
+            false => Err(format!("added code leaves the copy for {address:#x}")),
+        }
+    }
+
     /// Checks `new` on the first path to it, and gives the pair that follows it in line.
     #[inline]
     fn compare(&mut self, old: Instruction, new: Instruction) -> Checked<Option<Pair>> {
@@ -179,6 +195,8 @@ impl<'a> Walker<'a> {
             };
             self.walk.follow(way(after.target, !is_inverted));
             return Ok(Some(way(new.end(), is_inverted)));
+        } else if old.matches(0xffff_fc1f, 0xd61f_0000) {
+            return self.check_promoted_jump(old, new).map(|()| None);
         } else if !old.is_position_dependent() {
             return self.check_lookup(old, new, in_line).map(Some);
         }

@@ -27,6 +27,8 @@ pub struct Tables {
     /// The addresses that registers must hold at loads, and the numbers that their indexes must be below.
     bases: Vec<Claim>,
     bounds: Vec<Claim>,
+    /// The registers that must be copies of others, at promoted tail calls.
+    pub twins: Vec<Claim>,
     /// The clones whose entries have been checked, each with what its lookup makes of them.
     entered: FxHashSet<(u64, [u64; 3])>,
 }
@@ -41,14 +43,21 @@ impl Tables {
 
     #[inline]
     pub fn note_arrival(&mut self, node: u64, source: Source) {
-        if !self.clones.is_empty() {
-            self.graph.paths.add(node, source);
-        }
+        self.graph.paths.add(node, source);
     }
 
     /// Proves what the function's lookups count on.
     pub fn finish(&mut self, old: &Image) -> Checked {
+        if self.clones.is_empty() && self.twins.is_empty() {
+            return Ok(());
+        }
         self.graph.paths.close();
+        if let Some(claim) = self.twins.iter().find(|&&it| !self.graph.is_copy(old, it)) {
+            return Err(format!(
+                "the tail call at {:#x} compares x{}, which may not hold its target",
+                claim.node, claim.value
+            ));
+        }
         if let Some(claim) = self
             .bases
             .iter()
