@@ -111,7 +111,12 @@ pub trait TailCalls {
     fn twin_registers(&self, code: &[u8]) -> Option<(Register, Register)>;
 
     /// Compares a register with the blank address, and changes only `scratch`. The condition holds if they are the same.
-    fn compare(&self, scratch: Register, with: Register, fixed: Option<u64>) -> (Snippet, Condition);
+    fn compare(
+        &self,
+        scratch: Register,
+        with: Register,
+        fixed: Option<u64>,
+    ) -> (Snippet, Condition);
 
     fn copy(&self, to: Register, from: Register) -> Snippet;
 }

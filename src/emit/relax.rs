@@ -288,7 +288,8 @@ impl Relaxed {
                         .short_reach(branch.condition)
                         .contains(&(i64::from(to) - i64::from(end)))
                 };
-                if branch.is_long || branch.field.is_some()
+                if branch.is_long
+                    || branch.field.is_some()
                     || (!widens_all && self.near_offset(&branch, fragment).is_some_and(reaches))
                 {
                     continue;

@@ -135,8 +135,10 @@ fn add_comparison(
     {
         return None;
     }
-    let comparison =
-        promotion.compare_target(cfg.bytes_of(program.binary, &piece), has_fixed_address.then_some(call.callee))?;
+    let comparison = promotion.compare_target(
+        cfg.bytes_of(program.binary, &piece),
+        has_fixed_address.then_some(call.callee),
+    )?;
     let comparison = cfg.add_snippets(&comparison, Target::Value(call.callee), &piece);
     let direct = Piece {
         role: Role::Call,

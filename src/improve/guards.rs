@@ -15,7 +15,12 @@ pub fn make_exits(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&Block) -
             let guard = |(position, [branch, jump]): (usize, &[Piece; 2])| {
                 (jump.role == Role::Guard && branch.origin == jump.origin).then_some(())?;
                 let code = cfg.bytes_of(program.binary, branch);
-                Some((position, program.arch.skipping_condition(code)?, *jump, jump.fixup?))
+                Some((
+                    position,
+                    program.arch.skipping_condition(code)?,
+                    *jump,
+                    jump.fixup?,
+                ))
             };
             let found = cfg[id].pieces.array_windows().enumerate().find_map(guard);
             let Some((position, condition, jump, way_out)) = found else {

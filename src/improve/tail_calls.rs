@@ -60,7 +60,8 @@ pub fn promote(program: &Program, cfg: &mut Cfg, has_copy: impl Fn(u64) -> bool,
         matches!(block.exit, Exit::Indirect { targets: None, .. })
             && block.pieces.last().is_some_and(|it| it.origin == call.site)
     };
-    let (mut calls, others): (Vec<_>, _) = cfg.indirect_calls.iter().copied().partition(is_tail_call);
+    let (mut calls, others): (Vec<_>, _) =
+        cfg.indirect_calls.iter().copied().partition(is_tail_call);
     cfg.indirect_calls = others;
     calls.sort_by_key(|call| (call.block, Reverse(call.count), call.callee));
     for site in calls.chunk_by(|a, b| a.block == b.block) {
@@ -96,7 +97,10 @@ fn add_comparisons(
 ) -> Option<BlockId> {
     let id = usual.first()?.block;
     let jump = *cfg[id].pieces.last()?;
-    let code = cfg[id].pieces.iter().map(|it| cfg.bytes_of(program.binary, it));
+    let code = cfg[id]
+        .pieces
+        .iter()
+        .map(|it| cfg.bytes_of(program.binary, it));
     let (target, twin) = arch.twin_registers(&code.collect::<Vec<_>>().concat())?;
     if (cfg.rows.iter()).any(|rows| rows.reads(&rows[jump.row], target.0)) {
         return None;

@@ -2,6 +2,7 @@
 //! suit every processor and page size.
 
 use object::LittleEndian as LE;
+use object::Object;
 use object::elf::PT_LOAD;
 use object::read::elf::ProgramHeader;
 
@@ -12,7 +13,10 @@ use crate::verification::Subject;
 
 crate::tests!(
     every_changed_instruction_is_caught,
+    changed_tail_calls_are_caught,
     rules_that_are_switched_off,
+    tail_calls_go_straight_to_their_callees,
+    branches_to_cold_code_need_veneers_only_if_it_is_far,
     marks_are_enforced,
     counts_are_exact_with_threads_and_forks,
     outputs_load_on_every_page_size,
@@ -31,14 +35,24 @@ fn built(case: &str, flags: &str) -> Folder {
     folder
 }
 
-/// One bit of each word of the copies and the clones, which goes round all 32. With `-g`, all blocks are copied.
 fn every_changed_instruction_is_caught() {
-    let subject = Subject::new(GCC, "switches.c", &format!("-O2 -g {}", with_bti()));
+    damage_each_word("switches.c", &with_bti());
+}
+
+/// At a fixed address, comparisons take other instructions.
+fn changed_tail_calls_are_caught() {
+    damage_each_word("tail_calls.c", "");
+    damage_each_word("tail_calls.c", "-fno-pie -no-pie");
+}
+
+/// One bit of each word of the copies and the clones, which goes round all 32. With `-g`, all blocks are copied.
+fn damage_each_word(case: &str, flags: &str) {
+    let subject = Subject::new(GCC, case, &format!("-O2 -g {flags}"));
     let (elf, mut damaged) = (subject.elf(), vec![Vec::new(); 8]);
-    let sections = [".text.hot", ".rodata.rbolt"].map(|name| subject.section(name));
-    for (address, bit) in sections
-        .into_iter()
-        .flat_map(|it| it.step_by(4))
+    let names = [".text.hot", ".rodata.rbolt"].into_iter();
+    for (address, bit) in names
+        .filter(|name| elf.section_by_name(name).is_some())
+        .flat_map(|name| subject.section(name).step_by(4))
         .zip((0..32).cycle().step_by(7))
     {
         let word = u32::from_le_bytes(
@@ -52,23 +66,85 @@ fn every_changed_instruction_is_caught() {
         }
     }
     for (bit, addresses) in damaged.into_iter().enumerate() {
-        assert!(addresses.len() > 10);
+        assert!(addresses.len() > 5);
         subject.assert_catches(addresses, 1 << bit, "differs from its origin");
     }
 }
 
 fn rules_that_are_switched_off() {
-    let folder = built("written_lookups.c", "-O2");
+    let (lookups, tail_calls) = (
+        built("written_lookups.c", "-O2"),
+        built("tail_calls.c", "-O2"),
+    );
     for (rule, command, cause) in [
+        ("TwinRegisters", "--shuffle 1", "may not hold its target"),
         ("TableBase", "--shuffle 1", "neither proved nor guarded"),
         ("TableIndex", "--shuffle 1", "may lie past its table"),
         ("TableLeftovers", "--shuffle 1", "leaves another value in x"),
         ("ProbeRows", "instrument", "has a wrong unwind row"),
     ] {
+        let folder = if rule == "TwinRegisters" {
+            &tail_calls
+        } else {
+            &lookups
+        };
         let said = stderr(&folder.try_shell(&format!(
             "RBOLT_WITHOUT_RULE={rule} rbolt {command} app -o out"
         )));
         assert!(said.contains(cause), "{rule}: {said}");
+    }
+}
+
+/// Optimizes `app` as `out`, which must print the same, and gives a function's hot code there by its name.
+fn trained(folder: &Folder) -> impl Fn(&str) -> String {
+    folder.shell(&format!(
+        "rbolt app -o out --train '{QEMU} {{}}'; cmp <({QEMU} app) <({QEMU} out)"
+    ));
+    |name| {
+        folder.shell(&format!(
+            "llvm-objdump --no-show-raw-insn --disassemble-symbols={name} out"
+        ))
+    }
+}
+
+fn tail_calls_go_straight_to_their_callees() {
+    for flags in ["-O2", "-O2 -fno-pie -no-pie"] {
+        let folder = built("tail_calls.c", flags);
+        let code_of = trained(&folder);
+        for function in ["through_pointer", "after_a_call"] {
+            let code = code_of(function);
+            assert!(
+                ["<twice>", "<negated>", "<squared>"]
+                    .iter()
+                    .all(|it| code.contains(it)),
+                "{code}"
+            );
+        }
+        assert!(!code_of("changed").contains("<twice>"));
+        let code = code_of("maybe_to_the_library");
+        assert!(code.contains("br\tx17") && !code.contains("@plt"), "{code}");
+    }
+}
+
+/// Functions without unwind entries are copied whole, so one's cold code lies beyond all of the other's.
+fn branches_to_cold_code_need_veneers_only_if_it_is_far() {
+    for (length, needs_veneers) in [(10, false), (270_000, true)] {
+        let folder = Folder::new();
+        let function = |name: &str| {
+            format!(
+                r#"__asm__(".text; .type {name}, @function; {name}: cbz x0, 1f; ret\n"
+                "1: .rept {length}; add x0, x0, #1; .endr; ret; .size {name}, . - {name}"); long {name}(long);"#
+            )
+        };
+        let main = "int main(int count) { return first(count) - second(count); }";
+        folder.write(
+            "app.c",
+            [&function("first"), &function("second"), main].join("\n"),
+        );
+        folder.shell(&format!("{GCC} -O2 -w app.c -o app"));
+        let code = trained(&folder)("first");
+        assert!(code.contains("<first.cold>"), "{code}");
+        assert_eq!(code.contains("\tb\t"), needs_veneers, "{code}");
     }
 }
 

@@ -27,7 +27,8 @@ mod word;
 
 use self::word::Word;
 use super::{
-    Analyze, Arch, Body, HugePages, PointerTracer, Probes, Promotion, Subject, TailCalls, TraceSetting,
+    Analyze, Arch, Body, HugePages, PointerTracer, Probes, Promotion, Subject, TailCalls,
+    TraceSetting,
 };
 use crate::elf::{Abi, Binary};
 

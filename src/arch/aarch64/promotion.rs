@@ -65,7 +65,10 @@ impl TailCalls for AArch64 {
 
     fn twin_registers(&self, code: &[u8]) -> Option<(Register, Register)> {
         let mut words = Vec::from_iter(words(code));
-        let target = words.pop().filter(|it| it.is(0xffff_fc1f, 0xd61f_0000))?.rn();
+        let target = words
+            .pop()
+            .filter(|it| it.is(0xffff_fc1f, 0xd61f_0000))?
+            .rn();
         let mut changed = 0;
         for word in words.into_iter().rev().take(TWIN_REACH) {
             let twin = word.rm();
@@ -80,7 +83,12 @@ impl TailCalls for AArch64 {
         None
     }
 
-    fn compare(&self, scratch: Register, with: Register, fixed: Option<u64>) -> (Snippet, Condition) {
+    fn compare(
+        &self,
+        scratch: Register,
+        with: Register,
+        fixed: Option<u64>,
+    ) -> (Snippet, Condition) {
         let difference = make::difference(scratch.0, with.0, fixed);
         (difference, make::if_zero(scratch.0))
     }

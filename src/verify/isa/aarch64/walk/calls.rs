@@ -67,7 +67,8 @@ impl Walker<'_> {
         load.matches(0xffc0_03ff, LOAD_TARGET)
             && load.offset() == sum.addend()
             && [page.to(), sum.to(), sum.from(), first.to()] == [16; 4]
-            && (page.page().zip(sum.addend())).map(|(page, offset)| page.wrapping_add(offset)) == Some(slot)
+            && (page.page().zip(sum.addend())).map(|(page, offset)| page.wrapping_add(offset))
+                == Some(slot)
             && jump.word == JUMP_TO_TARGET
             && words == [LOAD_TARGET, last]
     }
@@ -102,7 +103,9 @@ impl Walker<'_> {
             Some((high, low)) if self.files.old.is_fixed() => {
                 (first.from(), high.wrapping_add(low).wrapping_neg(), second)
             }
-            _ if third.is_operation(XOR) => (third.other(), first.whole_address(self.files.new)?, third),
+            _ if third.is_operation(XOR) => {
+                (third.other(), first.whole_address(self.files.new)?, third)
+            }
             _ => return None,
         };
         let is_right = [first.to(), last.to(), last.from()] == [scratch; 3]

@@ -82,7 +82,8 @@ impl Graph {
     /// Whether the only path to the node copies the one register to the other, and then changes neither.
     pub fn is_copy(&self, old: &Image, claim: Claim) -> bool {
         let pair = [claim.register, claim.value as usize];
-        let sources = std::iter::successors(self.only_source(claim.node), |it| self.only_source(it.node));
+        let sources =
+            std::iter::successors(self.only_source(claim.node), |it| self.only_source(it.node));
         (sources.take(CHECK_REACH))
             .map(|it| Instruction::read(old, it.node))
             .find(|&it| runs_other_code(it) || pair.iter().any(|&own| it.effects().changes(own)))
@@ -102,7 +103,9 @@ impl Graph {
         // A branch was passed that means "lower" (0) or "lower or the same" (1), and its comparison has not been yet.
         let mut slack = None;
         for _ in 0..CHECK_REACH {
-            let Some(source) = self.only_source(node) else { break };
+            let Some(source) = self.only_source(node) else {
+                break;
+            };
             node = source.node;
             let (instruction, effects) = (
                 Instruction::read(old, node),

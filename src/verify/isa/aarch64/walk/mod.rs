@@ -151,8 +151,15 @@ impl<'a> Walker<'a> {
     }
 
     /// The instruction that added code goes on with from `address`, which may be by a long branch or a veneer.
-    fn past_jump(&mut self, mut address: u64, before: &Unwinding, borrowed: Borrowed) -> Checked<Instruction> {
-        if let Some(next) = (self.files.new.jump_target(address)).filter(|_| self.walk.is_in_copy(address)) {
+    fn past_jump(
+        &mut self,
+        mut address: u64,
+        before: &Unwinding,
+        borrowed: Borrowed,
+    ) -> Checked<Instruction> {
+        if let Some(next) =
+            (self.files.new.jump_target(address)).filter(|_| self.walk.is_in_copy(address))
+        {
             self.check_added(before, address, borrowed)?;
             address = next;
         }

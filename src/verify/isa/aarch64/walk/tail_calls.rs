@@ -17,7 +17,12 @@ const COMPARISON_LIMIT: usize = 64;
 impl Walker<'_> {
     /// Whether the copy does from `first` on all that the PLT entry does which `pair` leads to, at `stub`.
     #[inline]
-    pub(super) fn skips_stub(&mut self, pair: &Pair, stub: u64, first: Instruction) -> Checked<bool> {
+    pub(super) fn skips_stub(
+        &mut self,
+        pair: &Pair,
+        stub: u64,
+        first: Instruction,
+    ) -> Checked<bool> {
         if first.to() != 16 || !self.does_as_stub(stub, first, JUMP_TO_TARGET) {
             return Ok(false);
         }
@@ -54,7 +59,10 @@ impl Walker<'_> {
         };
         let mut new = first;
         for _ in 0..COMPARISON_LIMIT {
-            let Some(found) = self.comparison(new, target).filter(|it| it.register == twin) else {
+            let Some(found) = self
+                .comparison(new, target)
+                .filter(|it| it.register == twin)
+            else {
                 break;
             };
             for address in (new.address..found.end).step_by(SIZE as usize) {
@@ -63,7 +71,8 @@ impl Walker<'_> {
             let jump = past_restoring(self, found.equal)?;
             let callee = (self.files.new.jump_target(jump.address))
                 .filter(|&it| self.files.counterparts.is_same_code(it, found.pointer));
-            self.walk.note_exit(callee.ok_or_else(|| differs(old, jump, "target"))?);
+            self.walk
+                .note_exit(callee.ok_or_else(|| differs(old, jump, "target"))?);
             new = self.past_jump(found.different, &before, borrowed)?;
         }
         match past_restoring(self, new.address)? {
