@@ -20,7 +20,7 @@ pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&
         let jump = arch.jump_through_slot(program.binary.cursor(stub)?.rest())?;
         is_wanted(edge).then_some((stub, slot, jump))
     };
-    for id in cfg.ids() {
+    for id in cfg.live_ids() {
         if matches!(cfg[id].exit, Exit::Indirect { .. }) {
             continue;
         }

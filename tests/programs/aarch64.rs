@@ -130,16 +130,16 @@ fn tail_calls_go_straight_to_their_callees() {
 fn branches_to_cold_code_need_veneers_only_if_it_is_far() {
     for (length, needs_veneers) in [(10, false), (270_000, true)] {
         let folder = Folder::new();
-        let function = |name: &str| {
+        let function = |name: &str, step: u32| {
             format!(
                 r#"__asm__(".text; .type {name}, @function; {name}: cbz x0, 1f; ret\n"
-                "1: .rept {length}; add x0, x0, #1; .endr; ret; .size {name}, . - {name}"); long {name}(long);"#
+                "1: .rept {length}; add x0, x0, #{step}; .endr; ret; .size {name}, . - {name}"); long {name}(long);"#
             )
         };
         let main = "int main(int count) { return first(count) - second(count); }";
         folder.write(
             "app.c",
-            [&function("first"), &function("second"), main].join("\n"),
+            [&function("first", 1), &function("second", 2), main].join("\n"),
         );
         folder.shell(&format!("{GCC} -O2 -w app.c -o app"));
         let code = trained(&folder)("first");
