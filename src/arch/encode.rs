@@ -121,6 +121,38 @@ pub trait TailCalls {
     fn copy(&self, to: Register, from: Register) -> Snippet;
 }
 
+/// For an instruction set whose branches reach less far than its addresses. An exit or a call goes through a
+/// register that it proves dead, and that `is_free` allows. `None` if there is none.
+pub trait FarJumps: Sync {
+    /// How far a long branch goes.
+    fn branch_reach(&self) -> u64;
+
+    /// A jump from a copy to the blank `target`, in the old code.
+    fn far_exit(
+        &self,
+        binary: &Binary,
+        target: u64,
+        is_free: &dyn Fn(Register) -> bool,
+    ) -> Option<Snippet>;
+
+    /// A call from a copy of the blank `callee`, in the old code.
+    fn far_call(
+        &self,
+        binary: &Binary,
+        callee: u64,
+        is_free: &dyn Fn(Register) -> bool,
+    ) -> Option<Snippet>;
+
+    /// What a copy has for the instruction at `address`, which is part of a table's lookup, and the address in its blank.
+    fn relocated(&self, binary: &Binary, address: u64) -> Option<(Snippet, u64)>;
+
+    /// What is written over old code: a push of a borrowed register, and a jump through that to the blank address.
+    fn far_patch(&self) -> [Snippet; 2];
+
+    /// What the jump lands on, which gives the register back.
+    fn far_landing(&self, binary: &Binary) -> Snippet;
+}
+
 pub trait HugePages: Sync {
     fn huge_page_size(&self) -> u64;
 

@@ -44,6 +44,11 @@ pub trait Arch: Decode + Analyze + Encode + Sampling + Sync {
         None
     }
 
+    /// For new code that a branch can't reach from the old.
+    fn far_jumps(&self) -> Option<&dyn FarJumps> {
+        None
+    }
+
     /// For `--hugify`.
     fn huge_pages(&self) -> Option<&dyn HugePages> {
         None

@@ -51,7 +51,7 @@ pub trait Probes: Sync {
     fn frame_program(&self, code: &[u8], rows: Rows) -> Vec<u8>;
 
     /// A function for `address`, which calls `check` and goes on to `next`. `None` if one is out of reach.
-    fn initializer(&self, address: u64, check: u64, next: u64) -> Option<Vec<u8>>;
+    fn initializer(&self, binary: &Binary, address: u64, check: u64, next: u64) -> Option<Vec<u8>>;
 }
 
 /// How threads are kept from losing each other's counts.

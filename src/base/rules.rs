@@ -59,6 +59,10 @@ pub enum Rule {
     PatchSites,
     /// Unwind tables that the program refers to stay.
     UnwindUsers,
+    /// A far jump goes through a dead register.
+    FarRegisters,
+    /// A far patch has unwind rows of its own.
+    FarRows,
 }
 
 impl Rule {

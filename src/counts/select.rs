@@ -11,7 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::ir::FunctionId;
 use crate::ir::origin::ProfileFacts;
 use crate::ir::provenance::{CountSource, Provenance};
-use crate::ir::{Block, Cfg};
+use crate::ir::{Block, Cfg, Piece};
 use crate::lift::Input;
 use crate::lift::{Program, Reason, lift_function};
 use rbolt_common::page::number::counted;
@@ -50,6 +50,25 @@ pub struct LeftAlone {
 }
 
 impl Selection<'_> {
+    /// Gives up the graphs for which there is a `reason`.
+    pub fn leave_alone(&mut self, reason: impl Fn(FunctionId) -> Option<Reason>) {
+        let weights = std::mem::take(&mut self.weights);
+        for (cfg, weight) in std::mem::take(&mut self.cfgs).into_iter().zip(weights) {
+            match reason(cfg.function) {
+                Some(reason) => self.left_alone.push(LeftAlone {
+                    function: cfg.function,
+                    reason,
+                    weight,
+                }),
+                None => {
+                    self.cfgs.push(cfg);
+                    self.weights.push(weight);
+                }
+            }
+        }
+        self.left_alone.sort_by_key(|left| left.function);
+    }
+
     /// The functions of which no byte may change.
     pub fn frozen(&self) -> Vec<FunctionId> {
         self.left_alone
@@ -195,12 +214,7 @@ impl<'a> Selection<'a> {
         observed_branches: &[Transfer],
         calibration: &Calibration,
     ) {
-        let mut is_known = vec![false; program.function_count()];
-        self.cfgs
-            .iter()
-            .map(|cfg| cfg.function)
-            .chain(self.frozen())
-            .for_each(|function| is_known[function.index()] = true);
+        let mut is_known = self.known(program);
         let is_partial = self.is_partial;
         let mut callers = 0..self.cfgs.len();
         for _ in 0..UNSEEN_DEPTH {
@@ -248,6 +262,46 @@ impl<'a> Selection<'a> {
                 }));
             callers = start..self.cfgs.len();
         }
+        self.sort();
+    }
+
+    /// Adds the direct callees that are `wanted`, though they never ran, and theirs. It is asked with an address, and
+    /// whether that is jumped to.
+    pub fn add_callees(&mut self, program: &'a Program<'a>, is_wanted: impl Fn(u64, bool) -> bool) {
+        let (mut is_known, mut next) = (self.known(program), 0);
+        while let Some(cfg) = self.cfgs.get(next) {
+            let mut callees = Vec::new();
+            for block in &cfg.blocks {
+                let call_count = block.pieces.iter().filter_map(Piece::callee).count();
+                for (number, (callee, _)) in block.direct_calls().enumerate() {
+                    if let Some(function) = program.function_entered_at(callee)
+                        && !is_known[function.index()]
+                        && is_wanted(callee, number >= call_count)
+                    {
+                        is_known[function.index()] = true;
+                        callees.extend(lift_function(program, function));
+                    }
+                }
+            }
+            self.cfgs.append(&mut callees);
+            next += 1;
+        }
+        self.sort();
+    }
+
+    /// By function: whether it has a graph, or must get none.
+    fn known(&self, program: &Program) -> Vec<bool> {
+        let mut is_known = vec![false; program.function_count()];
+        self.cfgs
+            .iter()
+            .map(|cfg| cfg.function)
+            .chain(self.frozen())
+            .for_each(|function| is_known[function.index()] = true);
+        is_known
+    }
+
+    /// Puts the graphs that were added in their places.
+    fn sort(&mut self) {
         let mut weighted: Vec<_> = self
             .cfgs
             .drain(..)

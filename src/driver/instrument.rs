@@ -6,6 +6,7 @@ use rbolt_common::output_file::OutputFile;
 
 use crate::base::error::Result;
 use crate::base::output::{check_files, create_output, finish_output};
+use crate::improve::Reach;
 use crate::instrument::{Instrumented, Settings, add_probes};
 use crate::lift::with_input;
 use crate::verify::verify_as;
@@ -30,7 +31,7 @@ pub fn write_instrumented(
     )?;
     let file = create_output(output)?;
     let summary = with_input(input, |input| {
-        let (planned, summary) = add_probes(input, settings)?;
+        let (planned, summary) = Reach::settle(|reach| add_probes(input, settings, reach))?;
         planned.write(input, &file, output)?;
         Ok(summary)
     })?;

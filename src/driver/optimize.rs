@@ -7,7 +7,7 @@ use crate::base::output::{check_files, create_output, finish_output};
 use crate::counts::select::{self, Selection};
 use crate::driver::options::Options;
 use crate::emit::{self, Planned};
-use crate::improve::improve;
+use crate::improve::{Reach, improve};
 use crate::ir::Cfg;
 use crate::ir::FunctionId;
 use crate::ir::origin::Origin;
@@ -67,6 +67,16 @@ pub(crate) fn rewrite<'a>(
     options: &Options,
     skipped: &[FunctionId],
 ) -> Result<Rewritten<'a>> {
+    Reach::settle(|reach| attempt(input, output, options, skipped, reach))
+}
+
+fn attempt<'a>(
+    input: &Path,
+    output: Option<&'a Path>,
+    options: &Options,
+    skipped: &[FunctionId],
+    reach: &mut Reach,
+) -> Result<Rewritten<'a>> {
     let mut watch = Stopwatch::start(options.progress);
     check_files(&super::files::of_rewriting(input, output, options))?;
     let file = output.map(create_output).transpose()?;
@@ -74,11 +84,13 @@ pub(crate) fn rewrite<'a>(
         input.release_pages();
         watch.lap("find functions");
         let mut selection = select_functions(input, options, skipped, &mut watch)?;
+        reach.restrict(input.program, &mut selection);
         improve(
             input.program,
             &mut selection.cfgs,
             options.shuffle.is_some(),
-        );
+            reach,
+        )?;
         let choices = emit::Choices {
             huge_pages: (input.program.arch.huge_pages())
                 .filter(|_| options.hugify && input.program.binary.is_executable()),
@@ -100,7 +112,8 @@ pub(crate) fn rewrite<'a>(
         };
         watch.lap("order and split");
         let (mut linked, emitted) =
-            emit::optimized(input.program, &mut selection, &layout, &choices)?;
+            emit::optimized(input.program, &mut selection, &layout, &choices)
+                .inspect_err(|_| reach.note_failure(input.program))?;
         selection.warnings.append(&mut linked.warnings);
         watch.lap("emit");
         let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;

@@ -27,6 +27,7 @@ pub struct Object<'a> {
     /// Where the old body gets a jump to the copy of a block, ascending.
     pub(super) trampolines: Vec<(u64, BlockId)>,
     pub(super) needs_old_address: bool,
+    pub(super) is_far: bool,
     /// The index of the object whose code serves this one too.
     pub(super) shares_copy_of: Option<u32>,
 }
@@ -79,7 +80,8 @@ pub fn assemble<'a>(
             .map(|exceptions| exceptions.actions.clone()),
         entry_patch: cfg.entry_patch.clone(),
         trampolines: Vec::new(),
-        needs_old_address: cfg.needs_old_address,
+        needs_old_address: cfg.needs_old_address || cfg.is_far,
+        is_far: cfg.is_far,
         shares_copy_of: cfg.shares_copy_of,
     }
 }

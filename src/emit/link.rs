@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use super::assemble::Object;
+use super::far_patches::FarPatches;
 use super::place::{Placement, Setting};
 use super::unwind_tables::unwind_sections;
 use super::{redirect, sframe};
@@ -43,16 +44,22 @@ pub fn link<'a>(
     debug_assert!(objects.is_sorted_by_key(|object| object.function));
     let placement = Placement::new(program, objects, setting);
     let map = address_map(&placement);
+    let far = (objects.iter().any(|object| object.is_far))
+        .then(|| FarPatches::new(&placement).ok_or_else(|| out_of_reach(program.binary)))
+        .transpose()?;
     let ((code, patches), (unwind, note)) = rayon::join(
         || {
             rayon::join(
                 || code_and_tables(&placement),
-                || redirect::patches(&placement),
+                || {
+                    (far.as_ref().map(|it| it.patches.clone()))
+                        .or_else(|| redirect::patches(&placement))
+                },
             )
         },
         || {
             rayon::join(
-                || unwind_sections(&placement, placement.table_section.end),
+                || unwind_sections(&placement, placement.table_section.end, far.as_ref()),
                 || [map.to_note(), setting.origin.to_note()].concat(),
             )
         },

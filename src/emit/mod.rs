@@ -3,6 +3,7 @@
 //! Each function is assembled alone, at no address. Linking then places the fragments and fills in their fixups.
 
 mod assemble;
+mod far_patches;
 mod huge_pages;
 mod link;
 mod optimized;

@@ -1,11 +1,16 @@
 //! The exception tables and unwind entries of the placed fragments.
 
+use super::far_patches::FarPatches;
 use super::place::Placement;
 use crate::unwind::{NewCallSite, NewFde, NewLsda, index_size, write_frames};
 use crate::write::NewSection;
 
 /// The sections, from `start` on. `None` if a pointer can't reach its target.
-pub fn unwind_sections(placement: &Placement, start: u64) -> Option<Vec<NewSection>> {
+pub fn unwind_sections(
+    placement: &Placement,
+    start: u64,
+    far: Option<&FarPatches>,
+) -> Option<Vec<NewSection>> {
     let mut tables = Vec::new();
     let mut fdes = Vec::new();
     for (index, object) in placement
@@ -52,8 +57,13 @@ pub fn unwind_sections(placement: &Placement, start: u64) -> Option<Vec<NewSecti
         return Some(Vec::new());
     }
     fdes.extend(placement.setting.runtime_frame);
+    fdes.extend(far.into_iter().flat_map(FarPatches::entries));
+    let patched = far.and_then(|it| placement.program.frames.patched(&it.old_frames));
     // libdw uses the search table only if its section comes first.
-    let (old, tables_end) = (&placement.program.frames, start + tables.len() as u64);
+    let (old, tables_end) = (
+        patched.as_ref().unwrap_or(&placement.program.frames),
+        start + tables.len() as u64,
+    );
     let header_address = tables_end.next_multiple_of(4);
     let frames_address = (header_address + index_size(old, fdes.len())).next_multiple_of(8);
     let frames = write_frames(old, fdes.into_iter(), frames_address)?;

@@ -1,15 +1,20 @@
 //! Passes that change the graphs before they are laid out. None changes a frame, a live register or a pointer's value.
 
 mod calls;
+mod far;
 mod fold;
 mod guards;
+mod reach;
 mod restore;
 mod tail_calls;
 mod thread;
 
 use rayon::prelude::*;
 
+pub use self::far::bridge;
+pub use self::reach::Reach;
 pub use self::restore::add_restoring_stubs;
+use crate::base::error::Result;
 use crate::ir::{Cfg, Exit, IndirectCall, Role};
 use crate::lift::Program;
 
@@ -17,7 +22,12 @@ use crate::lift::Program;
 const RAREST_TARGET: u64 = 100_000;
 
 /// `cfgs` are in the order of their functions. For a shuffle they have no counts, and each pass does all that it can.
-pub fn improve(program: &Program, cfgs: &mut [Cfg], is_shuffle: bool) {
+pub fn improve(
+    program: &Program,
+    cfgs: &mut [Cfg],
+    is_shuffle: bool,
+    reach: &mut Reach,
+) -> Result<()> {
     let entries: Vec<_> = cfgs.iter().map(|cfg| program.entry(cfg.function)).collect();
     debug_assert!(entries.is_sorted());
     let has_copy = |address| entries.binary_search(&address).is_ok();
@@ -46,9 +56,12 @@ pub fn improve(program: &Program, cfgs: &mut [Cfg], is_shuffle: bool) {
         }
         calls::skip_linkage_table(program, cfg, |block| is_shuffle || block.count != 0);
         tail_calls::skip_linkage_table(program, cfg, |edge| is_shuffle || edge.count != 0);
-        guards::make_exits(program, cfg, |block| is_shuffle || block.count != 0);
     });
+    reach.bridge_all(program, cfgs, has_copy)?;
+    (cfgs.par_iter_mut())
+        .for_each(|cfg| guards::make_exits(program, cfg, |block| is_shuffle || block.count != 0));
     fold::fold_identical(program, cfgs);
+    Ok(())
 }
 
 /// In the input's layout.

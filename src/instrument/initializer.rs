@@ -21,7 +21,7 @@ pub fn add(binary: &Binary, probing: &Probing, linked: &mut Linked) -> Option<()
     );
     let code = probing
         .code
-        .initializer(start, check, binary.dynamic[index].1)?;
+        .initializer(binary, start, check, binary.dynamic[index].1)?;
     debug_assert!(code.len() as u64 <= layout.initializer_size);
     let address = binary.segment(PT_DYNAMIC)?.address + 16 * index as u64 + 8;
     let position = linked

@@ -22,6 +22,7 @@ use crate::counts::plan::{FunctionPlan, Plan};
 use crate::counts::select::{lift_unless_skipped, no_functions};
 use crate::elf::{COUNTER_SECTION, RUNTIME_SECTION};
 use crate::emit::{self, Linked, Object, Planned, Setting};
+use crate::improve::Reach;
 use crate::ir::origin::Origin;
 use crate::lift::{Input, Program, Reason};
 use crate::unwind::NewFde;
@@ -60,7 +61,11 @@ impl<'s> Settings<'s> {
     }
 }
 
-pub fn add_probes(input: &Input, settings: &Settings) -> Result<(Planned, Instrumented)> {
+pub fn add_probes(
+    input: &Input,
+    settings: &Settings,
+    reach: &mut Reach,
+) -> Result<(Planned, Instrumented)> {
     let (program, binary) = (input.program, input.program.binary);
     let Settings {
         place,
@@ -70,7 +75,8 @@ pub fn add_probes(input: &Input, settings: &Settings) -> Result<(Planned, Instru
     } = *settings;
     let probing = probing(program, settings)?;
     let (code, layout) = (probing.code, probing.code.layout());
-    let (objects, functions, left_alone) = instrument_functions(input, &probing, skip_functions)?;
+    let (objects, functions, left_alone) =
+        instrument_functions(input, &probing, skip_functions, reach)?;
     let transfers: u64 = functions
         .iter()
         .map(|function| function.expected_transfers)
@@ -88,7 +94,8 @@ pub fn add_probes(input: &Input, settings: &Settings) -> Result<(Planned, Instru
         &plan,
         probing.runtime,
         &vec![0; layout.frame_program_size],
-    )?;
+    )
+    .inspect_err(|_| reach.note_failure(program))?;
     plan.locate(&draft.map);
     let data_start = draft.end();
     drop(draft);
@@ -205,16 +212,25 @@ fn instrument_functions<'a>(
     input: &Input<'a>,
     probing: &Probing<'a>,
     skip_functions: &[String],
+    reach: &mut Reach,
 ) -> Result<Functions<'a>> {
     let program = input.program;
     program.are_flags_dead_at_calls();
     let skipped = input.names.matching(skip_functions)?;
-    let ((objects, plans), left_alone): ((Vec<_>, _), _) =
+    reach.foresee(program);
+    let has_copy = |address| {
+        (program.function_entered_at(address)).is_some_and(|it| reach.reason(it).is_none())
+    };
+    let ((objects, plans), left_alone): ((Vec<Object>, _), Vec<_>) =
         program.functions().partition_map(|function| {
-            let cfg = lift_unless_skipped(program, function, &skipped);
-            (cfg.and_then(|cfg| probing.instrument(cfg, &input.names)))
-                .map_or_else(Either::Right, Either::Left)
+            let lift = || lift_unless_skipped(program, function, &skipped);
+            let cfg = reach.reason(function).map_or_else(lift, Err);
+            (cfg.and_then(|cfg| probing.instrument(cfg, &input.names, reach.far(), &has_copy)))
+                .map_or_else(|reason| Either::Right((function, reason)), Either::Left)
         });
+    let sizes = (objects.iter()).map(|it| (it.function, it.fragments[0].size().into()));
+    reach.leave_alone(left_alone.iter().copied(), sizes)?;
+    let left_alone = left_alone.into_iter().map(|(_, reason)| reason).collect();
     if program.function_count() == 0 {
         return Err(no_functions());
     } else if objects.is_empty() {

@@ -2,16 +2,16 @@
 //! can be unwound from as the place that it stands for can.
 
 use super::edges::{self, Probe, Spot};
-use crate::arch::{Keeping, Probes, Sharing};
+use crate::arch::{FarJumps, Keeping, Probes, Sharing};
 use crate::base::rules::Rule;
 use crate::counts::plan::{FunctionPlan, PlannedCall};
 use crate::counts::{OUTSIDE, Shape};
 use crate::emit::{self, Object};
-use crate::improve::add_restoring_stubs;
+use crate::improve::{add_restoring_stubs, bridge};
 use crate::ir::Snippet;
 use crate::ir::address_map::Temperature;
 use crate::ir::{Block, BlockId, Cfg, Edge, Exit, Piece, Role, Source, Target};
-use crate::lift::{Names, Program, Reason};
+use crate::lift::{Names, Program, Reason, fit_far_patches};
 use crate::order::FragmentPlan;
 
 /// How many targets an indirect call is expected to have, for sizing their table.
@@ -121,10 +121,15 @@ impl<'a> Probing<'a> {
         &self,
         mut cfg: Cfg<'a>,
         names: &Names,
+        far: Option<&dyn FarJumps>,
+        has_copy: &dyn Fn(u64) -> bool,
     ) -> Result<(Object<'a>, FunctionPlan), Reason> {
         let program = self.program;
         if (cfg.rows.as_ref()).is_some_and(|rows| !self.code.can_describe(rows)) {
             return Err(Reason::UnwindTable);
+        }
+        if let Some(far) = far {
+            fit_far_patches(program, far, &mut cfg);
         }
         let counting = edges::choose(program, self.code, &cfg).ok_or(Reason::Exclusive)?;
         let (shape, calls) = (Shape::of(program, &cfg, names), known_calls(program, &cfg));
@@ -157,6 +162,13 @@ impl<'a> Probing<'a> {
         }
         let stubs = add_restoring_stubs(program, &mut cfg);
         last.extend(trampolines.iter().chain(stubs.iter().map(|(stub, _)| stub)));
+        if let Some(far) = far {
+            let (count, entry) = (cfg.blocks.len(), check.unwrap_or(BlockId::ENTRY));
+            cfg.trampolines = trampolines;
+            bridge(program, far, &mut cfg, has_copy, entry).ok_or(Reason::OutOfReach)?;
+            trampolines = cfg.trampolines.clone();
+            last.extend(cfg.ids().skip(count));
+        }
         let layout = FragmentPlan {
             temperature: Temperature::Hot,
             blocks: check.into_iter().chain(body).chain(last).collect(),

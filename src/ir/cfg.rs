@@ -51,6 +51,8 @@ pub struct Cfg<'a> {
     pub has_labels: bool,
     /// Whether every way into the middle of the old body is known, so that jumps may be patched into it.
     pub has_known_flow: bool,
+    /// Whether its copy is beyond a branch's reach of the old code, so that its patches are longer.
+    pub is_far: bool,
     /// The index of an identical graph, whose copy serves this one too.
     pub shares_copy_of: Option<u32>,
     /// Whether its fragments are taken to lie within a short branch's reach of each other.

@@ -8,6 +8,7 @@
 mod blocks;
 mod clones;
 mod constants;
+mod far_patches;
 mod flags;
 mod fragments;
 mod function;
@@ -31,6 +32,7 @@ mod tables;
 mod tests;
 mod unwind_users;
 
+pub use far_patches::fit_far_patches;
 pub use function::lift_function;
 pub use input::{Input, with_input};
 pub use names::{Names, regex_problem};

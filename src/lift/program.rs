@@ -17,7 +17,7 @@ use crate::arch::{self, Arch, Probes};
 use crate::base::error::Result;
 use crate::elf::{Binary, Relocation, RelocationKind};
 use crate::ir::{Flow, FunctionId, Instruction};
-use crate::unwind::{Frame, Frames};
+use crate::unwind::{Fde, Frame, Frames};
 
 /// An address this close before an entry may be the function's own, less an offset.
 const PREFIX_REACH: u64 = 8;
@@ -196,6 +196,10 @@ impl<'a> Program<'a> {
         let fde = self.parts[self.parts.at(address)?].fde?;
         self.frames
             .frame_at(&self.frames.fdes[fde as usize], address)
+    }
+
+    pub fn fde_at(&self, address: u64) -> Option<&Fde<'a>> {
+        Some(&self.frames.fdes[self.parts[self.parts.at(address)?].fde? as usize])
     }
 
     pub fn function_entered_at(&self, address: u64) -> Option<FunctionId> {

@@ -19,6 +19,7 @@ pub enum Reason {
     ExceptionTable,
     Empty,
     Exclusive,
+    OutOfReach,
 }
 
 impl Reason {
@@ -42,6 +43,7 @@ impl Reason {
             Self::ExceptionTable => "its exception table is in a form that rbolt doesn't know",
             Self::Empty => "holds no instruction",
             Self::Exclusive => "would need a probe between an exclusive load and its store",
+            Self::OutOfReach => "its copy would be too far from code that it branches to",
         }
     }
 }

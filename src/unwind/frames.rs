@@ -34,7 +34,7 @@ pub struct Personality {
 pub(super) struct Cie<'a> {
     offset: u32,
     has_augmentation: bool,
-    address_encoding: Encoding,
+    pub(super) address_encoding: Encoding,
     lsda_encoding: Encoding,
     personality: Option<Personality>,
     /// Whether it has likely factors and the usual return column, and is no signal frame.

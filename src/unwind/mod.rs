@@ -8,12 +8,13 @@ mod interpreter;
 mod lsda;
 mod opcodes;
 mod pointer;
+mod replace;
 mod rows;
 mod write_frames;
 mod write_lsda;
 mod write_rows;
 
-pub use frames::{Frames, Personality};
+pub use frames::{Fde, Frames, Personality};
 pub use lsda::{Actions, Lsda};
 pub use rows::{Cfa, Frame, RowId, Rows};
 pub use write_frames::{NewFde, debug_entries, index_size, write_frames};

@@ -1,6 +1,8 @@
 //! The pairs of old and new addresses that the map claims, each of which the walk then checks; and the facts that
 //! can only be judged once every function has been seen.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -35,6 +37,12 @@ pub struct Findings {
     pub kept: FxHashSet<u64>,
     /// The jumps that overwrite old code: entry patches and trampolines.
     pub jumps: Vec<u64>,
+    /// Those of them that are far patches, whole.
+    pub far_patches: Vec<Range<u64>>,
+    /// The bytes of the old `.eh_frame` that changed, which only a far patch explains.
+    pub frame_bytes: Vec<u64>,
+    /// The old jumps through tables whose every case is among the exits.
+    pub proved_jumps: Vec<u64>,
     /// The old addresses that copies branch to.
     pub exits: Vec<u64>,
     pub instructions: u64,
@@ -111,14 +119,25 @@ impl Findings {
         self.moved.extend(other.moved);
         self.kept.extend(other.kept);
         self.jumps.append(&mut other.jumps);
+        self.far_patches.append(&mut other.far_patches);
+        self.frame_bytes.append(&mut other.frame_bytes);
+        self.proved_jumps.append(&mut other.proved_jumps);
         self.exits.append(&mut other.exits);
         self.instructions += other.instructions;
         self.patches += other.patches;
     }
 
+    /// The first that starts in `code`, once they are sorted.
+    pub fn far_patch_in(&self, code: &Range<u64>) -> Option<&Range<u64>> {
+        let later = self.far_patches.partition_point(|it| it.start < code.start);
+        self.far_patches.get(later).filter(|it| it.start < code.end)
+    }
+
     pub fn sort(&mut self) {
         self.changed_values.par_sort_unstable();
         self.jumps.par_sort_unstable();
+        self.far_patches.par_sort_unstable_by_key(|it| it.start);
+        self.proved_jumps.par_sort_unstable();
         self.exits.par_sort_unstable();
     }
 }

@@ -40,6 +40,15 @@ fn unreadable(error: gimli::Error) -> String {
     format!("the unwind tables can't be read: {error}")
 }
 
+fn address_size(fde: &Fde) -> usize {
+    let encoding = fde.cie().fde_address_encoding();
+    if encoding.is_some_and(|it| it.0 & 0x7 == 3) {
+        4
+    } else {
+        8
+    }
+}
+
 impl<'a> FrameIndex<'a> {
     /// As a debugger finds them: by reading through `.eh_frame`.
     pub fn from_section(image: &'a Image<'a>) -> Checked<Self> {
@@ -154,31 +163,56 @@ impl<'a> FrameIndex<'a> {
             .map(|&(start, _)| start)
     }
 
-    /// Checks that the old code can be unwound as before.
-    pub fn check_kept_in(&self, new: &Self) -> Checked {
-        let is_kept = |(&(_, old_offset), &(_, new_offset)): (&(u64, usize), &(u64, usize))| -> Checked<bool> {
+    /// Checks that the old code can be unwound as before. Gives the code of the entries that differ only in their
+    /// instructions, which is left to `far_patches`.
+    pub fn check_kept_in(&self, new: &Self) -> Checked<Vec<Range<u64>>> {
+        let compare = |(&(start, old_offset), &(_, new_offset)): (&(u64, usize), &(u64, usize))| {
             let (before, after) = (self.fde(old_offset)?, new.fde(new_offset)?);
             let describe = |index: &Self, fde: &Fde| {
                 // A null pointer that counts from its own place reads as that place.
-                let table = fde.lsda().filter(|table| index.has_table(fde, table.pointer()));
-                (fde.initial_address(), fde.len(), table, fde.personality(), fde.is_signal_trampoline(), fde.cie().code_alignment_factor(), fde.cie().data_alignment_factor())
+                let table = fde
+                    .lsda()
+                    .filter(|table| index.has_table(fde, table.pointer()));
+                (
+                    fde.initial_address(),
+                    fde.len(),
+                    table,
+                    fde.personality(),
+                    fde.is_signal_trampoline(),
+                )
             };
-            Ok(describe(self, &before) == describe(new, &after) && self.programs(&before)? == new.programs(&after)?)
+            if describe(self, &before) != describe(new, &after) {
+                return Err(format!(
+                    "the unwind entry of the old code at {start:#x} changed"
+                ));
+            }
+            let factors = |fde: &Fde| {
+                (
+                    fde.cie().code_alignment_factor(),
+                    fde.cie().data_alignment_factor(),
+                )
+            };
+            let is_same = factors(&before) == factors(&after)
+                && self.programs(&before)? == new.programs(&after)?;
+            Ok((!is_same).then(|| start..before.end_address()))
         };
         if new.entries.len() < self.entries.len() {
             return Err("an unwind entry of the old code is missing".to_owned());
         }
-        match self
+        let pairs = self.entries.par_iter().zip(&new.entries);
+        let differences: Vec<_> = pairs.filter_map(|pair| compare(pair).transpose()).collect();
+        differences.into_iter().collect()
+    }
+
+    /// The addresses of the field with the size of the code that starts at `start`.
+    pub fn size_field(&self, start: u64) -> Checked<Range<u64>> {
+        let entry = self
             .entries
-            .par_iter()
-            .zip(&new.entries)
-            .find_first(|&pair| is_kept(pair) != Ok(true))
-        {
-            Some((&(start, _), _)) => Err(format!(
-                "the unwind entry of the old code at {start:#x} changed"
-            )),
-            None => Ok(()),
-        }
+            .get(self.entries.partition_point(|it| it.0 < start));
+        let fde = self.fde(entry.ok_or("an unwind entry of the old code is missing")?.1)?;
+        let field = self.bases.eh_frame.section.unwrap_or(0)
+            + (fde.offset() + 8 + address_size(&fde)) as u64;
+        Ok(field..field + address_size(&fde) as u64)
     }
 
     /// The bytes of the CIE's and the FDE's instructions, which follow any pointers.
@@ -207,11 +241,7 @@ impl<'a> FrameIndex<'a> {
             common.read_null_terminated_slice()?;
             (0..3).try_for_each(|_| common.skip_leb128())?;
             skip_augmentation(&mut common)?;
-            let is_narrow = fde
-                .cie()
-                .fde_address_encoding()
-                .is_some_and(|encoding| encoding.0 & 0x7 == 3);
-            own.skip(if is_narrow { 8 } else { 16 })?;
+            own.skip(2 * address_size(fde))?;
             skip_augmentation(&mut own)?;
             Ok([common.slice(), own.slice()])
         };

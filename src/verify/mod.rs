@@ -6,6 +6,7 @@
 mod census;
 mod counterparts;
 mod exceptions;
+mod far_patches;
 mod form;
 mod frames;
 mod hashes;
@@ -131,12 +132,11 @@ fn compare(
                 || FrameIndex::from_header(new),
             );
             let frames = (old_frames?, new_frames?);
-            frames.0.check_kept_in(&frames.1)?;
-            Ok(frames)
+            Ok((frames.0.check_kept_in(&frames.1)?, frames))
         },
         || old_bytes::check(old, new, &loaded.kept, &counterparts, release_pages),
     );
-    let ((old_frames, new_frames), mut findings) = (frames?, patched?);
+    let ((replaced, (old_frames, new_frames)), mut findings) = (frames?, patched?);
     routines::check_entry(old, new, &new_frames)?;
     let runtime = routines::check_runtime(old, new, &new_frames)?;
     routines::check_initializer(old, new, runtime.as_ref())?;
@@ -161,6 +161,12 @@ fn compare(
     findings.sort();
     pointers::check(old, &census, &counterparts, &findings)?;
     overwrites::check(old, &old_frames, &census, &findings)?;
+    far_patches::check(
+        [&old_frames, &new_frames],
+        &replaced,
+        &loaded.holes,
+        &findings,
+    )?;
     Ok(Verified {
         functions: map.functions.len(),
         instructions: findings.instructions,

@@ -51,6 +51,7 @@ pub struct Field {
 
 struct Judge<'a> {
     old: &'a Image<'a>,
+    new: &'a Image<'a>,
     counterparts: &'a Counterparts,
     findings: Findings,
 }
@@ -66,6 +67,7 @@ pub fn check(
 ) -> Checked<Findings> {
     let mut judge = Judge {
         old,
+        new,
         counterparts,
         findings: Findings::default(),
     };
@@ -126,6 +128,7 @@ pub fn check(
             }
             let mut judge = Judge {
                 old,
+                new,
                 counterparts,
                 findings: Findings::default(),
             };
@@ -177,7 +180,8 @@ impl Judge<'_> {
             let starts = || (changed.saturating_sub(WORD_SIZE - 1).max(next)..=changed).rev();
             let end = starts()
                 .find_map(|start| self.code_patch(region, start, changed))
-                .or_else(|| starts().find_map(|start| self.value_patch(region, start, changed)));
+                .or_else(|| starts().find_map(|start| self.value_patch(region, start, changed)))
+                .or_else(|| self.frame_byte(region, changed));
             next = end.ok_or_else(|| {
                 format!(
                     "the byte at {:#x} changed for no reason",
@@ -194,21 +198,39 @@ impl Judge<'_> {
         if !region.is_code {
             return None;
         }
+        let address = region.address + start as u64;
         let jump_end = start + self.old.abi.jump_size as usize;
-        if changed < jump_end && self.is_jump_to_copy(region, start) {
-            self.findings.jumps.push(region.address + start as u64);
+        let target = self.old.isa.jump_target(&region.new[start..], address);
+        if changed < jump_end && target.is_some_and(|it| self.is_jump_to_copy(region, start, it)) {
+            self.findings.jumps.push(address);
             return Some(jump_end);
+        }
+        if self.counterparts.is_trampoline(address)
+            && let Some(patch) = self.old.isa.far_patch(self.old, self.new, address)
+            && self.is_jump_to_copy(region, start, patch.arrival)
+        {
+            self.findings.jumps.push(address);
+            self.findings.far_patches.push(address..patch.end);
+            return Some((patch.end - region.address) as usize);
         }
         let field = self.old.isa.field_at(FieldKind::Branch, region, start)?;
         (changed < start + field.size && self.leads_to_copy(&field)).then_some(start + field.size)
     }
 
-    /// Whether the output has an entry patch or a trampoline at `start`.
-    fn is_jump_to_copy(&self, region: &Region, start: usize) -> bool {
+    /// The end of the byte at `changed`, if it is in the old unwind table. `far_patches` judges those.
+    fn frame_byte(&mut self, region: &Region, changed: usize) -> Option<usize> {
+        let (table, address) = (
+            self.old.section(".eh_frame")?,
+            region.address + changed as u64,
+        );
+        (address.wrapping_sub(table.sh_addr) < table.sh_size).then_some(())?;
+        self.findings.frame_bytes.push(address);
+        Some(changed + 1)
+    }
+
+    /// Whether a jump from `start` to `target` is an entry patch or a trampoline.
+    fn is_jump_to_copy(&self, region: &Region, start: usize, target: u64) -> bool {
         let address = region.address + start as u64;
-        let Some(target) = self.old.isa.jump_target(&region.new[start..], address) else {
-            return false;
-        };
         let copy = self.counterparts.entry(address).or_else(|| {
             let mut marks = self.old.abi.branch_marks.iter();
             let mark = marks.find(|mark| region.old[..start].ends_with(mark))?;

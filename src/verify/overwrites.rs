@@ -40,7 +40,12 @@ pub fn check(old: &Image, frames: &FrameIndex, census: &Census, findings: &Findi
                     "the jump at {jump:#x} doesn't replace the start of an instruction"
                 ));
             }
-            for inside in jump + 1..jump + old.abi.jump_size {
+            let far = findings.far_patch_in(&(jump..jump + 1));
+            let end = far.map_or(jump + old.abi.jump_size, |far| far.end);
+            if far.is_some() && !(code.contains(&jump) && end <= code.end) {
+                return Err(format!("the jump at {jump:#x} runs past its function"));
+            }
+            for inside in jump + 1..end {
                 let mut is_reached = census.is_branch_target(inside)
                     || !census.references(inside..inside + 1).is_empty()
                     || findings.exits.binary_search(&inside).is_ok();
@@ -49,7 +54,13 @@ pub fn check(old: &Image, frames: &FrameIndex, census: &Census, findings: &Findi
                         Some(known) => known,
                         None => hidden_ways.insert(HiddenWays {
                             landing_pads: unwinder.landing_pads(jump)?.into_iter().collect(),
-                            rows: rows_of_unknown_jumps(old, unwinder, census, &code)?,
+                            rows: rows_of_unknown_jumps(
+                                old,
+                                unwinder,
+                                census,
+                                &code,
+                                far.map(|_| &findings.proved_jumps[..]),
+                            )?,
                         }),
                     };
                     is_reached |= ways.landing_pads.contains(&inside)
@@ -71,24 +82,32 @@ pub fn check(old: &Image, frames: &FrameIndex, census: &Census, findings: &Findi
 
 /// A function that has its own addresses as values may compute any other from them. A jump there lands where the
 /// frame is as it is at the jump. Gives the unwind rows of such jumps.
+///
+/// Where far patches are used, the census knows no table's cases, so every indirect jump counts that isn't `proved`.
 fn rows_of_unknown_jumps(
     old: &Image,
     unwinder: &mut Unwinder,
     census: &Census,
     code: &Range<u64>,
+    proved: Option<&[u64]>,
 ) -> Checked<FxHashSet<Option<u64>>> {
     let mut at_start = census.references(code.start..code.start + 1).iter();
     let has_own_addresses = census.has_labels(code.start)
         || at_start.any(|it| it.kind == ReferenceKind::Operand && code.contains(&it.place));
     let mut rows = FxHashSet::default();
-    if !has_own_addresses {
+    if !has_own_addresses && proved.is_none() {
         return Ok(rows);
     }
     for instruction in old.outlines(code.clone()) {
         let is_unknown = match (instruction.flow, instruction.target) {
-            (Flow::Jump, Target::Unknown) => true,
+            (Flow::Jump, Target::Unknown) => {
+                has_own_addresses
+                    || proved.is_some_and(|it| it.binary_search(&instruction.address).is_err())
+            }
             // This may lead to a thunk that hardens an indirect jump.
-            (Flow::Jump | Flow::Branch, Target::Direct(target)) => !code.contains(&target),
+            (Flow::Jump | Flow::Branch, Target::Direct(target)) => {
+                has_own_addresses && !code.contains(&target)
+            }
             _ => false,
         };
         if is_unknown {

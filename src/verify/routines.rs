@@ -35,7 +35,7 @@ pub fn check_entry(old: &Image, new: &Image, new_frames: &FrameIndex) -> Checked
     }
     let code = addresses(new, HUGE_PAGE_SECTION).filter(|code| code.start == start);
     let code = code.ok_or("the entry point changed")?;
-    new.isa.check_start_up(new_frames, code, entry)
+    new.isa.check_start_up(new_frames, code, old)
 }
 
 /// `None` if the file is not instrumented.
@@ -60,7 +60,8 @@ pub fn check_initializer(old: &Image, new: &Image, runtime: Option<&Runtime>) ->
         let mut marks = new.abi.branch_marks.iter();
         let mark = marks.find(|mark| new.from(start).starts_with(mark))?;
         let check = start + mark.len() as u64;
-        new.jump_target(new.isa.past_check(new, runtime?, check)?)
+        let jump = new.isa.past_check(new, runtime?, check)?;
+        (new.jump_target(jump)).or_else(|| new.isa.far_exit(old, new, jump))
     };
     let [old_tags, new_tags] = super::search_path::other_entries(old, new);
     let mut tags = old_tags.into_iter().zip(new_tags);

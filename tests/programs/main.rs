@@ -8,6 +8,7 @@ mod case;
 mod check;
 #[path = "../common/mod.rs"]
 mod common;
+mod far;
 #[path = "../../fuzz/bodies.rs"]
 mod fuzzing;
 mod inspect;
@@ -72,6 +73,7 @@ fn main() -> std::process::ExitCode {
         added_code::TESTS,
         bad_input::TESTS,
         check::TESTS,
+        far::TESTS,
         manual::TESTS,
         mutations::TESTS,
         output::TESTS,

@@ -19,7 +19,7 @@ pub static ABI: Abi = Abi {
     machine: elf::EM_AARCH64,
     page_size: 0x1_0000,
     least_page_size: 0x1000,
-    reach: "128 MiB",
+    reach: "2 GiB",
     moves_pointers: false,
     relocation_kind,
     frames: FrameAbi {
@@ -45,10 +45,18 @@ fn relocation_kind(kind: elf::RelocationType) -> RelocationKind {
 
 /// Whether the file has the loader turn on branch target identification for its code.
 pub fn asks_for_bti(binary: &Binary) -> bool {
+    has_feature(binary, 1)
+}
+
+/// Whether it allows a guarded control stack, under which `ret` goes only to a return address.
+pub fn asks_for_guarded_stack(binary: &Binary) -> bool {
+    has_feature(binary, 4)
+}
+
+fn has_feature(binary: &Binary, bit: u32) -> bool {
     const FEATURES: u32 = 0xc000_0000;
-    const BTI: u32 = 1;
     let section = binary.section(".note.gnu.property");
     let words = section.map_or(&[][..], |it| it.data.as_chunks().0);
     (words.array_windows().map(|it| it.map(u32::from_le_bytes)))
-        .any(|[kind, size, bits]| (kind, size) == (FEATURES, 4) && bits & BTI != 0)
+        .any(|[kind, size, bits]| (kind, size) == (FEATURES, 4) && bits & bit != 0)
 }

@@ -89,8 +89,13 @@ impl Assembler {
         self.words.extend(words);
     }
 
+    /// The address of the next instruction.
+    pub fn next(&self) -> u64 {
+        self.address + SIZE * self.words.len() as u64
+    }
+
     pub fn put_snippet(&mut self, snippet: Snippet, target: u64) {
-        let code = snippet.placed(self.address + SIZE * self.words.len() as u64, target);
+        let code = snippet.placed(self.next(), target);
         self.is_in_reach &= code.is_some();
         self.put_all(super::word::words(&code.unwrap_or_default()).map(|word| word.0));
     }

@@ -13,6 +13,7 @@ mod decode;
 mod dispatch;
 mod encode;
 mod errata;
+mod far;
 mod liveness;
 mod make;
 mod pages;
@@ -27,7 +28,7 @@ mod word;
 
 use self::word::Word;
 use super::{
-    Analyze, Arch, Body, HugePages, PointerTracer, Probes, Promotion, Subject, TailCalls,
+    Analyze, Arch, Body, FarJumps, HugePages, PointerTracer, Probes, Promotion, Subject, TailCalls,
     TraceSetting,
 };
 use crate::elf::{Abi, Binary};
@@ -48,6 +49,10 @@ impl Arch for AArch64 {
     }
 
     fn probes(&self) -> Option<&dyn Probes> {
+        Some(self)
+    }
+
+    fn far_jumps(&self) -> Option<&dyn FarJumps> {
         Some(self)
     }
 

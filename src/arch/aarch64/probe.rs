@@ -9,7 +9,7 @@ use super::abi::{BORROWED, LINK, ZERO};
 use super::make::{self, PUSHED};
 use super::registers::{bit, members};
 use super::word::{SIZE, Word, words};
-use super::{AArch64, liveness, runtime};
+use super::{AArch64, far, liveness, runtime};
 use crate::arch::{Encode, Keeping, Probes, Runtime, RuntimeLayout, Sharing, TargetProbe};
 use crate::elf::Binary;
 use crate::ir::{Flow, Snippet};
@@ -157,12 +157,13 @@ impl Probes for AArch64 {
         runtime::frame_program(code, rows)
     }
 
-    fn initializer(&self, address: u64, check: u64, next: u64) -> Option<Vec<u8>> {
+    fn initializer(&self, binary: &Binary, address: u64, check: u64, next: u64) -> Option<Vec<u8>> {
         let mut code = make::bytes(&[make::BTI_C]);
-        let checking = self.check().into_iter().map(|snippet| (snippet, check));
-        for (snippet, target) in checking.chain([(self.jump(), next)]) {
-            code.extend(snippet.placed(address + code.len() as u64, target)?);
+        for snippet in self.check() {
+            code.extend(snippet.placed(address + code.len() as u64, check)?);
         }
+        let end = address + code.len() as u64;
+        code.extend(far::jump_from(binary, end, next)?.placed(end, next)?);
         Some(code)
     }
 }

@@ -139,7 +139,7 @@ impl Probes for X86_64 {
         runtime::frame_program(code, rows)
     }
 
-    fn initializer(&self, address: u64, check: u64, next: u64) -> Option<Vec<u8>> {
+    fn initializer(&self, _: &Binary, address: u64, check: u64, next: u64) -> Option<Vec<u8>> {
         let mut code = BRANCH_MARK.to_vec();
         let checking = self.check().into_iter().map(|snippet| (snippet, check));
         for (snippet, target) in checking.chain([(self.jump(), next)]) {

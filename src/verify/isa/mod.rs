@@ -23,6 +23,7 @@ use super::old_bytes::{Field, FieldKind, Region};
 use super::pointers::AddressUse;
 use super::relocations::RelocationKind;
 use super::routines::Runtime;
+use super::rows::Borrowed;
 use super::walk::Files;
 
 const ALL: [&dyn Isa; 2] = [&x86_64::X86_64, &aarch64::AArch64];
@@ -50,6 +51,16 @@ pub struct Abi {
     pub relocation_kind: fn(u32) -> RelocationKind,
     /// How far past its place a [`RelocationKind::Distance`] in an instruction counts from.
     pub distance_bias: u64,
+}
+
+/// A patch that reaches further than a jump, by way of a register that it borrows.
+pub struct FarPatch {
+    /// Of what covers old code.
+    pub end: u64,
+    /// Its instructions there, and then those in the copy, which give the register back.
+    pub steps: Vec<(u64, Borrowed)>,
+    /// What follows the last.
+    pub arrival: u64,
 }
 
 /// One instruction set. In each method, `code` stands at `address`.
@@ -80,13 +91,23 @@ pub trait Isa: Sync {
     /// [`Abi::jump_size`], and change no register and no flag.
     fn jump_target(&self, code: &[u8], address: u64) -> Option<u64>;
 
+    /// The far patch that the output has at `address`, if there is one that lands and leaves no trace.
+    fn far_patch(&self, _old: &Image, _new: &Image, _address: u64) -> Option<FarPatch> {
+        None
+    }
+
+    /// If new code has a far jump to old code at `address`, which lands and changes nothing that is read: its target.
+    fn far_exit(&self, _old: &Image, _new: &Image, _address: u64) -> Option<u64> {
+        None
+    }
+
     /// If an old instruction may have a field of this kind at `start` in `region`: the addresses that it holds in the
     /// two files. Within the field's size, nothing but the address may differ.
     fn field_at(&self, kind: FieldKind, region: &Region, start: usize) -> Option<Field>;
 
-    /// Proves that `code`, which `--hugify` adds, goes on only to `old_entry`, with registers, flags and stack as they
+    /// Proves that `code`, which `--hugify` adds, goes on only to `old`'s entry, with registers, flags and stack as they
     /// were; and that it stores to, maps and unmaps no memory but its own.
-    fn check_start_up(&self, frames: &FrameIndex, code: Range<u64>, old_entry: u64) -> Checked;
+    fn check_start_up(&self, frames: &FrameIndex, code: Range<u64>, old: &Image) -> Checked;
 
     /// Proves that each routine in `code`, which instrumenting adds, returns to its caller with registers and flags as
     /// they were; stores only to `counters` and to memory of its own; makes only the listed system calls; and can be

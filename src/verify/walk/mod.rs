@@ -33,7 +33,7 @@ use super::census::{Census, Reference};
 use super::counterparts::{Counterparts, Findings};
 use super::frames::FrameIndex;
 use super::image::Image;
-use super::isa::{Flow, Outline, Target};
+use super::isa::{FarPatch, Flow, Outline, Target};
 use super::routines::Runtime;
 use super::unwinder::Unwinder;
 use crate::ir::address_map::{MappedFunction, Span};
@@ -205,11 +205,38 @@ impl<'a> Walk<'a> {
         }
         self.enter(function.new_entry(), function.old_entry);
         for &trampoline in &function.trampolines {
+            if let Some(patch) =
+                self.files
+                    .old
+                    .isa
+                    .far_patch(self.files.old, self.files.new, trampoline)
+            {
+                self.enter_from_afar(trampoline, patch)?;
+                continue;
+            }
             let target = (self.files.new.jump_target(trampoline))
                 .filter(|&target| self.is_in_copy(target))
                 .ok_or_else(|| format!("the jump at {trampoline:#x} doesn't lead to the copy"))?;
             self.enter(target, trampoline);
         }
+        Ok(())
+    }
+
+    /// `patch` stands at `start`. After the entry's branch mark, it leads to the copy's entry, as an entry patch does.
+    fn enter_from_afar(&mut self, start: u64, patch: FarPatch) -> Checked {
+        let (old, entry) = (self.files.old, self.function.old_entry);
+        let before = self.old_unwinder.at(start)?;
+        for (address, borrowed) in patch.steps {
+            let after = self.new_unwinder.at(address)?;
+            (self.check_state(&before, &after, borrowed))
+                .map_err(|what| format!("the code at {address:#x} has a wrong {what}"))?;
+        }
+        if !self.is_in_copy(patch.arrival) {
+            return Err(format!("the jump at {start:#x} doesn't lead to the copy"));
+        }
+        let is_past_mark =
+            (old.range(entry..start)).is_some_and(|it| old.abi.branch_marks.contains(&it));
+        self.enter(patch.arrival, if is_past_mark { entry } else { start });
         Ok(())
     }
 

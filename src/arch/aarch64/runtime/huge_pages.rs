@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use crate::arch::aarch64::AArch64;
+use crate::arch::HugePages;
 use crate::arch::aarch64::abi::asks_for_bti;
 use crate::arch::aarch64::assembler::Value::{Address, Number, Sum};
 use crate::arch::aarch64::assembler::{Assembler, Call, Label, held};
 use crate::arch::aarch64::make::{self, if_negative, if_zero};
-use crate::arch::{Encode, HugePages};
+use crate::arch::aarch64::{AArch64, far};
 use crate::elf::Binary;
 
 const HUGE_PAGE: u64 = 2 << 20;
@@ -48,7 +48,10 @@ impl HugePages for AArch64 {
         let mut a = Assembler::new(pages.start);
         a.put(make::BTI_C);
         a.saving_registers(|a| move_code(a, pages, hot_end, asks_for_bti(binary)));
-        a.put_snippet(self.jump(), binary.entry());
+        a.put_snippet(
+            far::jump_from(binary, a.next(), binary.entry())?,
+            binary.entry(),
+        );
         a.finish()
     }
 }

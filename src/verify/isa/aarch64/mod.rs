@@ -4,6 +4,7 @@ mod address_uses;
 mod decode;
 mod effects;
 mod errata;
+mod far;
 mod liveness;
 mod routines;
 mod sweep;
@@ -15,7 +16,8 @@ use std::ops::Range;
 use goblin::elf::{header, reloc};
 
 use self::decode::{Instruction, LINK, SIZE, SP};
-use super::{Abi, Isa, Outline};
+use self::far::Far;
+use super::{Abi, FarPatch, Isa, Outline};
 use crate::verify::Checked;
 use crate::verify::census::{Ending, Sweep};
 use crate::verify::counterparts::Findings;
@@ -94,6 +96,15 @@ impl Isa for AArch64 {
         jump.far_target().filter(|_| !jump.is_call())
     }
 
+    fn far_patch(&self, old: &Image, new: &Image, address: u64) -> Option<FarPatch> {
+        far::patch(old, new, address)
+    }
+
+    fn far_exit(&self, old: &Image, new: &Image, address: u64) -> Option<u64> {
+        let jump = Far::read_jump(new, address)?;
+        jump.check(old, new).is_ok().then_some(jump.target)
+    }
+
     fn field_at(&self, kind: FieldKind, region: &Region, start: usize) -> Option<Field> {
         let [old, new] = [region.old, region.new]
             .map(|it| Instruction::new(&it[start..], region.address + start as u64));
@@ -105,9 +116,9 @@ impl Isa for AArch64 {
         })
     }
 
-    fn check_start_up(&self, frames: &FrameIndex, code: Range<u64>, old_entry: u64) -> Checked {
+    fn check_start_up(&self, frames: &FrameIndex, code: Range<u64>, old: &Image) -> Checked {
         errata::check(frames.image, code.clone())?;
-        routines::check_start_up(frames.image, code, old_entry)
+        routines::check_start_up(frames.image, code, old)
     }
 
     fn check_runtime(

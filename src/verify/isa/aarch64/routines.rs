@@ -6,6 +6,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::decode::{Instruction, LINK, RET, SIZE, SP};
+use super::far::Far;
 use super::symbolic::{FOR_COUNTERS, FOR_HUGE_PAGES, State};
 use crate::verify::Checked;
 use crate::verify::frames::FrameIndex;
@@ -29,8 +30,9 @@ pub fn past_check(new: &Image, runtime: &Runtime, start: u64) -> Option<u64> {
     (pop.popped() == Some(pair) && changed & !(1 << saved) == 0).then(|| pop.end())
 }
 
-fn is_exit(instruction: Instruction, code: &Range<u64>) -> bool {
+fn is_exit(new: &Image, instruction: Instruction, code: &Range<u64>) -> bool {
     instruction.word == RET
+        || Far::read_jump(new, instruction.address).is_some()
         || (!instruction.is_call()
             && instruction
                 .far_target()
@@ -51,7 +53,7 @@ fn run(
         |state, address| {
             let instruction = Instruction::read(new, address);
             match instruction.outline().flow {
-                _ if is_exit(instruction, code) => Ok([None; 2]),
+                _ if is_exit(new, instruction, code) => Ok([None; 2]),
                 Flow::Jump | Flow::Branch if instruction.ways()[1].is_some() => {
                     Ok(instruction.ways())
                 }
@@ -84,7 +86,7 @@ pub fn check_runtime(
                 check_row(&mut unwinder, address, &state)?;
             }
             let instruction = Instruction::read(new, address);
-            if is_exit(instruction, &code) {
+            if is_exit(new, instruction, &code) {
                 if instruction.word != RET {
                     return Err(fault(address, "doesn't return to its caller"));
                 } else if !state.stack.is_empty() || state.changed() & !SCRATCH != 0 {
@@ -105,13 +107,16 @@ pub fn check_runtime(
     })
 }
 
-pub fn check_start_up(new: &Image, code: Range<u64>, old_entry: u64) -> Checked {
+pub fn check_start_up(new: &Image, code: Range<u64>, old: &Image) -> Checked {
     let (start, mut arrives) = (Instruction::read(new, code.start), false);
     for (address, state) in run(new, &code, code.start, &(0..0), FOR_HUGE_PAGES)? {
         let instruction = Instruction::read(new, address);
-        if !is_exit(instruction, &code) {
+        if !is_exit(new, instruction, &code) {
             continue;
-        } else if instruction.far_target() != Some(old_entry) {
+        }
+        let far = Far::read_jump(new, address);
+        far.iter().try_for_each(|jump| jump.check(old, new))?;
+        if instruction.far_target().or(far.map(|it| it.target)) != Some(old.header.e_entry) {
             return Err(fault(address, "doesn't lead to the old entry point"));
         } else if !state.stack.is_empty() || state.changed() != 0 {
             return Err(fault(

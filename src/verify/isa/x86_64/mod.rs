@@ -56,8 +56,8 @@ impl Isa for X86_64 {
         fields::field_at(kind, region, start)
     }
 
-    fn check_start_up(&self, frames: &FrameIndex, code: Range<u64>, old_entry: u64) -> Checked {
-        routines::check_start_up(frames, code, old_entry)
+    fn check_start_up(&self, frames: &FrameIndex, code: Range<u64>, old: &Image) -> Checked {
+        routines::check_start_up(frames, code, old.header.e_entry)
     }
 
     fn check_runtime(

@@ -37,7 +37,10 @@ impl Walker<'_> {
         self.walk.check_return_address(&old.outline())?;
         match old.far_target() {
             Some(stub) if !new.is_call() => {
-                return self.check_skipped_stub(old, new, stub, in_line);
+                return match self.check_far_call(old, new, in_line)? {
+                    Some(next) => Ok(next),
+                    None => self.check_skipped_stub(old, new, stub, in_line),
+                };
             }
             Some(callee) => self.check_callee(old, new, callee)?,
             None if old.word != new.word => return self.check_promotion(old, new, in_line),

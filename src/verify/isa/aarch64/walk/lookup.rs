@@ -358,9 +358,17 @@ impl Walker<'_> {
                 "the guard at {:#x} doesn't give back the register that it borrows",
                 new.address
             ));
-        } else if self.files.new.jump_target(new.address) != Some(load.address) {
+        }
+        let target = self.files.new.jump_target(new.address);
+        if let Some(stub) = target
+            .or(Some(new.address))
+            .filter(|&it| self.walk.is_in_copy(it))
+        {
+            return self.check_old_lookup(lookup, stub);
+        } else if target != Some(load.address) {
             return Err(differs(load, new, "target"));
         }
+        self.walk.note_exit(load.address);
         // A jump over the old load would send control straight back to the guard.
         match self.new_at(load.address).word == load.word {
             true => Ok(()),
@@ -369,5 +377,25 @@ impl Walker<'_> {
                 new.address
             )),
         }
+    }
+
+    /// Far from the old code, a guard that fails leads to a plain copy of the lookup, at `address`.
+    fn check_old_lookup(&mut self, lookup: &Lookup, mut address: u64) -> Checked {
+        let mut next = None;
+        for old in [Some(lookup.load), lookup.base, lookup.sum]
+            .into_iter()
+            .flatten()
+        {
+            let new = self.new_at(address);
+            if !self.walk.is_in_copy(address)
+                || (old.word != new.word && !old.is_position_dependent())
+            {
+                return Err(differs(old, new, "operation"));
+            }
+            next = self.compare(old, new)?;
+            address = next.map_or(0, |pair| pair.new);
+        }
+        next.into_iter().for_each(|pair| self.walk.follow(pair));
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@
 //! modules here each prove one other kind of change.
 
 mod calls;
+mod far;
 mod graph;
 mod lookup;
 mod probes;
@@ -126,6 +127,11 @@ impl<'a> Walker<'a> {
                 self.walk.check_jump(pair).map(|()| Some(next))
             }
             Some(next) => Ok(Some(next)),
+            None if new.page().is_some()
+                && let Some(target) = self.far_exit(new.address)? =>
+            {
+                self.walk.check_jump(pair).map(|()| Some(target))
+            }
             None => self.pass_probe(pair, new),
         }
     }

@@ -117,6 +117,9 @@ impl Walker<'_> {
             self.tables.bounds.push(claim((old.other(), count)));
         }
 
+        if outcome.guarded.is_empty() {
+            self.walk.findings.proved_jumps.push(lookup.jump);
+        }
         let last = lookup.last();
         for node in (old.address..last.address).step_by(SIZE as usize) {
             self.tables.note_arrival(node + SIZE, Source::after(node));
@@ -185,6 +188,8 @@ impl Walker<'_> {
     /// `register` holds the new address, where the input has the old. It must be dead, or a stub must put it right.
     fn enter_case(&mut self, mut pair: Pair, register: usize) -> Checked {
         self.check_mark(pair.old, pair.new)?;
+        // The old table still leads there.
+        self.walk.note_exit(pair.old);
         let first = self.new_at(pair.new);
         let load = if first.is_landing_mark() {
             self.new_at(first.end())
