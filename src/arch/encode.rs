@@ -1,6 +1,6 @@
 //! Making instructions. Everything else in a copy is the input's own bytes.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 
 use rbolt_passes::layout::cdsplit::BranchSizes;
 
@@ -151,17 +151,4 @@ pub trait FarJumps: Sync {
 
     /// What the jump lands on, which gives the register back.
     fn far_landing(&self, binary: &Binary) -> Snippet;
-}
-
-pub trait HugePages: Sync {
-    fn huge_page_size(&self) -> u64;
-
-    /// The room that the start-up code takes.
-    fn start_up_size(&self) -> u64;
-
-    /// Code that moves the hot code onto huge pages, or quietly leaves it where it is.
-    ///
-    /// `pages` are those of the new code's segment, which starts with this code and has a huge page of free addresses
-    /// on each side. The hot code ends at `hot_end`, and the program goes on at its entry. `None` if that is out of reach.
-    fn start_up(&self, binary: &Binary, pages: Range<u64>, hot_end: u64) -> Option<Vec<u8>>;
 }

@@ -8,6 +8,7 @@ mod aarch64;
 mod analyze;
 mod decode;
 mod encode;
+mod huge_pages;
 mod probes;
 mod sampling;
 mod solve;
@@ -16,6 +17,7 @@ mod x86_64;
 pub use analyze::*;
 pub use decode::*;
 pub use encode::*;
+pub use huge_pages::*;
 pub use probes::*;
 pub use sampling::*;
 
@@ -49,7 +51,7 @@ pub trait Arch: Decode + Analyze + Encode + Sampling + Sync {
         None
     }
 
-    /// For `--hugify`.
+    /// For `--hugify` and `--huge-heap`.
     fn huge_pages(&self) -> Option<&dyn HugePages> {
         None
     }

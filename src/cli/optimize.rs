@@ -85,6 +85,9 @@ pub struct Arguments {
     /// Have the program move its hot code onto 2 MiB pages as it starts
     #[arg(long)]
     hugify: bool,
+    /// Have the program ask for 2 MiB pages for its heap
+    #[arg(long)]
+    huge_heap: bool,
     /// Don't check that the output does what the input does
     #[arg(long)]
     no_verify: bool,
@@ -133,6 +136,7 @@ impl Arguments {
             skip_functions: self.skip_funcs.clone(),
             skip_verification: self.no_verify,
             hugify: self.hugify,
+            huge_heap: self.huge_heap,
             scoring: self.scoring.clone(),
             debug: self.debug.clone(),
             detail,

@@ -92,18 +92,16 @@ fn attempt<'a>(
             reach,
         )?;
         let choices = emit::Choices {
-            huge_pages: (input.program.arch.huge_pages())
-                .filter(|_| options.hugify && input.program.binary.is_executable()),
+            start_up: emit::Wishes {
+                hugify: options.hugify,
+                huge_heap: options.huge_heap,
+                is_member: options.is_member,
+            },
             keeps_blocks: !options.detail.is_summary_only,
             origin: (options.shuffle).map_or(Origin::Optimized(selection.facts), |seed| {
                 Origin::Shuffled { seed }
             }),
         };
-        if options.hugify && choices.huge_pages.is_none() && !options.is_member {
-            selection
-                .warnings
-                .push("--hugify is ignored, as it works only for executables".to_owned());
-        }
         watch.lap("graphs and counts");
         let lay_out = || lay_out(input, &selection, options);
         let layout = match &file {

@@ -19,8 +19,10 @@ pub struct Options {
     pub split_strategy: SplitStrategy,
     /// Regular expressions. A function is left alone if one matches the whole of one of its symbols.
     pub skip_functions: Vec<String>,
-    /// Whether an executable moves its hot code onto 2 MiB pages as it starts.
+    /// Whether the file asks for 2 MiB pages for its hot code as it is loaded.
     pub hugify: bool,
+    /// Whether an executable asks for 2 MiB pages for its heap as it starts.
+    pub huge_heap: bool,
     /// Whether to leave out the check that the output does what the input does.
     pub skip_verification: bool,
     pub(crate) leniency: Leniency,

@@ -33,7 +33,9 @@ pub const HEADER_SECTION: &str = ".rbolt.headers";
 pub const RUNTIME_SECTION: &str = ".text.rbolt";
 /// Its stand-in for the old `DT_INIT`.
 pub const INITIALIZER_SECTION: &str = ".text.rbolt.init";
-/// Its zero-filled data.
+/// Its zero-filled data, or that of `--huge-heap`.
 pub const COUNTER_SECTION: &str = ".bss.rbolt";
 /// The start-up code of `--hugify`.
 pub const HUGE_PAGE_SECTION: &str = ".text.rbolt.huge";
+/// The start-up code and the hooks of `--huge-heap`.
+pub const HUGE_HEAP_SECTION: &str = ".text.rbolt.heap";

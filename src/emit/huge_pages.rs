@@ -1,19 +1,29 @@
-//! `--hugify`: the program starts at code that moves the hot and warm sections onto huge pages.
+//! `--hugify`: the hot and warm sections fill whole huge pages, and start-up code asks the kernel for those.
+
+use object::elf::{DT_INIT, PT_DYNAMIC};
 
 use super::link::{Linked, out_of_reach};
-use crate::arch::HugePages;
+use crate::arch::{HUGE_PAGE, HotCode, HugePages};
 use crate::base::error::Result;
 use crate::elf::{Binary, HUGE_PAGE_SECTION};
 use crate::ir::address_map::Temperature;
-use crate::write::{NewSection, first_free_address};
+use crate::lift::Program;
+use crate::write::{NewSection, Patch, first_free_address};
 
-/// Where the start-up code goes. The free addresses before it take no room in the file.
-pub fn start_up_address(binary: &Binary, pages: &dyn HugePages) -> u64 {
-    first_free_address(binary) + pages.huge_page_size()
+const FILLER_SECTION: &str = ".text.rbolt.filler";
+
+/// Whether the file has a way to run code as it is loaded.
+pub fn can_start(binary: &Binary) -> bool {
+    binary.is_executable() || binary.tag(DT_INIT).is_some()
 }
 
-pub fn add_start_up(binary: &Binary, pages: &dyn HugePages, linked: &mut Linked) -> Result<()> {
-    let start = start_up_address(binary, pages);
+/// Where the start-up code goes. The free addresses before it take no room in the file.
+pub fn start_up_address(binary: &Binary) -> u64 {
+    (first_free_address(binary) + HUGE_PAGE).next_multiple_of(HUGE_PAGE)
+}
+
+pub fn add_start_up(program: &Program, pages: &dyn HugePages, linked: &mut Linked) -> Result<()> {
+    let (binary, start) = (program.binary, start_up_address(program.binary));
     let end_of = |kinds: &[Temperature]| {
         let sections = linked
             .sections
@@ -27,13 +37,40 @@ pub fn add_start_up(binary: &Binary, pages: &dyn HugePages, linked: &mut Linked)
     ) else {
         return Ok(());
     };
-    let segment = start..end.next_multiple_of(binary.page_size);
-    let code = pages
-        .start_up(binary, segment, hot_end)
-        .ok_or_else(|| out_of_reach(binary))?;
-    linked
-        .sections
-        .insert(0, NewSection::code(HUGE_PAGE_SECTION, start, code));
-    linked.entry = Some(start);
+    let hot_end = hot_end.next_multiple_of(HUGE_PAGE);
+    let hot_code = HotCode {
+        pages: start..end.max(hot_end).next_multiple_of(binary.page_size),
+        hot_end,
+        // A library is there to be shared.
+        may_copy: binary.is_executable(),
+    };
+    let next = match binary.is_executable() {
+        true => Some(linked.entry.replace(start).unwrap_or(binary.entry())),
+        false => replace_initializer(binary, start, linked),
+    };
+    let code = next.and_then(|next| pages.code_mover(binary, &hot_code, next));
+    let code = code.ok_or_else(|| out_of_reach(binary))?;
+    if end < hot_end {
+        let traps = vec![program.arch.trap_byte(); (hot_end - end) as usize];
+        let position = linked.sections.partition_point(|it| it.address < end);
+        let filler = NewSection::code(FILLER_SECTION, end, traps).aligned_to(1);
+        linked.sections.insert(position, filler);
+    }
+    let code = NewSection::code(HUGE_PAGE_SECTION, start, code).aligned_to(HUGE_PAGE);
+    linked.sections.insert(0, code);
     Ok(())
+}
+
+/// Points `DT_INIT` at `start`, and gives its old value.
+pub fn replace_initializer(binary: &Binary, start: u64, linked: &mut Linked) -> Option<u64> {
+    let index = (binary.dynamic.iter()).rposition(|&(tag, _)| tag == DT_INIT)?;
+    let address = binary.segment(PT_DYNAMIC)?.address + 16 * index as u64 + 8;
+    let position = (linked.patches).partition_point(|patch| patch.address < address);
+    let patch = Patch {
+        address,
+        size: 8,
+        bytes: start.to_le_bytes(),
+    };
+    linked.patches.insert(position, patch);
+    Some(binary.dynamic[index].1)
 }

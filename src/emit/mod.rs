@@ -4,6 +4,7 @@
 
 mod assemble;
 mod far_patches;
+mod huge_heap;
 mod huge_pages;
 mod link;
 mod optimized;
@@ -13,11 +14,14 @@ mod planned;
 mod redirect;
 mod relax;
 mod sframe;
+mod start_up;
 mod unwind_tables;
 
 pub use assemble::{Object, assemble};
+pub use huge_pages::replace_initializer;
 pub use link::{Linked, link};
 pub use optimized::{Choices, Emitted, optimized};
 pub use place::Setting;
 pub use planned::Planned;
 use relax::Place;
+pub use start_up::Wishes;

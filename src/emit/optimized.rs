@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::{Linked, Place, Setting, assemble, huge_pages, link};
-use crate::arch::HugePages;
+use super::start_up::{StartUp, Wishes};
+use super::{Linked, Place, Setting, assemble, link};
 use crate::base::error::Result;
 use crate::counts::select::Selection;
 use crate::ir::Cfg;
@@ -11,7 +11,6 @@ use crate::ir::address_map::Temperature;
 use crate::ir::origin::Origin;
 use crate::lift::Program;
 use crate::order::{FunctionLayout, Layout};
-use crate::write::first_free_address;
 
 /// What a report says of one function's copy.
 pub struct Emitted {
@@ -22,7 +21,7 @@ pub struct Emitted {
 }
 
 pub struct Choices {
-    pub huge_pages: Option<&'static dyn HugePages>,
+    pub start_up: Wishes,
     /// Unless a report will list them, each graph loses its blocks, so that their memory serves what follows.
     pub keeps_blocks: bool,
     pub origin: Origin,
@@ -71,7 +70,7 @@ fn emit<'a>(
     layout: &Layout,
     choices: &Choices,
 ) -> Result<(Linked, Vec<Emitted>)> {
-    let (binary, price) = (program.binary, layout.padding_price);
+    let price = layout.padding_price;
     let cfgs = &mut selection.cfgs;
     let follow = |(cfg, function): (&Cfg<'a>, &FunctionLayout)| {
         let leader = &cfgs[cfg.shares_copy_of? as usize];
@@ -95,13 +94,8 @@ fn emit<'a>(
         })
         .unzip();
 
-    let (start, margin) = match choices.huge_pages {
-        Some(pages) => (
-            huge_pages::start_up_address(binary, pages) + pages.start_up_size(),
-            pages.huge_page_size(),
-        ),
-        None => (first_free_address(binary), 0),
-    };
+    let start_up = StartUp::plan(program, &objects, choices.start_up);
+    let (start, margin) = start_up.start_and_margin(program);
     let setting = Setting {
         start,
         margin,
@@ -113,9 +107,7 @@ fn emit<'a>(
         origin: choices.origin,
     };
     let mut linked = link(program, &objects, &setting)?;
-    if let Some(pages) = choices.huge_pages {
-        huge_pages::add_start_up(binary, pages, &mut linked)?;
-    }
+    start_up.add(program, &mut linked)?;
     let emitted = (objects, &linked.map.functions, figures)
         .into_par_iter()
         .map(|(object, mapped, (taken_branches, bytes_run))| Emitted {

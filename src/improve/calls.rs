@@ -26,6 +26,7 @@ pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&
             let Some((stub, slot)) = piece
                 .callee()
                 .and_then(|stub| Some((stub, program.imports.slot_of_stub(stub)?)))
+                .filter(|&(_, slot)| !program.imports.may_get_hook(slot))
             else {
                 continue;
             };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use object::elf;
 
 use super::parts::is_linkage_table;
-use crate::arch;
+use crate::arch::{self, HookKind};
 use crate::elf::{Binary, Relocation, RelocationKind, Symbol};
 
 /// A mistake here costs only speed, as the copy still has a way on after such a call.
@@ -113,8 +113,22 @@ impl<'a> Imports<'a> {
             .is_some_and(|&(.., never_returns)| never_returns)
     }
 
+    pub fn may_get_hook(&self, slot: u64) -> bool {
+        (self.symbol_of_slot(slot)).is_some_and(|symbol| hook_kind(symbol.name()).is_some())
+    }
+
     pub fn is_sealed(&self, slot: u64) -> bool {
         self.sealed.contains(&slot)
+    }
+}
+
+/// What `--huge-heap` does at the PLT entry of the function with this name. No call may skip such an entry.
+pub fn hook_kind(name: &[u8]) -> Option<HookKind> {
+    match name.strip_suffix(b"64").unwrap_or(name) {
+        b"mmap" => Some(HookKind::Map),
+        b"setrlimit" => Some(HookKind::Limit(0)),
+        b"prlimit" => Some(HookKind::Limit(1)),
+        _ => (name == b"mlockall").then_some(HookKind::Lock),
     }
 }
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::arch;
 use crate::base::bytes::hex;
 use crate::base::error::{Error, Result};
-use crate::elf::{HUGE_PAGE_SECTION, MappedFile, RBOLT_NOTE, RUNTIME_SECTION};
+use crate::elf::{HUGE_HEAP_SECTION, HUGE_PAGE_SECTION, MappedFile, RBOLT_NOTE, RUNTIME_SECTION};
 use crate::ir::address_map::AddressMap;
 use crate::ir::origin::{Origin, ProfileFacts};
 
@@ -30,6 +30,7 @@ pub struct Info {
     profile: Option<Profile>,
     shuffle_seed: Option<u64>,
     huge_pages: bool,
+    huge_heap: bool,
     search_path: Option<String>,
 }
 
@@ -92,6 +93,7 @@ impl Info {
                 }),
             shuffle_seed,
             huge_pages: binary.section(HUGE_PAGE_SECTION).is_some(),
+            huge_heap: binary.section(HUGE_HEAP_SECTION).is_some(),
             search_path: binary.search_path().map(text),
         })
     }
@@ -137,6 +139,9 @@ impl fmt::Display for Info {
         )?;
         if self.huge_pages {
             line("huge pages", "it moves its hot code onto them as it starts")?;
+        }
+        if self.huge_heap {
+            line("huge heap", "it asks for huge pages for its heap")?;
         }
         self.search_path
             .iter()

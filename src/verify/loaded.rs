@@ -68,7 +68,7 @@ pub fn table_of(old: &Image, tag: u64, address: u64) -> Option<Range<u64>> {
 }
 
 /// `whole` less `parts`.
-fn without(whole: Range<u64>, mut parts: Vec<Range<u64>>) -> Vec<Range<u64>> {
+pub fn without(whole: Range<u64>, mut parts: Vec<Range<u64>>) -> Vec<Range<u64>> {
     parts.sort_by_key(|part| part.start);
     let (mut rest, mut start) = (Vec::new(), whole.start);
     for part in parts

@@ -10,6 +10,7 @@ mod far_patches;
 mod form;
 mod frames;
 mod hashes;
+mod huge_heap;
 mod image;
 mod inspected;
 mod isa;
@@ -123,7 +124,8 @@ fn compare(
     map: &AddressMap,
     release_pages: &(dyn Fn() + Sync),
 ) -> Checked<Verified> {
-    let loaded = form::check(old, new)?;
+    let mut loaded = form::check(old, new)?;
+    huge_heap::check_hooks(old, new, &mut loaded.kept)?;
     let mut counterparts = Counterparts::new(old, new, map)?;
     let (frames, patched) = rayon::join(
         || -> Checked<_> {
@@ -137,7 +139,7 @@ fn compare(
         || old_bytes::check(old, new, &loaded.kept, &counterparts, release_pages),
     );
     let ((replaced, (old_frames, new_frames)), mut findings) = (frames?, patched?);
-    routines::check_entry(old, new, &new_frames)?;
+    routines::check_entry(old, new)?;
     let runtime = routines::check_runtime(old, new, &new_frames)?;
     routines::check_initializer(old, new, runtime.as_ref())?;
     if let Some(runtime) = &runtime {

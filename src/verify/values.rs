@@ -19,7 +19,7 @@ use super::routines::fault;
 /// A value that still changes at an instruction's this many visits counts as unknown, so that loops end.
 const VISIT_LIMIT: u32 = 32;
 /// The most that the kernel may write to a routine's stack.
-const STACK_BUFFER_LIMIT: u64 = 16;
+const STACK_BUFFER_LIMIT: u64 = 144;
 
 /// The error says what the instruction does wrong.
 pub type Stepped<T = ()> = Result<T, &'static str>;
@@ -35,6 +35,8 @@ pub enum Value {
     Address(u64, u64),
     /// Derived from a mapping that the code made.
     Mapped,
+    /// What `malloc` gave the code.
+    Allocated,
     /// The address of a word that the code has pushed, by its number.
     Stack(usize),
 }
@@ -105,6 +107,16 @@ pub fn absorb(ours: &mut [Value], theirs: &[Value], widens: bool) -> Stepped {
         };
     }
     Ok(())
+}
+
+/// Whether `madvise` only asks for huge pages, which changes no byte: `MADV_HUGEPAGE` or `MADV_COLLAPSE`.
+pub fn is_harmless_advice(advice: Value) -> bool {
+    matches!(advice.exact(), Some(14 | 25))
+}
+
+/// Whether `openat` only reads, and leaves no file to the program's children: `O_CLOEXEC` alone.
+pub fn is_for_reading(flags: Value) -> bool {
+    flags.exact() == Some(0x8_0000)
 }
 
 /// A system call writes, maps or unmaps `size` bytes at `address`. They must be the code's own, or on its `stack`.

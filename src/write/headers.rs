@@ -119,7 +119,7 @@ fn new_loads(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> Vec<
     let load_of = |group: &[Section]| {
         let alignment = match group[0].kind {
             elf::SHT_NOBITS => binary.page_size,
-            _ => segment_alignment(binary),
+            _ => segment_alignment(binary).max(group[0].alignment),
         };
         segment_of(elf::PT_LOAD, &group[0], &group[group.len() - 1], alignment)
     };

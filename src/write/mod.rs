@@ -141,6 +141,11 @@ impl NewSection {
         }
     }
 
+    /// A segment is as aligned as its first section, in memory and in the file.
+    pub fn aligned_to(self, alignment: u64) -> Self {
+        Self { alignment, ..self }
+    }
+
     pub fn addresses(&self) -> Range<u64> {
         self.address..self.address + self.size
     }

@@ -275,7 +275,7 @@ fn evicted<'a>(
 
 /// The first free one that agrees with the section's address.
 fn next_offset(section: &Section, contents: &Contents, alignment: u64) -> u64 {
-    contents.size + section.address.wrapping_sub(contents.size) % alignment
+    contents.size + section.address.wrapping_sub(contents.size) % alignment.max(section.alignment)
 }
 
 /// perf takes all code to be as far from its place in the file as `.text` is, when it looks for lines or disassembles.
@@ -293,7 +293,8 @@ fn offset_like_text(
         .header;
     let offset = (new.address.checked_sub(text.address)?).checked_add(text.offset)?;
     let is_code = new.flags & elf::SHF_EXECINSTR.0 != 0;
-    let is_congruent = offset.wrapping_sub(new.address) % segment_alignment(binary) == 0;
+    let is_congruent =
+        offset.wrapping_sub(new.address) % segment_alignment(binary).max(new.alignment) == 0;
     (is_code && is_congruent && offset.checked_sub(end)? <= hole_limit).then_some(offset)
 }
 

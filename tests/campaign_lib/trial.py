@@ -57,7 +57,7 @@ INSTRUMENTED = Mode("instrumented", ())
 
 def modes(random: Random, trains: bool, is_large: bool) -> list[Mode]:
     def trained(strategy: str, partly: bool) -> Mode:
-        hugify = ("--hugify",) * (random.random() < 0.15)
+        hugify = ("--hugify", "--huge-heap") * (random.random() < 0.15)
         training = ("training",) * (partly and trains)
         return Mode("hugified" if hugify else "trained", (f"--split-strategy={strategy}", *hugify), training)
 

@@ -54,7 +54,7 @@ fn assert_rejects(folder: &Folder, bytes: Vec<u8>, cause: &str, damage: &str) {
 
 /// Each damage replaces the first match of a pattern in `section` of `out`, and must be caught with its cause.
 #[track_caller]
-fn assert_catches(folder: &Folder, section: &str, damages: &[(&str, &str, &str)]) {
+pub fn assert_catches(folder: &Folder, section: &str, damages: &[(&str, &str, &str)]) {
     let sound = folder.read("out");
     let elf = inspect::parse(&sound);
     let (start, size) = elf.section_by_name(section).unwrap().file_range().unwrap();

@@ -90,7 +90,7 @@ fn training_counts_calls_and_the_copies_run() {
         let is_call = |line: &str| line.starts_with("1 main ") && line.ends_with(" 1 choose 0 0 6");
         assert!(records.lines().any(is_call), "{records}");
         let trace = folder.shell(&format!(
-            "rbolt app -o out --hugify --train '{QEMU} {{}}' >log; cmp <({QEMU} app) <({QEMU} out)
+            "rbolt app -o out --hugify --huge-heap --train '{QEMU} {{}}' >log; cmp <({QEMU} app) <({QEMU} out)
             {QEMU} -d in_asm -D trace out >log; grep '^IN:' trace | sort -u"
         ));
         for name in ["main", "thrower", "catcher", "choose", "compare"] {

@@ -11,6 +11,8 @@ mod common;
 mod far;
 #[path = "../../fuzz/bodies.rs"]
 mod fuzzing;
+mod huge_heap;
+mod hugify;
 mod inspect;
 mod manual;
 mod matrix;
@@ -74,6 +76,8 @@ fn main() -> std::process::ExitCode {
         bad_input::TESTS,
         check::TESTS,
         far::TESTS,
+        huge_heap::TESTS,
+        hugify::TESTS,
         manual::TESTS,
         mutations::TESTS,
         output::TESTS,

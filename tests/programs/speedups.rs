@@ -1,6 +1,6 @@
 //! The passes beyond ordering and splitting: each must be seen in the output, which must behave as before.
 
-use crate::common::{Folder, stderr};
+use crate::common::Folder;
 
 crate::tests![
     identical_functions_share_a_body_but_no_address,
@@ -8,9 +8,7 @@ crate::tests![
     promotion_keeps_a_value_that_lives_in_r11,
     a_wrong_promotion_fails_verification,
     calls_that_ran_skip_the_plt,
-    rare_far_branches_are_short,
-    hugify_puts_hot_code_on_huge_pages,
-    hugify_leaves_a_library_alone_and_says_so
+    rare_far_branches_are_short
 ];
 
 const PROGRAM: &str = r#"
@@ -30,11 +28,6 @@ KEEP int call(int which, int x) { return table[which](x) + 1; }
 KEEP int tail_call(int which, int x) { return table[which](x); }
 
 int main(int argc, char **argv) {
-  if (getenv("SHOW_MAPS")) {
-    char line[256];
-    for (FILE *maps = fopen("/proc/self/smaps", "r"); fgets(line, sizeof line, maps);) fputs(line, stdout);
-    return 0;
-  }
   unsigned sum = 0;
   for (int i = 0; i < 3000; i++)
     sum += via_first(i) + via_second(i) + call(i % (argc + 1), i) + tail_call(i % (argc + 1), i) + strlen(argv[0] + i % 2) % 1;
@@ -183,52 +176,4 @@ fn rare_far_branches_are_short() {
         "{code}"
     );
     assert_eq!(folder.shell("./out; ./out rare"), "seven\n");
-}
-
-fn hugify_puts_hot_code_on_huge_pages() {
-    let setting =
-        std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
-    for flags in ["", "-no-pie -fno-pie", "-static"] {
-        let folder = optimized(flags, "--hugify");
-        folder.shell("strip out -o stripped");
-        let maps = folder.shell("SHOW_MAPS=1 ./stripped");
-        assert!(!maps.contains(" rwxp "), "{maps}");
-        if !setting.contains("[always]") && !setting.contains("[madvise]") {
-            continue;
-        }
-        // A kernel that is short of memory may give small pages, but it marks the mapping all the same.
-        let lines: Vec<_> = maps.lines().collect();
-        let is_huge_code = |mapping: &[&str]| {
-            let size = mapping
-                .iter()
-                .find_map(|line| line.strip_prefix("Size:"))
-                .unwrap();
-            let is_aligned = u64::from_str_radix(mapping[0].split('-').next().unwrap(), 16)
-                .unwrap()
-                .is_multiple_of(2 << 20);
-            mapping[0].contains(" r-xp ")
-                && is_aligned
-                && ["2048 kB", "4096 kB"].contains(&size.trim())
-                && mapping[mapping.len() - 1].contains(" hg")
-        };
-        assert!(
-            lines
-                .split_inclusive(|line| line.starts_with("VmFlags:"))
-                .any(is_huge_code),
-            "{maps}"
-        );
-    }
-}
-
-fn hugify_leaves_a_library_alone_and_says_so() {
-    let folder = Folder::new();
-    folder.write("app.c", PROGRAM);
-    folder.shell("gcc -O2 -shared -fPIC app.c -o lib.so && rbolt lib.so -o plain.so --shuffle 1");
-    let output = folder.rbolt(&["lib.so", "-o", "huge.so", "--shuffle", "1", "--hugify"]);
-    assert!(
-        output.status.success() && stderr(&output).contains("only for executables"),
-        "{}",
-        stderr(&output)
-    );
-    assert!(folder.read("huge.so") == folder.read("plain.so"));
 }

@@ -37,14 +37,17 @@ pub enum Call {
     Yield = 124,
     MaskSignals = 135,
     Limit = 163,
+    Usage = 165,
     ProcessId = 172,
     UserId = 174,
     EffectiveUserId = 175,
+    Break = 214,
     Unmap = 215,
     Remap = 216,
     Map = 222,
     Protect = 226,
     Advise = 233,
+    ProcessLimit = 261,
 }
 
 #[derive(Clone, Copy)]

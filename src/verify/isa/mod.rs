@@ -18,6 +18,7 @@ use super::Checked;
 use super::census::{Ending, Sweep};
 use super::counterparts::Findings;
 use super::frames::FrameIndex;
+use super::huge_heap::{Hook, Means};
 use super::image::Image;
 use super::old_bytes::{Field, FieldKind, Region};
 use super::pointers::AddressUse;
@@ -105,9 +106,19 @@ pub trait Isa: Sync {
     /// two files. Within the field's size, nothing but the address may differ.
     fn field_at(&self, kind: FieldKind, region: &Region, start: usize) -> Option<Field>;
 
-    /// Proves that `code`, which `--hugify` adds, goes on only to `old`'s entry, with registers, flags and stack as they
-    /// were; and that it stores to, maps and unmaps no memory but its own.
-    fn check_start_up(&self, frames: &FrameIndex, code: Range<u64>, old: &Image) -> Checked;
+    /// Proves that the start-up code at the start of `code` goes on only to `next`, with general registers and stack as
+    /// they were; and that it stores to, maps, unmaps and frees no memory but its own.
+    fn check_start_up(&self, old: &Image, new: &Image, code: Range<u64>, next: u64, means: &Means) -> Checked;
+
+    /// Proves the same of a hook in `code`, which goes on as its PLT entry did, or returns a mapping of its own.
+    fn check_hook(
+        &self,
+        old: &Image,
+        new: &Image,
+        code: Range<u64>,
+        hook: &Hook,
+        means: &Means,
+    ) -> Checked;
 
     /// Proves that each routine in `code`, which instrumenting adds, returns to its caller with registers and flags as
     /// they were; stores only to `counters` and to memory of its own; makes only the listed system calls; and can be

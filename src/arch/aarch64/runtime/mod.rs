@@ -5,6 +5,7 @@
 
 mod counter_file;
 mod entry_check;
+mod huge_heap;
 mod huge_pages;
 mod named_file;
 mod transfers;

@@ -6,6 +6,7 @@
 mod counter_file;
 mod entry_check;
 mod frames;
+mod huge_heap;
 mod huge_pages;
 mod stripes;
 mod transfers;
@@ -100,6 +101,7 @@ enum Call {
     Map = 9,
     Protect = 10,
     Unmap = 11,
+    Break = 12,
     MaskSignals = 14,
     WriteAt = 18,
     Yield = 24,
@@ -110,10 +112,12 @@ enum Call {
     Truncate = 77,
     MakeFolder = 83,
     Limit = 97,
+    Usage = 98,
     UserId = 102,
     EffectiveUserId = 107,
     OpenAt = 257,
     Allocate = 285,
+    ProcessLimit = 302,
 }
 
 fn system_call(a: &mut CodeAssembler, call: Call) -> Assembled {

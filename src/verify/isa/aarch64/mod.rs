@@ -22,6 +22,7 @@ use crate::verify::Checked;
 use crate::verify::census::{Ending, Sweep};
 use crate::verify::counterparts::Findings;
 use crate::verify::frames::FrameIndex;
+use crate::verify::huge_heap::{Hook, Means};
 use crate::verify::image::Image;
 use crate::verify::old_bytes::{Field, FieldKind, Region};
 use crate::verify::pointers::AddressUse;
@@ -116,9 +117,20 @@ impl Isa for AArch64 {
         })
     }
 
-    fn check_start_up(&self, frames: &FrameIndex, code: Range<u64>, old: &Image) -> Checked {
-        errata::check(frames.image, code.clone())?;
-        routines::check_start_up(frames.image, code, old)
+    fn check_start_up(&self, old: &Image, new: &Image, code: Range<u64>, next: u64, means: &Means) -> Checked {
+        errata::check(new, code.clone())?;
+        routines::check_start_up(old, new, code, next, means)
+    }
+
+    fn check_hook(
+        &self,
+        old: &Image,
+        new: &Image,
+        code: Range<u64>,
+        hook: &Hook,
+        means: &Means,
+    ) -> Checked {
+        routines::check_hook(old, new, code, hook, means)
     }
 
     fn check_runtime(

@@ -7,18 +7,24 @@ use rustc_hash::FxHashMap;
 
 use super::decode::{Instruction, LINK, RET, SIZE, SP};
 use super::far::Far;
-use super::symbolic::{FOR_COUNTERS, FOR_HUGE_PAGES, State};
+use super::symbolic::{FOR_COUNTERS, FOR_HOOKS, FOR_HUGE_HEAP, FOR_HUGE_PAGES, State};
 use crate::verify::Checked;
 use crate::verify::frames::FrameIndex;
+use crate::verify::huge_heap::{Hook, Means};
 use crate::verify::image::Image;
 use crate::verify::isa::Flow;
 use crate::verify::routines::{Runtime, fault};
 use crate::verify::rows::{Saved, plain_row};
 use crate::verify::unwinder::Unwinder;
-use crate::verify::values::run_paths;
+use crate::verify::values::{Stepped, Value, run_paths};
 
 /// The registers that a routine may change without saying where it keeps them: `x15` to `x17`.
 pub const SCRATCH: u32 = 0b111 << 15;
+
+/// A PLT entry puts its slot's page in this register, and loads the next. `ldr x17, [x16]` and `blr x17` call as it does.
+const SLOT: usize = 16;
+const LOAD_SLOT: u32 = 0xf940_0211;
+const CALL_LOADED: u32 = 0xd63f_0220;
 
 /// A check pushes the link register and another, calls a routine that changes at most that one, and pops them.
 pub fn past_check(new: &Image, runtime: &Runtime, start: u64) -> Option<u64> {
@@ -43,7 +49,7 @@ fn run(
     new: &Image,
     code: &Range<u64>,
     start: u64,
-    own: &Range<u64>,
+    (own, means): (&Range<u64>, &Means),
     system_calls: &[u64],
 ) -> Checked<BTreeMap<u64, State>> {
     run_paths(
@@ -57,11 +63,52 @@ fn run(
                 Flow::Jump | Flow::Branch if instruction.ways()[1].is_some() => {
                     Ok(instruction.ways())
                 }
-                _ => (state.step(instruction, own, system_calls))
+                // Nothing can branch between the two, as a call alone is refused.
+                _ if instruction.word == LOAD_SLOT
+                    && Instruction::read(new, instruction.end()).word == CALL_LOADED =>
+                {
+                    call(state, means).map(|()| [Some(instruction.end() + SIZE), None])
+                }
+                _ => compute(state, instruction, (own, means), system_calls)
                     .map(|()| [Some(instruction.end()), None]),
             }
         },
     )
+}
+
+fn call(state: &mut State, means: &Means) -> Stepped {
+    let result = means.call(state.get(SLOT), state.get(0))?;
+    ((1..=18).chain([LINK])).try_for_each(|register| state.set(register, Value::Unknown))?;
+    state.set(0, result)
+}
+
+/// Follows what goes into the state of `--huge-heap`, and what comes out.
+fn compute(
+    state: &mut State,
+    instruction: Instruction,
+    (own, means): (&Range<u64>, &Means),
+    system_calls: &[u64],
+) -> Stepped {
+    let offset = Value::exactly(instruction.offset().unwrap_or(0));
+    let address = state.get(instruction.from()).plus(offset);
+    let is_access = instruction.offset().is_some() || instruction.field(29, 24) == 0b001000;
+    let (is_load, is_word) = (
+        instruction.field(22, 22) == 1,
+        instruction.field(31, 30) == 3,
+    );
+    if is_access && !is_load {
+        let stored = match instruction.to() {
+            _ if !is_word => Value::Unknown,
+            SP => Value::exactly(0),
+            register => state.get(register),
+        };
+        means.store(address, stored)?;
+    }
+    state.step(instruction, own, system_calls)?;
+    match is_access && is_load && is_word {
+        true => state.set(instruction.to(), means.load(address)),
+        false => Ok(()),
+    }
 }
 
 pub fn check_runtime(
@@ -81,7 +128,13 @@ pub fn check_runtime(
         .filter(|&it| !is_zero(it) && is_zero(it.wrapping_sub(SIZE)))
     {
         let mut changed = 0;
-        for (address, state) in run(new, &code, start, &counters, FOR_COUNTERS)? {
+        for (address, state) in run(
+            new,
+            &code,
+            start,
+            (&counters, &Means::default()),
+            FOR_COUNTERS,
+        )? {
             if needs_rows {
                 check_row(&mut unwinder, address, &state)?;
             }
@@ -107,16 +160,21 @@ pub fn check_runtime(
     })
 }
 
-pub fn check_start_up(new: &Image, code: Range<u64>, old: &Image) -> Checked {
+pub fn check_start_up(old: &Image, new: &Image, code: Range<u64>, next: u64, means: &Means) -> Checked {
+    let system_calls = if means.is_for_heap() {
+        FOR_HUGE_HEAP
+    } else {
+        FOR_HUGE_PAGES
+    };
     let (start, mut arrives) = (Instruction::read(new, code.start), false);
-    for (address, state) in run(new, &code, code.start, &(0..0), FOR_HUGE_PAGES)? {
+    for (address, state) in run(new, &code, code.start, (&means.state, means), system_calls)? {
         let instruction = Instruction::read(new, address);
         if !is_exit(new, instruction, &code) {
             continue;
         }
         let far = Far::read_jump(new, address);
         far.iter().try_for_each(|jump| jump.check(old, new))?;
-        if instruction.far_target().or(far.map(|it| it.target)) != Some(old.header.e_entry) {
+        if instruction.far_target().or(far.map(|it| it.target)) != Some(next) {
             return Err(fault(address, "doesn't lead to the old entry point"));
         } else if !state.stack.is_empty() || state.changed() != 0 {
             return Err(fault(
@@ -133,6 +191,40 @@ pub fn check_start_up(new: &Image, code: Range<u64>, old: &Image) -> Checked {
             "doesn't lead from a mark to the old entry point",
         )),
     }
+}
+
+/// The hook takes the place of the entry's `adrp`, and goes on at the load that follows it.
+pub fn check_hook(
+    old: &Image,
+    new: &Image,
+    code: Range<u64>,
+    hook: &Hook,
+    means: &Means,
+) -> Checked {
+    let [first, load] = [0, SIZE].map(|offset| Instruction::read(old, hook.place + offset));
+    let is_entry = first.to() == SLOT && load.matches(0xffc0_03ff, LOAD_SLOT);
+    let (page, offset) = (first.page().filter(|_| is_entry).zip(load.offset())).unwrap_or_default();
+    let may_answer =
+        (means.may_answer(page.wrapping_add(offset))).map_err(|what| fault(hook.start, what))?;
+    for (address, state) in run(new, &code, hook.start, (&means.state, means), FOR_HOOKS)? {
+        let instruction = Instruction::read(new, address);
+        let answers = may_answer && instruction.word == RET && state.get(0) == Value::Mapped;
+        let goes_on = instruction.far_target() == Some(load.address)
+            && state.get(SLOT) == Value::Address(page, page);
+        if !is_exit(new, instruction, &code) {
+            continue;
+        } else if !answers && !goes_on {
+            return Err(fault(address, "doesn't go on as its PLT entry did"));
+        } else if !state.stack.is_empty()
+            || state.changed() & !(0b11 << SLOT | u32::from(answers)) != 0
+        {
+            return Err(fault(
+                address,
+                "leaves with a register or the stack changed",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// An unwinder must find every register that has changed.

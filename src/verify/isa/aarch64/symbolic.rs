@@ -6,20 +6,29 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::decode::{Instruction, SP};
-use crate::verify::values::{Stepped, Value, absorb, let_kernel_change};
+use crate::verify::values::{
+    Stepped, Value, absorb, is_for_reading, is_harmless_advice, let_kernel_change,
+};
 
-// The system calls that have the kernel change memory.
+// The system calls whose arguments matter.
+const OPENAT: u64 = 56;
 const READ: u64 = 63;
 const FSTAT: u64 = 80;
 const RT_SIGPROCMASK: u64 = 135;
 const GETRLIMIT: u64 = 163;
+const GETRUSAGE: u64 = 165;
+const BRK: u64 = 214;
 const MUNMAP: u64 = 215;
 const MREMAP: u64 = 216;
 const MMAP: u64 = 222;
 const MPROTECT: u64 = 226;
 const MADVISE: u64 = 233;
+const PRLIMIT: u64 = 261;
 
-pub const FOR_HUGE_PAGES: &[u64] = &[MMAP, MPROTECT, MUNMAP, MREMAP, MADVISE];
+pub const FOR_HUGE_PAGES: &[u64] = &[MMAP, MPROTECT, MUNMAP, MREMAP, MADVISE, GETRUSAGE];
+/// The number is `close`.
+pub const FOR_HUGE_HEAP: &[u64] = &[PRLIMIT, OPENAT, READ, 57, BRK, MMAP, MUNMAP, MADVISE];
+pub const FOR_HOOKS: &[u64] = &[MUNMAP];
 /// Those that `docs/instrumenting.md` lists. The numbers are `flock`, `mkdirat`, `unlinkat`, `ftruncate`, `fallocate`,
 /// `openat`, `close`, `lseek`, `write`, `pwrite64`, `sched_yield`, `getpid`, `getuid` and `geteuid`.
 #[rustfmt::skip]
@@ -30,6 +39,7 @@ pub const FOR_COUNTERS: &[u64] = &[
 const MAP_FIXED: u64 = 0x10;
 const STAT_SIZE: u64 = 128;
 const SIGNAL_SET_SIZE: u64 = 8;
+const RUSAGE_SIZE: u64 = 144;
 const RLIMIT_SIZE: u64 = 16;
 
 #[derive(Clone, PartialEq)]
@@ -112,6 +122,7 @@ impl State {
                 .len()
                 .checked_sub(1)
                 .map_or(Value::Unknown, Value::Stack),
+            (_, Some(0)) => first,
             (_, Some(addend)) => first.plus(Value::exactly(addend)),
             _ if let Some(page) = instruction.page() => Value::Address(page, page),
             // `movn`, `movz`, `movk` and `ubfx`.
@@ -177,11 +188,25 @@ impl State {
             FSTAT => Some((1, Some(STAT_SIZE))),
             RT_SIGPROCMASK => Some((2, Some(SIGNAL_SET_SIZE))),
             GETRLIMIT => Some((1, Some(RLIMIT_SIZE))),
+            GETRUSAGE => Some((1, Some(RUSAGE_SIZE))),
+            PRLIMIT if exact(2) == Some(0) => Some((3, Some(RLIMIT_SIZE))),
+            BRK if exact(0) == Some(0) => None,
+            PRLIMIT | BRK => return Err("may change a limit or the heap's end"),
+            OPENAT if allowed == FOR_HUGE_HEAP && !is_for_reading(self.get(2)) => {
+                return Err("may change a file");
+            }
+            MADVISE if is_harmless_advice(self.get(2)) => None,
             MMAP if exact(3).is_some_and(|flags| flags & MAP_FIXED == 0) => None,
             MMAP | MPROTECT | MUNMAP | MREMAP | MADVISE => Some((0, exact(1))),
             _ => None,
         };
         if let Some((pointer, size)) = written {
+            // The state of `--huge-heap` has types, which the kernel would not keep.
+            let own = if allowed == FOR_COUNTERS {
+                own
+            } else {
+                &(0..0)
+            };
             let_kernel_change(self.get(pointer), size, own, &mut self.stack)?;
         }
         self.set(

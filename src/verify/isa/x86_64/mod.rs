@@ -19,6 +19,7 @@ use crate::verify::Checked;
 use crate::verify::census::{Ending, Sweep};
 use crate::verify::counterparts::Findings;
 use crate::verify::frames::FrameIndex;
+use crate::verify::huge_heap::{Hook, Means};
 use crate::verify::image::Image;
 use crate::verify::old_bytes::{Field, FieldKind, Region};
 use crate::verify::pointers::AddressUse;
@@ -56,8 +57,19 @@ impl Isa for X86_64 {
         fields::field_at(kind, region, start)
     }
 
-    fn check_start_up(&self, frames: &FrameIndex, code: Range<u64>, old: &Image) -> Checked {
-        routines::check_start_up(frames, code, old.header.e_entry)
+    fn check_start_up(&self, _: &Image, new: &Image, code: Range<u64>, next: u64, means: &Means) -> Checked {
+        routines::check_start_up(new, code, next, means)
+    }
+
+    fn check_hook(
+        &self,
+        old: &Image,
+        new: &Image,
+        code: Range<u64>,
+        hook: &Hook,
+        means: &Means,
+    ) -> Checked {
+        routines::check_hook(old, new, code, hook, means)
     }
 
     fn check_runtime(

@@ -18,9 +18,9 @@ const RESTORES_OVERFLOW: u8 = i8::MAX as u8;
 const KNOWN: &[Mnemonic] = {
     use Mnemonic::*;
     &[
-        Add, And, Bts, Cmova, Cmovne, Cmp, Cmpsb, Cmpxchg, Dec, Div, Imul, Inc, Lahf, Lea, Lodsq,
-        Mov, Movsb, Movzx, Neg, Or, Rdfsbase, Sahf, Scasb, Setb, Seto, Shl, Shr, Stosb, Sub, Test,
-        Xadd, Xor,
+        Add, And, Bts, Cmova, Cmovne, Cmp, Cmpsb, Cmpxchg, Dec, Div, Endbr64, Imul, Inc, Lahf, Lea,
+        Lodsq, Mov, Movsb, Movzx, Neg, Or, Rdfsbase, Sahf, Scasb, Setb, Seto, Shl, Shr, Stosb, Sub,
+        Test, Xadd, Xchg, Xor,
     ]
 };
 
@@ -60,6 +60,15 @@ impl State {
     /// The registers that don't hold what they did at the start, by their numbers.
     pub fn changed_registers(&self) -> impl Iterator<Item = usize> {
         (0..FLAGS).filter(|&number| self.values[number] != Value::Entry(number))
+    }
+
+    /// As after a call: all that the callee may change is unknown.
+    pub fn forget_caller_saved(&mut self) {
+        use Register::{R8, R9, R10, R11, RCX, RDI, RDX, RSI};
+        let numbers = [RCX, RDX, RSI, RDI, R8, R9, R10, R11].map(Register::number);
+        for number in numbers.into_iter().chain([RAX, FLAGS]) {
+            self.values[number] = Value::Unknown;
+        }
     }
 
     pub fn keeps_flags(&self) -> bool {
@@ -102,7 +111,7 @@ impl State {
     }
 
     /// What the memory operand addresses, apart from its segment.
-    fn address(&self, instruction: &Instruction) -> Value {
+    pub fn address(&self, instruction: &Instruction) -> Value {
         let displacement = instruction.memory_displacement64();
         let index = match instruction.memory_index() {
             Register::None => Value::exactly(0),
