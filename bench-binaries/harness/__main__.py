@@ -18,7 +18,7 @@ from .workloads import RECIPES, THREADED, build
 
 PROJECT = Path(__file__).resolve().parents[2]
 USUAL = ("output", "tool", "size", *MODELS, "time")
-OPTIMIZED = (*USUAL, "turns")
+OPTIMIZED = (*USUAL, "turns", "start")
 INSTRUMENTED = ("instrument", "slowdown")
 PACKAGES = "gcc libc6-dev time zstd llvm-22 bolt-22 libbolt-22-dev linux-perf pkgconf valgrind"
 
@@ -79,7 +79,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="LIST",
         type=list_of(OPTIMIZED + INSTRUMENTED),
         default=USUAL,
-        help=f"of {','.join(USUAL)} (the default) and turns,{','.join(INSTRUMENTED)}",
+        help=f"of {','.join(USUAL)} (the default) and turns,start,{','.join(INSTRUMENTED)}",
     )
     add(
         "--variants",

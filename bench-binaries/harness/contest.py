@@ -11,6 +11,7 @@ from .cache import Step
 from .measure import MODELS, check, output_of, simulate, time_rounds
 from .process import Failure, attempt, say
 from .report import ORIGINAL, Grid, Report
+from .start import RUNS_PER_ROUND, Starts
 from .tools import Tools, Variant
 from .turns import time_in_turns
 from .workloads import THREADED, Workload
@@ -98,6 +99,19 @@ class Contest:
             if measure in measures:
                 times = self.time(self.stripped(self.with_originals(programs, ORIGINAL, CONTROL)), self.rounds, timer)
                 self.report.times(f"Speed-up in {what}, with 95% intervals, from {self.rounds} rounds", times)
+        if "start" in measures:
+            self.starts(programs)
+
+    def starts(self, programs: Grid[Path]) -> None:
+        timer = Starts()
+        times = self.time(self.stripped(self.with_originals(programs, ORIGINAL, CONTROL)), self.rounds, timer)
+        runs = f"{self.rounds} rounds of {RUNS_PER_ROUND} runs"
+        self.report.times(f"Speed-up on an empty input, with 95% intervals, from {runs}", times)
+        faults = {
+            name: {label: cell if isinstance(cell, Failure) else timer.faults[name][label] for label, cell in row.items()}
+            for name, row in times.items()
+        }
+        self.report.counts("Page faults on an empty input", faults)
 
     def simulation(self, programs: Grid[Path], measure: str, labels: Sequence[str]) -> None:
         copies = self.stripped(self.with_originals(programs, ORIGINAL))

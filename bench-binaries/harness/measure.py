@@ -100,7 +100,7 @@ def time_rounds(
                 for label in random.sample(list(times), len(times)):
                     try:
                         start = time.perf_counter()
-                        outputs = list(pool.map(workload.run, [binaries[label]] * processes))
+                        outputs = list(pool.map(workload.with_settings(label).run, [binaries[label]] * processes))
                         times[label].append(time.perf_counter() - start)
                         for output in outputs:
                             check(cache, workload, output)

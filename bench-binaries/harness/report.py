@@ -43,6 +43,10 @@ def megabytes(count: float) -> str:
     return f"{count / 1e6:,.{2 if abs(count) < 1e7 else 0}f} MB"
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds:.3f} s" if seconds >= 0.1 else f"{seconds * 1000:.2f} ms"
+
+
 class Report:
     def __init__(self) -> None:
         self.notes: dict[str, int] = {}
@@ -136,7 +140,7 @@ class Report:
         def mean(both: Sequence[tuple[list[float], list[float]]]) -> str:
             return time_ratio([(other, base) if as_slowdown else (base, other) for base, other in both])
 
-        self.against_original(title, times, lambda runs: f"{median(runs):.3f} s", lambda *pair: mean([pair]), mean)
+        self.against_original(title, times, lambda runs: duration(median(runs)), lambda *pair: mean([pair]), mean)
 
     def finish(self) -> None:
         if self.notes:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .cache import Cache, Maker, Step, fingerprint
 from .process import LLVM, Command, Failure, run, run_tool
-from .workloads import Workload
+from .workloads import SETTING, Workload
 
 BOLT = LLVM / "llvm-bolt"
 SAMPLES = 50_000
@@ -29,7 +29,7 @@ BASES = {
 
 @dataclass(frozen=True)
 class Variant:
-    """One of BASES, and further flags for its tool."""
+    """One of BASES, and further flags for its tool, among which NAME=VALUE is for the timed runs."""
 
     base: str
     flags: tuple[str, ...] = ()
@@ -43,8 +43,12 @@ class Variant:
         return self.base.startswith("bolt")
 
     @property
+    def tool_flags(self) -> list[str]:
+        return [flag for flag in self.flags if not SETTING.fullmatch(flag)]
+
+    @property
     def folder_name(self) -> str:
-        return f"{self.base}-{fingerprint(*self.flags)[:6]}" if self.flags else self.base
+        return f"{self.base}-{fingerprint(*self.tool_flags)[:6]}" if self.tool_flags else self.base
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Tools:
         if variant.base == "rbolt-stripped":
             source = self.stripped(workload, source, "original")
         flags = peer_flags(workload, variant) if variant.is_peer else []
-        arguments: Command = [source, "--data", profile, *variant.flags, *flags]
+        arguments: Command = [source, "--data", profile, *variant.tool_flags, *flags]
         return self.rewrite(workload, f"optimized/{variant.folder_name}", variant.is_peer, arguments)
 
     def instrument(self, workload: Workload, by_peer: bool) -> Step:

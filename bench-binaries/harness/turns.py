@@ -17,6 +17,14 @@ from .workloads import RUN_LIMIT_SECONDS, Workload
 TURN_SECONDS = 0.025
 
 
+def installed_copy(binary: Path, folder: Path) -> Path:
+    """A copy that is on disk, as an installed program is, so that no run pays for writing it."""
+    copy = Path(shutil.copy(binary, tempfile.mkdtemp(dir=folder)))
+    with copy.open("rb") as file:
+        os.fdatasync(file)
+    return copy
+
+
 def start_stopped(workload: Workload, binary: Path) -> subprocess.Popen[bytes]:
     command, environment = workload.invocation(binary)
     with (workload.folder / "test").open("rb") as source:
@@ -43,12 +51,12 @@ def take_turn(child: subprocess.Popen[bytes]) -> float | None:
 def one_round(workload: Workload, binaries: Mapping[str, Path], folder: Path) -> dict[str, float]:
     order = random.sample(list(binaries), len(binaries))
     # Where a file lies in memory moves its time, so each round has new copies.
-    copies = [shutil.copy(binaries[label], tempfile.mkdtemp(dir=folder)) for label in order]
+    copies = [installed_copy(binaries[label], folder) for label in order]
     children: dict[str, subprocess.Popen[bytes]] = {}
     times: dict[str, float] = {}
     try:
         for label, copy in zip(order, copies, strict=True):
-            children[label] = start_stopped(workload, Path(copy))
+            children[label] = start_stopped(workload.with_settings(label), copy)
         for _ in range(int(RUN_LIMIT_SECONDS / TURN_SECONDS)):
             for label in [label for label in order if label not in times]:
                 if (seconds := take_turn(children[label])) is not None:

@@ -1,7 +1,9 @@
 """The programs under test: what each needs, and how it is run."""
 
+import re
+import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .cache import Cache, fingerprint
@@ -9,6 +11,8 @@ from .process import Command, run
 
 SOURCES = Path(__file__).resolve().parent.parent / "workloads"
 RUN_LIMIT_SECONDS = 300
+# A word of a variant that is for the program's environment, and not for the tool.
+SETTING = re.compile(r"([A-Z][A-Z_]*)=(.*)")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Recipe:
     has_relocations: bool = True
     is_huge: bool = False  # llvm-bolt needs minutes and 21 GB to instrument it
     folding: str = "safe"  # llvm-bolt's -icf=all miscompiles CPython
+    idle_arguments: str = ""  # for a run that does nothing, if an empty input is not enough
 
 
 PYTHON = Recipe(
@@ -28,6 +33,7 @@ PYTHON = Recipe(
     "libpython3.11-dev libexpat1-dev zlib1g-dev",
     "python_work.py",
     {"PYTHONHOME": "/usr", "PYTHONHASHSEED": "0"},
+    idle_arguments="-",
 )
 RECIPES = {
     "clang": Recipe(
@@ -77,7 +83,12 @@ class Workload:
         inputs = [path for path in sorted(self.folder.iterdir()) if path.name not in (self.recipe.file, "step.json")]
         return fingerprint(binary, self.recipe.arguments, str(self.recipe.environment), *inputs)
 
-    def invocation(self, binary: Path) -> tuple[Command, dict[str, str]]:
+    def with_settings(self, label: str) -> "Workload":
+        """The same work, in the environment of the variant with this label."""
+        settings = {found[1]: found[2] for word in shlex.split(label) if (found := SETTING.fullmatch(word))}
+        return replace(self, recipe=replace(self.recipe, environment={**self.recipe.environment, **settings}))
+
+    def invocation(self, binary: Path, is_idle: bool = False) -> tuple[Command, dict[str, str]]:
         """The command and the environment that run `binary` in place of the original."""
         # The caller's environment stays out, so that counts repeat.
         environment = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8", **self.recipe.environment}
@@ -85,7 +96,8 @@ class Workload:
         if self.recipe.driver:
             program = self.folder / self.recipe.driver
             environment["LD_LIBRARY_PATH"] = str(binary.parent)
-        return [program, *self.recipe.arguments.split()], environment
+        arguments = (is_idle and self.recipe.idle_arguments) or self.recipe.arguments
+        return [program, *arguments.split()], environment
 
     def run(
         self,
