@@ -6,7 +6,6 @@ use std::ops::Range;
 
 use crate::elf::Binary;
 
-pub const HUGE_PAGE: u64 = 2 << 20;
 /// The room for the start-up code of `--hugify`, for that of `--huge-heap`, and for each hook.
 pub const CODE_MOVER_SIZE: u64 = 0x380;
 pub const HEAP_START_UP_SIZE: u64 = 0x580;
@@ -18,7 +17,8 @@ pub(super) const READ_EXECUTE: u32 = 5;
 pub(super) const MAP_MEMORY: u32 = 0x22;
 pub(super) const MAP_NORESERVE: u32 = 0x4000;
 pub(super) const MAP_FIXED_NOREPLACE: u32 = 0x10_0000;
-pub(super) const MADV_HUGEPAGE: u32 = 14;
+/// `MADV_HUGEPAGE`.
+pub(super) const MADV_HUGE: u32 = 14;
 pub(super) const MADV_COLLAPSE: u32 = 25;
 /// `MREMAP_MAYMOVE | MREMAP_FIXED`.
 pub(super) const MOVE_TO: u32 = 3;
@@ -128,6 +128,8 @@ impl Heap {
 /// Start-up code keeps every general register, and goes on at `next` or the entry point. Each method gives `None` if an address is out of
 /// reach. `state` is that of [`HEAP_STATE_SIZE`] zeros.
 pub trait HugePages: Sync {
+    fn huge_page_size(&self) -> u64;
+
     /// Start-up code that puts the hot code on huge pages, or quietly leaves it where it is.
     fn code_mover(&self, binary: &Binary, code: &HotCode, next: u64) -> Option<Vec<u8>>;
 

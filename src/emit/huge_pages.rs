@@ -3,7 +3,7 @@
 use object::elf::{DT_INIT, PT_DYNAMIC};
 
 use super::link::{Linked, out_of_reach};
-use crate::arch::{HUGE_PAGE, HotCode, HugePages};
+use crate::arch::{HotCode, HugePages};
 use crate::base::error::Result;
 use crate::elf::{Binary, HUGE_PAGE_SECTION};
 use crate::ir::address_map::Temperature;
@@ -18,12 +18,13 @@ pub fn can_start(binary: &Binary) -> bool {
 }
 
 /// Where the start-up code goes. The free addresses before it take no room in the file.
-pub fn start_up_address(binary: &Binary) -> u64 {
-    (first_free_address(binary) + HUGE_PAGE).next_multiple_of(HUGE_PAGE)
+pub fn start_up_address(binary: &Binary, huge: u64) -> u64 {
+    (first_free_address(binary) + huge).next_multiple_of(huge)
 }
 
 pub fn add_start_up(program: &Program, pages: &dyn HugePages, linked: &mut Linked) -> Result<()> {
-    let (binary, start) = (program.binary, start_up_address(program.binary));
+    let (binary, huge) = (program.binary, pages.huge_page_size());
+    let start = start_up_address(binary, huge);
     let end_of = |kinds: &[Temperature]| {
         let sections = linked
             .sections
@@ -37,7 +38,7 @@ pub fn add_start_up(program: &Program, pages: &dyn HugePages, linked: &mut Linke
     ) else {
         return Ok(());
     };
-    let hot_end = hot_end.next_multiple_of(HUGE_PAGE);
+    let hot_end = hot_end.next_multiple_of(huge);
     let hot_code = HotCode {
         pages: start..end.max(hot_end).next_multiple_of(binary.page_size),
         hot_end,
@@ -56,7 +57,7 @@ pub fn add_start_up(program: &Program, pages: &dyn HugePages, linked: &mut Linke
         let filler = NewSection::code(FILLER_SECTION, end, traps).aligned_to(1);
         linked.sections.insert(position, filler);
     }
-    let code = NewSection::code(HUGE_PAGE_SECTION, start, code).aligned_to(HUGE_PAGE);
+    let code = NewSection::code(HUGE_PAGE_SECTION, start, code).aligned_to(huge);
     linked.sections.insert(0, code);
     Ok(())
 }

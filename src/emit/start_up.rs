@@ -1,7 +1,7 @@
 //! Which start-up code a file gets, and where it goes: before the hot code, that of `--hugify` first.
 
 use super::{Linked, Object, huge_heap, huge_pages};
-use crate::arch::{CODE_MOVER_SIZE, HUGE_PAGE, Heap, HugePages};
+use crate::arch::{CODE_MOVER_SIZE, Heap, HugePages};
 use crate::base::error::Result;
 use crate::ir::address_map::Temperature;
 use crate::lift::Program;
@@ -55,10 +55,15 @@ impl StartUp {
         }
     }
 
+    /// The size of a huge page, if the code is to be on those.
+    fn code_page_size(&self) -> Option<u64> {
+        (self.pages.filter(|_| self.moves_code)).map(HugePages::huge_page_size)
+    }
+
     fn heap_address(&self, program: &Program) -> u64 {
-        match self.moves_code {
-            true => huge_pages::start_up_address(program.binary) + CODE_MOVER_SIZE,
-            false => first_free_address(program.binary),
+        match self.code_page_size() {
+            Some(huge) => huge_pages::start_up_address(program.binary, huge) + CODE_MOVER_SIZE,
+            None => first_free_address(program.binary),
         }
     }
 
@@ -66,7 +71,7 @@ impl StartUp {
     pub fn start_and_margin(&self, program: &Program) -> (u64, u64) {
         (
             self.heap_address(program) + self.heap.as_ref().map_or(0, huge_heap::size),
-            2 * HUGE_PAGE * u64::from(self.moves_code),
+            2 * self.code_page_size().unwrap_or(0),
         )
     }
 

@@ -8,7 +8,7 @@ use crate::with_app;
 
 const MODES: [&str; 3] = [
     "rbolt -q FILE -o out --shuffle 1",
-    "rbolt -q FILE -o out --hugify --data counts 2> /dev/null",
+    "rbolt -q FILE -o out --hugify --huge-heap --data counts 2> /dev/null",
     "rbolt instrument -q FILE -o out --profile-dir counts",
 ];
 

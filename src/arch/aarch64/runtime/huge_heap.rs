@@ -1,5 +1,6 @@
 //! The start-up code and the hooks of `--huge-heap`.
 
+use super::huge_pages::HUGE_PAGE;
 use crate::arch::Encode;
 use crate::arch::aarch64::{AArch64, far};
 use crate::arch::aarch64::abi::{SP, ZERO};
@@ -151,7 +152,7 @@ fn grow_heap(a: &mut Assembler, allocator: Allocator, state: Option<u64>) {
     round_down(a, 0);
     a.compute(make::SUB, 1, 0, FIRST_HUGE);
     a.branch(if_negative(1), done);
-    let advice = [held(FIRST_HUGE), held(1), number(MADV_HUGEPAGE)];
+    let advice = [held(FIRST_HUGE), held(1), number(MADV_HUGE)];
     a.system_call(Call::Advise, &advice);
     a.place(done);
 }
@@ -168,7 +169,7 @@ fn make_pool(a: &mut Assembler, state: u64, failed: Label) {
     map(a, Number(0), POOL, MAP_MEMORY | MAP_NORESERVE);
     a.branch(if_negative(0), failed);
     a.compute(make::ADD, 3, 0, 1);
-    a.system_call(Call::Advise, &[held(0), held(1), number(MADV_HUGEPAGE)]);
+    a.system_call(Call::Advise, &[held(0), held(1), number(MADV_HUGE)]);
     a.set(0, Address(state));
     a.access(make::STORE, 3, 0, POOL_END);
     // A library's thread that sees the size must see the end.

@@ -13,6 +13,7 @@ use crate::arch::aarch64::make::{self, if_negative, if_zero};
 use crate::arch::huge_pages::*;
 use crate::elf::Binary;
 
+pub(super) const HUGE_PAGE: u64 = 2 << 20;
 const HUGE: i32 = HUGE_PAGE as i32;
 const PROT_BTI: u32 = 0x10;
 
@@ -27,6 +28,10 @@ const LENGTH: u8 = 15;
 const WITHIN_PAGE: u8 = 16;
 
 impl HugePages for AArch64 {
+    fn huge_page_size(&self) -> u64 {
+        HUGE_PAGE
+    }
+
     fn code_mover(&self, binary: &Binary, code: &HotCode, next: u64) -> Option<Vec<u8>> {
         let mut a = Assembler::new(code.pages.start);
         a.put(make::BTI_C);
@@ -67,7 +72,7 @@ fn collapse(a: &mut Assembler, code: &HotCode, done: Label) {
     a.set(START, Address(code.pages.start));
     a.set(END, Address(code.hot_end));
     a.compute(make::SUB, SIZE, END, START);
-    advise(a, MADV_HUGEPAGE);
+    advise(a, MADV_HUGE);
     a.branch(if_zero(0).inverse(), done);
     a.put_all([make::push(ZERO, ZERO); USAGE_WORDS / 2]);
     for (offset, faults) in [(0, 4), (HUGE - 1, 5)] {
@@ -133,7 +138,7 @@ fn copy(a: &mut Assembler, code: &HotCode, has_bti: bool, done: Label) {
 
     a.system_call(
         Call::Advise,
-        &[held(COPY), held(SIZE), Number(MADV_HUGEPAGE.into())],
+        &[held(COPY), held(SIZE), Number(MADV_HUGE.into())],
     );
     a.branch(if_zero(0).inverse(), release);
     a.compute(make::SUB, 1, CODE, START);

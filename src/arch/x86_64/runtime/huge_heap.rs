@@ -173,7 +173,7 @@ fn grow_heap(a: &mut CodeAssembler, allocator: Allocator, state: Option<u64>) ->
     a.jbe(done)?;
     a.mov(rdi, rbp)?;
     a.mov(rsi, rax)?;
-    a.mov(edx, MADV_HUGEPAGE)?;
+    a.mov(edx, MADV_HUGE)?;
     system_call(a, Call::Advise)?;
     a.set_label(&mut done)?;
     a.zero_bytes()
@@ -186,7 +186,7 @@ fn make_pool(a: &mut CodeAssembler, state: u64, failed: CodeLabel) -> Assembled 
     a.test(rax, rax)?;
     a.js(failed)?;
     a.mov(rdi, rax)?;
-    a.mov(edx, MADV_HUGEPAGE)?;
+    a.mov(edx, MADV_HUGE)?;
     system_call(a, Call::Advise)?;
     a.add(rdi, rsi)?;
     on_word(a, Code::Mov_rm64_r64, state + POOL_END, rdi)?;

@@ -11,6 +11,7 @@ use crate::arch::huge_pages::*;
 use crate::arch::x86_64::X86_64;
 use crate::elf::Binary;
 
+const HUGE_PAGE: u64 = 2 << 20;
 pub(super) const HUGE: i32 = HUGE_PAGE as i32;
 /// With the flags, they keep a program's first stack pointer aligned.
 const SAVED: [AsmRegister64; 15] = [
@@ -18,6 +19,10 @@ const SAVED: [AsmRegister64; 15] = [
 ];
 
 impl HugePages for X86_64 {
+    fn huge_page_size(&self) -> u64 {
+        HUGE_PAGE
+    }
+
     fn code_mover(&self, _: &Binary, code: &HotCode, next: u64) -> Option<Vec<u8>> {
         let mut assembler = CodeAssembler::new(64).ok()?;
         let body = |a: &mut CodeAssembler, done| {
@@ -84,7 +89,7 @@ fn collapse(a: &mut CodeAssembler, code: &HotCode, done: CodeLabel) -> Assembled
     };
     load_address(a, r12, code.pages.start)?;
     load_address(a, r13, code.hot_end)?;
-    advise(a, MADV_HUGEPAGE)?;
+    advise(a, MADV_HUGE)?;
     a.jnz(done)?;
     (0..USAGE_WORDS).try_for_each(|_| a.push(0))?;
     for (offset, faults) in [(0, rbx), (HUGE - 1, rbp)] {
@@ -145,7 +150,7 @@ fn copy(a: &mut CodeAssembler, code: &HotCode, done: CodeLabel) -> Assembled {
     a.lea(rdi, ptr(r14 + rbp))?;
     system_call(a, Call::Unmap)?;
 
-    on_copy(a, Call::Advise, MADV_HUGEPAGE, release)?;
+    on_copy(a, Call::Advise, MADV_HUGE, release)?;
     a.mov(rsi, r12)?;
     a.lea(rdi, ptr(r14 + r12))?;
     a.sub(rdi, rbx)?;
