@@ -25,8 +25,7 @@ pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&
             let piece = cfg[id].pieces[number];
             let Some((stub, slot)) = piece
                 .callee()
-                .and_then(|stub| Some((stub, program.imports.slot_of_stub(stub)?)))
-                .filter(|&(_, slot)| !program.imports.may_get_hook(slot))
+                .and_then(|stub| Some((stub, program.imports.slot_past_stub(stub)?)))
             else {
                 continue;
             };

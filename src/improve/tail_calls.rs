@@ -16,7 +16,7 @@ pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&
         let Target::Code(stub) = edge.to else {
             return None;
         };
-        let slot = program.imports.slot_of_stub(stub)?;
+        let slot = program.imports.slot_past_stub(stub)?;
         let jump = arch.jump_through_slot(program.binary.cursor(stub)?.rest())?;
         is_wanted(edge).then_some((stub, slot, jump))
     };

@@ -113,8 +113,11 @@ impl<'a> Imports<'a> {
             .is_some_and(|&(.., never_returns)| never_returns)
     }
 
-    pub fn may_get_hook(&self, slot: u64) -> bool {
-        (self.symbol_of_slot(slot)).is_some_and(|symbol| hook_kind(symbol.name()).is_some())
+    /// [`Self::slot_of_stub`], if a call may skip that PLT entry: it may not if that can get a hook.
+    pub fn slot_past_stub(&self, address: u64) -> Option<u64> {
+        let may_get_hook = |symbol: Symbol| hook_kind(symbol.name()).is_some();
+        (self.slot_of_stub(address))
+            .filter(|&slot| !self.symbol_of_slot(slot).is_some_and(may_get_hook))
     }
 
     pub fn is_sealed(&self, slot: u64) -> bool {
@@ -122,7 +125,7 @@ impl<'a> Imports<'a> {
     }
 }
 
-/// What `--huge-heap` does at the PLT entry of the function with this name. No call may skip such an entry.
+/// What `--huge-heap` does at the PLT entry of the function with this name.
 pub fn hook_kind(name: &[u8]) -> Option<HookKind> {
     match name.strip_suffix(b"64").unwrap_or(name) {
         b"mmap" => Some(HookKind::Map),
