@@ -134,7 +134,13 @@ pub trait HugePages: Sync {
     fn code_mover(&self, binary: &Binary, code: &HotCode, next: u64) -> Option<Vec<u8>>;
 
     /// Start-up code that makes the reserves, and asks for huge pages in them.
-    fn heap_start_up(&self, binary: &Binary, heap: &Heap, state: u64, address: u64) -> Option<Vec<u8>>;
+    fn heap_start_up(
+        &self,
+        binary: &Binary,
+        heap: &Heap,
+        state: u64,
+        address: u64,
+    ) -> Option<Vec<u8>>;
 
     /// Where a call enters the PLT entry that [`Decode::stubs`](super::Decode::stubs) found at `stub`.
     fn stub_entry(&self, _binary: &Binary, stub: u64) -> u64 {

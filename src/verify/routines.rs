@@ -45,7 +45,8 @@ pub fn check_entry(old: &Image, new: &Image) -> Checked {
     }
     let code = addresses(new, HUGE_PAGE_SECTION).filter(|code| code.start == start);
     let code = code.ok_or("the entry point changed")?;
-    new.isa.check_start_up(old, new, code, next, &Means::default())
+    new.isa
+        .check_start_up(old, new, code, next, &Means::default())
 }
 
 /// `None` if the file is not instrumented.

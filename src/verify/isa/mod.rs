@@ -108,7 +108,14 @@ pub trait Isa: Sync {
 
     /// Proves that the start-up code at the start of `code` goes on only to `next`, with general registers and stack as
     /// they were; and that it stores to, maps, unmaps and frees no memory but its own.
-    fn check_start_up(&self, old: &Image, new: &Image, code: Range<u64>, next: u64, means: &Means) -> Checked;
+    fn check_start_up(
+        &self,
+        old: &Image,
+        new: &Image,
+        code: Range<u64>,
+        next: u64,
+        means: &Means,
+    ) -> Checked;
 
     /// Proves the same of a hook in `code`, which goes on as its PLT entry did, or returns a mapping of its own.
     fn check_hook(

@@ -2,12 +2,12 @@
 
 use super::huge_pages::HUGE_PAGE;
 use crate::arch::Encode;
-use crate::arch::aarch64::{AArch64, far};
 use crate::arch::aarch64::abi::{SP, ZERO};
 use crate::arch::aarch64::assembler::Value::{Address, Number, Sum};
 use crate::arch::aarch64::assembler::{Assembler, Call, Label, TEMPORARY, Value, held};
 use crate::arch::aarch64::make::{self, if_negative, if_zero};
 use crate::arch::aarch64::word::{SIZE, words};
+use crate::arch::aarch64::{AArch64, far};
 use crate::arch::huge_pages::*;
 use crate::elf::Binary;
 use crate::ir::Field;
@@ -45,7 +45,12 @@ fn call(a: &mut Assembler, function: Import, argument: Value) {
     a.put(CALL_TEMPORARY);
 }
 
-pub fn assemble_start_up(binary: &Binary, heap: &Heap, state: u64, address: u64) -> Option<Vec<u8>> {
+pub fn assemble_start_up(
+    binary: &Binary,
+    heap: &Heap,
+    state: u64,
+    address: u64,
+) -> Option<Vec<u8>> {
     let mut a = Assembler::new(address);
     a.put(make::BTI_C);
     saving_for_calls(&mut a, |a| {
@@ -66,7 +71,10 @@ pub fn assemble_start_up(binary: &Binary, heap: &Heap, state: u64, address: u64)
         }
         a.place(done);
     });
-    a.put_snippet(far::jump_from(binary, a.next(), binary.entry())?, binary.entry());
+    a.put_snippet(
+        far::jump_from(binary, a.next(), binary.entry())?,
+        binary.entry(),
+    );
     let mut code = a.finish()?;
     assert!(code.len() as u64 <= PATHS, "a routine outgrew its room");
     code.resize(PATHS as usize, 0);

@@ -5,11 +5,11 @@
 //! 64 KiB pages a huge one is larger, and none is given.
 
 use super::huge_heap;
-use crate::arch::aarch64::{AArch64, far};
 use crate::arch::aarch64::abi::{SP, ZERO, asks_for_bti};
 use crate::arch::aarch64::assembler::Value::{Address, Number, Sum};
 use crate::arch::aarch64::assembler::{Assembler, Call, Label, held};
 use crate::arch::aarch64::make::{self, if_negative, if_zero};
+use crate::arch::aarch64::{AArch64, far};
 use crate::arch::huge_pages::*;
 use crate::elf::Binary;
 
@@ -47,7 +47,13 @@ impl HugePages for AArch64 {
         a.finish()
     }
 
-    fn heap_start_up(&self, binary: &Binary, heap: &Heap, state: u64, address: u64) -> Option<Vec<u8>> {
+    fn heap_start_up(
+        &self,
+        binary: &Binary,
+        heap: &Heap,
+        state: u64,
+        address: u64,
+    ) -> Option<Vec<u8>> {
         huge_heap::assemble_start_up(binary, heap, state, address)
     }
 

@@ -37,7 +37,13 @@ impl HugePages for X86_64 {
         assembler.assemble(code.pages.start).ok()
     }
 
-    fn heap_start_up(&self, binary: &Binary, heap: &Heap, state: u64, address: u64) -> Option<Vec<u8>> {
+    fn heap_start_up(
+        &self,
+        binary: &Binary,
+        heap: &Heap,
+        state: u64,
+        address: u64,
+    ) -> Option<Vec<u8>> {
         huge_heap::assemble_start_up(heap, state, address, binary.entry()).ok()
     }
 

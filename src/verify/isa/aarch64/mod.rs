@@ -117,7 +117,14 @@ impl Isa for AArch64 {
         })
     }
 
-    fn check_start_up(&self, old: &Image, new: &Image, code: Range<u64>, next: u64, means: &Means) -> Checked {
+    fn check_start_up(
+        &self,
+        old: &Image,
+        new: &Image,
+        code: Range<u64>,
+        next: u64,
+        means: &Means,
+    ) -> Checked {
         errata::check(new, code.clone())?;
         routines::check_start_up(old, new, code, next, means)
     }

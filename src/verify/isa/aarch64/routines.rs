@@ -160,7 +160,13 @@ pub fn check_runtime(
     })
 }
 
-pub fn check_start_up(old: &Image, new: &Image, code: Range<u64>, next: u64, means: &Means) -> Checked {
+pub fn check_start_up(
+    old: &Image,
+    new: &Image,
+    code: Range<u64>,
+    next: u64,
+    means: &Means,
+) -> Checked {
     let system_calls = if means.is_for_heap() {
         FOR_HUGE_HEAP
     } else {

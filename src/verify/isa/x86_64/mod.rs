@@ -57,7 +57,14 @@ impl Isa for X86_64 {
         fields::field_at(kind, region, start)
     }
 
-    fn check_start_up(&self, _: &Image, new: &Image, code: Range<u64>, next: u64, means: &Means) -> Checked {
+    fn check_start_up(
+        &self,
+        _: &Image,
+        new: &Image,
+        code: Range<u64>,
+        next: u64,
+        means: &Means,
+    ) -> Checked {
         routines::check_start_up(new, code, next, means)
     }
 
