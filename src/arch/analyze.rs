@@ -108,6 +108,8 @@ pub struct CloneRequest<'r> {
     pub is_relocated: bool,
     /// The registers to compare first, each with its address.
     pub guards: &'r [(Register, u64)],
+    /// What the loader puts in the table's first entry, if the unwinder reads no register that a call may change.
+    pub first_entry: Option<u64>,
     /// If the index must be compared too: how many entries the clone has.
     pub count: Option<u32>,
 }

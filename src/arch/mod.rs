@@ -11,6 +11,7 @@ mod encode;
 mod huge_pages;
 mod probes;
 mod sampling;
+mod shortcuts;
 mod solve;
 mod x86_64;
 
@@ -20,6 +21,7 @@ pub use encode::*;
 pub use huge_pages::*;
 pub use probes::*;
 pub use sampling::*;
+pub use shortcuts::*;
 
 use crate::base::error::Result;
 use crate::elf::{Abi, Binary};
@@ -48,6 +50,11 @@ pub trait Arch: Decode + Analyze + Encode + Sampling + Sync {
 
     /// For new code that a branch can't reach from the old.
     fn far_jumps(&self) -> Option<&dyn FarJumps> {
+        None
+    }
+
+    /// For inlining, and for testing a jump table's usual cases.
+    fn shortcuts(&self) -> Option<&dyn Shortcuts> {
         None
     }
 

@@ -35,6 +35,10 @@ pub enum Rule {
     TableLeftovers,
     /// A promoted tail call compares a register that still holds its target.
     TwinRegisters,
+    /// A test of a table's index skips nothing but the way to the case.
+    SkippedDispatch,
+    /// Inlined code doesn't use the stack, where its return address is missing.
+    InlinedStack,
     /// No trampoline enters the stretch that a table's proof covers.
     ProvedStretch,
     /// Nothing lands inside a jump that overwrites old code.

@@ -85,10 +85,12 @@ fn attempt<'a>(
         watch.lap("find functions");
         let mut selection = select_functions(input, options, skipped, &mut watch)?;
         reach.restrict(input.program, &mut selection);
+        let described = dwarf::Coverage::find(input.program.binary, &options.debug);
         improve(
             input.program,
             &mut selection.cfgs,
             options.shuffle.is_some(),
+            |entry| described.contains(entry),
             reach,
         )?;
         let choices = emit::Choices {
@@ -103,7 +105,7 @@ fn attempt<'a>(
             }),
         };
         watch.lap("graphs and counts");
-        let lay_out = || lay_out(input, &selection, options);
+        let lay_out = || lay_out(input, &selection, &described, options);
         let layout = match &file {
             Some(file) => file.reserving(input.loaded_size(), lay_out),
             None => lay_out(),
@@ -203,9 +205,13 @@ fn select_functions<'a>(
     Ok(selection)
 }
 
-fn lay_out(input: &Input, selection: &Selection, options: &Options) -> Layout {
+fn lay_out(
+    input: &Input,
+    selection: &Selection,
+    described: &dwarf::Coverage,
+    options: &Options,
+) -> Layout {
     let (program, cfgs) = (input.program, &selection.cfgs);
-    let described = dwarf::Coverage::find(program.binary, &options.debug);
     let is_sampled = selection.sample_count != 0;
     let is_wanted_whole =
         |cfg: &Cfg| selection.is_partial || described.contains(program.entry(cfg.function));

@@ -1,9 +1,11 @@
-//! Passes that change the graphs before they are laid out. None changes a frame, a live register or a pointer's value.
+//! Passes that change the graphs before they are laid out. None changes a live register or a pointer's value.
 
 mod calls;
+mod cases;
 mod far;
 mod fold;
 mod guards;
+mod inline;
 mod reach;
 mod restore;
 mod tail_calls;
@@ -20,12 +22,20 @@ use crate::lift::Program;
 
 /// A target is compared for only if it gets at least one in this many of all calls.
 const RAREST_TARGET: u64 = 100_000;
+/// A case is tested for only if its jump takes it once in this many of all calls.
+const RAREST_CASE: u64 = 40_000;
+/// A byte of inlined code must save one in this many of all calls.
+const CALLS_PER_INLINED_BYTE: u64 = 2_000_000;
+/// What ran less often than this saves microseconds at most, and tells little.
+const LEAST_RUNS: u64 = 10_000;
 
 /// `cfgs` are in the order of their functions. For a shuffle they have no counts, and each pass does all that it can.
+/// `is_described` tells by its entry whether a debugger knows a function, which must then not be inlined.
 pub fn improve(
     program: &Program,
     cfgs: &mut [Cfg],
     is_shuffle: bool,
+    is_described: impl Fn(u64) -> bool + Sync,
     reach: &mut Reach,
 ) -> Result<()> {
     let entries: Vec<_> = cfgs.iter().map(|cfg| program.entry(cfg.function)).collect();
@@ -54,6 +64,14 @@ pub fn improve(
             );
             tail_calls::promote(program, cfg, has_copy, all_calls / RAREST_TARGET);
         }
+        let least_count = (all_calls / RAREST_CASE).max(LEAST_RUNS);
+        cases::test_usual_cases(program, cfg, (!is_shuffle).then_some(least_count));
+    });
+    let price =
+        (all_calls / CALLS_PER_INLINED_BYTE).max(LEAST_RUNS / u64::from(inline::LEAST_SIZE));
+    let inliner = inline::Inliner::new(program, cfgs, (!is_shuffle).then_some(price), is_described);
+    cfgs.par_iter_mut().for_each(|cfg| {
+        inliner.inline_calls(cfg);
         calls::skip_linkage_table(program, cfg, |block| is_shuffle || block.count != 0);
         tail_calls::skip_linkage_table(program, cfg, |edge| is_shuffle || edge.count != 0);
     });

@@ -49,6 +49,8 @@ pub struct Cfg<'a> {
     pub needs_old_address: bool,
     /// Whether anything may give out an address inside it, to which an indirect jump may then lead.
     pub has_labels: bool,
+    /// If it has tables: the instructions past its entry that the file may refer to.
+    pub labels: Vec<u64>,
     /// Whether every way into the middle of the old body is known, so that jumps may be patched into it.
     pub has_known_flow: bool,
     /// Whether its copy is beyond a branch's reach of the old code, so that its patches are longer.

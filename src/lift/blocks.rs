@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::clones::{ClonedLoad, Clones};
-use super::labels::is_marked_call;
+use super::labels::{is_marked_call, referenced_instructions};
 use super::listing::Listing;
 use super::references::Use;
 use super::skeleton::Skeleton;
@@ -61,6 +61,10 @@ pub fn build_cfg<'a>(
         rows: listing.rows.clone().filter(|_| !cloned.loads.is_empty()),
         personality: listing.personality,
         has_labels: listing.has_inner_references,
+        labels: match cloned.loads.is_empty() {
+            true => Vec::new(),
+            false => referenced_instructions(listing).collect(),
+        },
         ..Cfg::default()
     };
     let mut builder = Builder {
@@ -365,12 +369,19 @@ impl Builder<'_, '_> {
         old: &Piece,
     ) -> Option<usize> {
         let found = &self.resolution.tables[cloned.table];
+        // Another function's address might move.
+        let can_compare_with = |&entry: &u64| {
+            cloned.is_relocated
+                && self.listing.holds(entry)
+                && (self.listing.rows.as_ref()).is_none_or(|rows| rows.is_ordinary(old.row))
+        };
         let replacement = self.listing.body.cloned_load(&CloneRequest {
             load: &cloned.load,
             has_fixed_address: !self.listing.program.binary.is_position_independent(),
             base: found.base,
             is_relocated: cloned.is_relocated,
             guards: &cloned.guards,
+            first_entry: found.targets.first().copied().filter(can_compare_with),
             count: cloned
                 .needs_range_guard
                 .then_some(found.targets.len() as u32),

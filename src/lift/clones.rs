@@ -24,7 +24,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::constants::Constants;
-use super::labels::inner_references;
+use super::labels::referenced_instructions;
 use super::listing::Listing;
 use super::tables::{Resolution, TableJump};
 use crate::arch::{TableLoad, Window};
@@ -72,7 +72,14 @@ pub fn choose(listing: &Listing, resolution: &Resolution) -> Clones {
     }
     if !candidates.is_empty() {
         let predecessors = skeleton.predecessors(listing, &is_uncloned);
-        let mut constants = Constants::new(listing, &skeleton.nodes, &predecessors);
+        let at_loads = candidates.iter().flat_map(|(jump, window)| {
+            let expects = window.expects.iter();
+            expects.map(|&(register, value)| (jump.load.instruction, register, value))
+        });
+        // Only the verifiers of instruction sets with shortcuts follow a base from one load to the next.
+        let at_loads = at_loads.filter(|_| listing.program.arch.shortcuts().is_some());
+        let mut constants =
+            Constants::new(listing, &skeleton.nodes, &predecessors, at_loads.collect());
         let mut flags = FlagsAtCases::new(listing);
         for (jump, window) in candidates {
             if clones
@@ -130,14 +137,8 @@ impl<'f> FlagsAtCases<'f> {
         let (listing, program) = (self.listing, self.listing.program);
         let load = listing.instructions()[jump.load.instruction].address;
         let code = program.part_at(load).unwrap_or_default();
-        let is_dead = |address| program.are_flags_dead_at_label(address, &code);
-        let at_labels = || {
-            let labels = inner_references(listing).map(|reference| reference.target);
-            labels
-                .filter(|&it| listing.starts_instruction(it))
-                .all(is_dead)
-        };
-        let at_cases = || targets.iter().copied().all(is_dead);
+        let at_labels = || program.are_flags_dead_at_labels(load, referenced_instructions(listing));
+        let at_cases = || program.are_flags_dead_at_labels(load, targets.iter().copied());
         *(self.by_table.entry((code.start, jump.table))).or_insert_with(at_cases)
             && *self.at_labels.entry(code.start).or_insert_with(at_labels)
     }

@@ -39,8 +39,18 @@ impl Program<'_> {
             || Rule::LiveFlags.is_off()
     }
 
-    /// The same, given that they are dead at every label in `code`. An interpreter's handler may pass them on to the next.
-    pub(super) fn are_flags_dead_at_label(&self, address: u64, code: &Range<u64>) -> bool {
+    /// The same at all of `labels`, given that they are dead at every label of the part that holds `load`. An
+    /// interpreter's handler may pass them on to the next.
+    pub fn are_flags_dead_at_labels(
+        &self,
+        load: u64,
+        mut labels: impl Iterator<Item = u64>,
+    ) -> bool {
+        let code = self.part_at(load).unwrap_or_default();
+        labels.all(|label| self.are_flags_dead_at_label(label, &code))
+    }
+
+    fn are_flags_dead_at_label(&self, address: u64, code: &Range<u64>) -> bool {
         self.are_flags_dead(address)
             || (self.arch.is_dead(
                 self.binary,

@@ -61,7 +61,10 @@ pub fn find_parents(
             )
         });
         if has_frame || part.symbol == SymbolKind::ColdFragment {
-            return only_jumper.or(previous);
+            // A label may start it, where another function's empty fragment lies too.
+            let is_whole = |&it: &u32| parts[it as usize].symbol != SymbolKind::ColdFragment;
+            let owner = previous.filter(|it| is_whole(it) && is_referenced(part.start));
+            return owner.or(only_jumper).or(previous);
         }
         // No tail call goes to the middle of a function.
         if is_entered_inside[index] && !is_referenced(part.start) {

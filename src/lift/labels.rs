@@ -26,6 +26,12 @@ pub fn inner_references<'l>(listing: &'l Listing) -> impl Iterator<Item = &'l Re
     references.filter(|reference| reference.target != listing.entry())
 }
 
+/// The targets of those, where an instruction starts.
+pub fn referenced_instructions(listing: &Listing) -> impl Iterator<Item = u64> {
+    let targets = inner_references(listing).map(|reference| reference.target);
+    targets.filter(|&it| listing.starts_instruction(it))
+}
+
 /// The instructions that a jump through a stored address may lead to, ascending.
 pub fn possible_labels(listing: &Listing) -> Vec<usize> {
     let mut labels: Vec<_> = inner_references(listing)

@@ -121,6 +121,19 @@ impl<'a> Rows<'a> {
         self[id].cfa == Cfa::at_entry(self.abi)
     }
 
+    /// Whether a row says no more than holds just after any call.
+    pub fn is_as_at_entry(&self, id: RowId) -> bool {
+        self[id] == Row::at_entry(self.abi)
+    }
+
+    /// Whether a row reads only the frame, and finds that from the stack pointer or a register that it has saved.
+    pub fn is_ordinary(&self, id: RowId) -> bool {
+        let row = &self[id];
+        let is_base = |base| base == self.abi.stack_pointer || row.rule(base).is_some();
+        matches!(row.cfa, Cfa::Register(base, _) if is_base(base))
+            && (row.rules.iter()).all(|(_, rule)| matches!(rule, RegisterRule::Offset(_)))
+    }
+
     /// The row of a routine that has pushed a word for each of `pushed`, of which some are registers.
     pub fn with_pushed(&mut self, pushed: &[Option<u8>]) -> RowId {
         let mut row = Row::at_entry(self.abi);

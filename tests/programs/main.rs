@@ -20,6 +20,7 @@ mod mutations;
 mod output;
 mod profiles;
 mod proofs;
+mod shortcuts;
 mod size;
 mod speedups;
 mod verification;
@@ -85,6 +86,7 @@ fn main() -> std::process::ExitCode {
         proofs::TESTS,
         size::TESTS,
         speedups::TESTS,
+        shortcuts::TESTS,
         verification::TESTS,
     ]
     .concat()

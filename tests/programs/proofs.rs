@@ -76,6 +76,16 @@ fn tables() {
     );
     assert_needed("ProvedStretch", PIE, &hoisted, "neither proved nor guarded");
 
+    let with_work = "begin test; xor $1, %edi; and $1, %edi; mov $1, %ecx; mov .Ltable(, %rdi, 8), %rax
+        mov $0, %ecx; jmp *%rax; .Lfirst: mov %ecx, %eax; add $0, %eax; ret; .Lsecond: mov $2, %eax; add $0, %eax; ret; end test
+        .section .rodata; .balign 8; .Ltable: .quad .Lfirst, .Lsecond";
+    assert_needed(
+        "SkippedDispatch",
+        FIXED,
+        with_work,
+        "skips more than a jump",
+    );
+
     let flags_for_case = "begin test; stc; jmp *.Ltable(, %rdi, 8)
         .Lfirst: mov $1, %eax; ret; .Lsecond: mov $1, %eax; sbb $0, %eax; ret; end test
         .section .rodata; .balign 8; .Ltable: .quad .Lfirst, .Lsecond";
@@ -121,6 +131,10 @@ fn calls() {
         &plain,
         "doesn't give back the register",
     );
+    let on_stack = "begin callee; mov 8(%rsp), %eax; ret; end callee
+        begin test; enter; push $0; .cfi_adjust_cfa_offset 8; call callee
+        pop %rcx; .cfi_adjust_cfa_offset -8; finish; end test";
+    assert_needed("InlinedStack", PIE, on_stack, "uses the stack");
     let into_callee = calling("stc", "sbb $0, %eax", "add $0, %eax");
     assert_needed(
         "FlagsAtEntries",

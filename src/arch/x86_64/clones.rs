@@ -1,6 +1,6 @@
 //! A table's load as the copy has it: with a displacement that leads to the clone, after any guards.
 
-use iced_x86::{Code, Instruction, MemoryOperand};
+use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
 use super::encode::{EQUAL, WIDE, encoded, relative, with_address};
 use super::{X86_64, named};
@@ -17,10 +17,16 @@ const ABOVE_OR_EQUAL: Condition = Condition(3);
 pub fn replacement(raw: Instruction, request: &CloneRequest) -> Option<Replacement> {
     let (load, mut code) = (request.load, Vec::new());
     for &(register, address) in request.guards {
-        let comparison = with_address(&[named(register)], true, |address, _| {
-            Instruction::with2(Code::Cmp_rm64_r64, named(register), address)
-        })?;
-        code.extend((comparison.into_iter()).map(|it| (it, Filling::Address(address))));
+        let by_entry = (request.first_entry)
+            .and_then(|entry| entry_comparison(named(register), entry.wrapping_sub(address)));
+        let (comparison, blank) = match by_entry {
+            Some(comparison) => (comparison, load.table),
+            None => {
+                let compare = |it, _| Instruction::with2(Code::Cmp_rm64_r64, named(register), it);
+                (with_address(&[named(register)], true, compare)?, address)
+            }
+        };
+        code.extend((comparison.into_iter()).map(|it| (it, Filling::Address(blank))));
         code.push((leaving_if(Vec::new(), EQUAL.inverse()), Filling::OldLoad));
     }
     code.extend((request.count).map(|count| (range_guard(load, count), Filling::OldLoad)));
@@ -33,6 +39,22 @@ pub fn replacement(raw: Instruction, request: &CloneRequest) -> Option<Replaceme
         base: (request.base).or(request.is_relocated.then_some(load.register_value)),
         entry_size: if request.base.is_some() { 4 } else { 8 },
     })
+}
+
+/// Compares `register`, moved by `distance` for the moment, with the blank word. That needs no second register, and so
+/// no stack. `None` for a register that an unwinder may take for the caller's.
+fn entry_comparison(register: Register, distance: u64) -> Option<Vec<Snippet>> {
+    use Register::{R8, R9, R10, R11, RAX, RCX, RDI, RDX, RSI};
+    matches!(register, RAX | RCX | RDX | RSI | RDI | R8 | R9 | R10 | R11).then_some(())?;
+    let shift = |distance: u64| {
+        let sum = MemoryOperand::with_base_displ(register, distance as i64);
+        let raw = Instruction::with2(Code::Lea_r64_m, register, sum).ok()?;
+        Some(Snippet::plain(&encoded(raw)?))
+    };
+    let word = MemoryOperand::with_base_displ(Register::RIP, 0);
+    let comparison = encoded(Instruction::with2(Code::Cmp_r64_rm64, register, word).ok()?)?;
+    let back = distance.wrapping_neg();
+    Some(vec![shift(distance)?, relative(&comparison), shift(back)?])
 }
 
 fn leaving_if(mut bytes: Vec<u8>, condition: Condition) -> Snippet {

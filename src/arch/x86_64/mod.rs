@@ -17,13 +17,15 @@ mod probe;
 mod promotion;
 mod runtime;
 mod sampling;
+mod shortcuts;
 mod text;
 mod window;
 
 use iced_x86::Register;
 
 use super::{
-    Analyze, Arch, Body, HugePages, PointerTracer, Probes, Promotion, Subject, TraceSetting,
+    Analyze, Arch, Body, HugePages, PointerTracer, Probes, Promotion, Shortcuts, Subject,
+    TraceSetting,
 };
 use crate::elf::{Abi, Binary};
 use crate::ir;
@@ -40,6 +42,10 @@ impl Arch for X86_64 {
     }
 
     fn probes(&self) -> Option<&dyn Probes> {
+        Some(self)
+    }
+
+    fn shortcuts(&self) -> Option<&dyn Shortcuts> {
         Some(self)
     }
 

@@ -42,6 +42,12 @@ pub const DWARF_REGISTERS: [gimli::Register; REGISTER_COUNT] = [
     Dwarf::R15,
 ];
 
+/// The registers that an unwinder doesn't give back to a caller.
+pub const CALL_CHANGED: [iced_x86::Register; 9] = {
+    use iced_x86::Register::{R8, R9, R10, R11, RAX, RCX, RDI, RDX, RSI};
+    [RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11]
+};
+
 pub static ABI: Abi = Abi {
     name: "x86-64",
     machine: header::EM_X86_64,

@@ -51,13 +51,47 @@ pub(super) struct Comparison {
 }
 
 impl Walker<'_> {
-    /// Whether `old` calls code that only jumps through the slot that `new` calls through.
-    pub(super) fn skips_stub(&mut self, old: &Instruction, new: &Instruction) -> bool {
-        let mut jump = self.old.decode(old.near_branch_target());
+    /// What the call `old` always reaches, unless `new` is that same indirect call.
+    #[inline]
+    pub(super) fn known_callee(&self, old: &Instruction, new: &Instruction) -> Option<u64> {
+        match old.code() {
+            Code::Call_rm64 if old != new => self.walk.constant_callee(&outline(old)),
+            _ => old.is_call_near().then(|| old.near_branch_target()),
+        }
+    }
+
+    /// Checks that the code from `new` on does what `old` does when its target is `callee`, and gives what follows in
+    /// line. `has_origin` says that the walk has noted `old` as the origin of `new`.
+    #[inline]
+    pub(super) fn check_call(
+        &mut self,
+        old: &Instruction,
+        callee: u64,
+        new: &Instruction,
+        has_origin: bool,
+        in_line: Pair,
+    ) -> Checked<Option<Pair>> {
+        let target = new.near_branch_target();
+        if new.is_call_near() && self.files.counterparts.is_same_code(target, callee) {
+            self.walk.note_exit(target);
+        } else if !self.skips_stub(callee, new) {
+            let checked = self.check_inlined(old, callee, new.ip(), has_origin, in_line);
+            return checked.map(|()| None);
+        }
+        self.check_unwinding(old, new)?;
+        Ok(Some(Pair {
+            new: new.next_ip(),
+            ..in_line
+        }))
+    }
+
+    /// Whether the code at `stub` only jumps through the slot that `new` calls through.
+    fn skips_stub(&mut self, stub: u64, new: &Instruction) -> bool {
+        let mut jump = self.old.decode(stub);
         if jump.mnemonic() == Mnemonic::Endbr64 {
             jump = self.old.decode(jump.next_ip());
         }
-        jump.code() == Code::Jmp_rm64
+        (jump.code(), new.code()) == (Code::Jmp_rm64, Code::Call_rm64)
             && jump.memory_base() == Register::RIP
             && Subject::of(&jump) == Subject::of(new)
     }
@@ -217,16 +251,10 @@ impl Walker<'_> {
         let counterparts = self.files.counterparts;
         match old.code() {
             Code::Jmp_rm64 if counterparts.is_same_code(address, pointer) => Ok(()),
-            Code::Call_rm64
-                if new.is_call_near()
-                    && self.walk.is_in_copy(address)
-                    && counterparts.is_same_code(new.near_branch_target(), pointer) =>
-            {
-                self.check_unwinding(old, &new)?;
-                self.walk.follow(Pair {
-                    new: new.next_ip(),
-                    ..in_line
-                });
+            Code::Call_rm64 if self.walk.is_in_copy(address) => {
+                let callee = counterparts.origin(pointer);
+                let next = self.check_call(old, callee, &new, false, in_line)?;
+                next.into_iter().for_each(|next| self.walk.follow(next));
                 Ok(())
             }
             _ => Err(differs(old, &new, "target")),

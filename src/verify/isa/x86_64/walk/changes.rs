@@ -1,10 +1,10 @@
 //! The ways in which a new instruction may differ from its origin.
 
-use iced_x86::{Code, Instruction, Mnemonic};
+use iced_x86::{Instruction, Mnemonic};
 
 use super::{Walker, differs};
 use crate::verify::Checked;
-use crate::verify::isa::x86_64::decode::{extent, outline, wide_immediate};
+use crate::verify::isa::x86_64::decode::{extent, wide_immediate};
 use crate::verify::walk::Pair;
 
 impl Walker<'_> {
@@ -15,24 +15,16 @@ impl Walker<'_> {
         old: &Instruction,
         new: &Instruction,
     ) -> Checked<u64> {
-        let end_if = |holds: bool, otherwise| match holds {
-            true => Ok(new.next_ip()),
-            false => Err(differs(old, new, otherwise)),
-        };
-        if old.is_call_near() && new.code() == Code::Call_rm64 {
-            return end_if(self.skips_stub(old, new), "target");
-        }
-        if new.is_call_near() && old.code() == Code::Call_rm64 {
-            let (counterparts, target) = (self.files.counterparts, new.near_branch_target());
-            let callee = self.walk.constant_callee(&outline(old));
-            let is_same = callee.is_some_and(|callee| counterparts.is_same_code(target, callee));
-            return end_if(is_same, "target");
-        }
         if old.mnemonic() != Mnemonic::Lea
             && let Some(end) = self.check_table_load(pair, old, new)?
         {
             return Ok(end);
         }
+        self.check_operands(old, new).map(|()| new.next_ip())
+    }
+
+    /// Only the addresses of functions may have changed.
+    pub(super) fn check_operands(&mut self, old: &Instruction, new: &Instruction) -> Checked {
         if old.code() != new.code() {
             return Err(differs(old, new, "operation"));
         }
@@ -54,7 +46,10 @@ impl Walker<'_> {
         {
             expected.set_immediate_u64(old.op_count() - 1, after);
         }
-        end_if(expected == *new, "operands")
+        match expected == *new {
+            true => Ok(()),
+            false => Err(differs(old, new, "operands")),
+        }
     }
 
     /// Notes the addresses of functions that an unchanged instruction takes.

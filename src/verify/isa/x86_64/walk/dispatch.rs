@@ -10,7 +10,9 @@
 //! jmp    *%rax                   rax differs at the case
 //! ```
 
-use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register};
+use iced_x86::{
+    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
+};
 
 use crate::verify::isa::x86_64::abi::{REGISTER_COUNT, STATUS_FLAGS};
 use crate::verify::isa::x86_64::decode::{Reader, is_write};
@@ -44,6 +46,8 @@ pub struct Dispatch {
     pub addends: Vec<Register>,
     /// At the jump.
     pub differing: Vec<Differing>,
+    /// Whether it does nothing but set those, and the flags.
+    pub is_bare: bool,
 }
 
 /// `base` is what the table's entries are added to, if they have 32 bits.
@@ -65,7 +69,7 @@ pub fn follow(
         _ => return None,
     };
     held[slot(load.op0_register()).unwrap_or(0)] = loaded;
-    let mut at = *load;
+    let (mut at, mut is_bare) = (*load, true);
     for _ in (0..REACH).take_while(|_| loaded.is_some()) {
         at = old.decode(at.next_ip());
         let of = |register| held[slot(register)?];
@@ -120,10 +124,12 @@ pub fn follow(
                     }
                 }
                 held = after;
+                is_bare &= at.mnemonic() == Mnemonic::Nop;
                 continue;
             }
         };
         held[slot(to)?] = Some(value);
+        is_bare &= !matches!(value, Held::Known(_));
     }
     let differing = (0u32..).zip(held).filter_map(|(number, held)| {
         let held = held.filter(|held| !matches!(held, Held::Known(_) | Held::Unknown));
@@ -135,6 +141,7 @@ pub fn follow(
     (at.code() == Code::Jmp_rm64).then(|| Dispatch {
         jump: at.ip(),
         addends,
+        is_bare,
         differing: differing.collect(),
     })
 }

@@ -4,9 +4,11 @@
 //! one kind of exception.
 
 mod calls;
+mod cases;
 mod changes;
 mod dispatch;
 mod graph;
+mod inlined;
 mod probes;
 mod tables;
 
@@ -37,6 +39,17 @@ pub struct Walker<'a> {
 
 fn differs(old: &Instruction, new: &Instruction, what: &str) -> String {
     difference(old.ip(), new.ip(), what)
+}
+
+/// Of two conditional branches, which must test the same.
+fn is_inverted(old: &Instruction, new: &Instruction) -> Checked<bool> {
+    // iced numbers the conditions from 1, each beside its inverse.
+    let condition = |branch: &Instruction| branch.condition_code() as u8 - 1;
+    match condition(old) ^ condition(new) {
+        0 => Ok(false),
+        1 => Ok(true),
+        _ => Err(differs(old, new, "condition")),
+    }
 }
 
 impl<'a> Step<'a> for Walker<'a> {
@@ -177,7 +190,10 @@ impl<'a> Walker<'a> {
         if old.is_invalid() || new.is_invalid() {
             return Err(differs(old, new, "operation"));
         }
-        let onward = self.pass_guard(old, new)?;
+        let onward = match self.pass_case_test(old, new)? {
+            None => self.pass_guard(old, new)?,
+            onward => onward,
+        };
         self.tables.note_arrival(pair, old, new);
         if onward.is_some() {
             return Ok(onward);
@@ -190,6 +206,9 @@ impl<'a> Walker<'a> {
         };
         if old.mnemonic() == Mnemonic::Call {
             self.walk.check_return_address(&outline(old))?;
+        }
+        if let Some(callee) = self.known_callee(old, new) {
+            return self.check_call(old, callee, new, true, in_line);
         }
         if let Some(otherwise) = self.check_promotion(old, new, in_line)? {
             return Ok(Some(otherwise));
@@ -226,13 +245,7 @@ impl<'a> Walker<'a> {
         new: &Instruction,
         in_line: Pair,
     ) -> Checked<Pair> {
-        // iced numbers the conditions from 1, each beside its inverse.
-        let condition = |branch: &Instruction| branch.condition_code() as u8 - 1;
-        let is_inverted = match condition(old) ^ condition(new) {
-            0 => false,
-            1 => true,
-            _ => return Err(differs(old, new, "condition")),
-        };
+        let is_inverted = is_inverted(old, new)?;
         let way = |new, is_taken| Pair {
             new,
             old: match is_taken {
@@ -258,14 +271,6 @@ impl<'a> Walker<'a> {
         old: &Instruction,
         new: &Instruction,
     ) -> Checked<u64> {
-        if old.is_call_near() && new.is_call_near() {
-            let (before, after) = (old.near_branch_target(), new.near_branch_target());
-            self.walk.note_exit(after);
-            return match self.files.counterparts.is_same_code(after, before) {
-                true => Ok(new.next_ip()),
-                false => Err(differs(old, new, "target")),
-            };
-        }
         if old != new {
             return self.check_change(pair, old, new);
         }

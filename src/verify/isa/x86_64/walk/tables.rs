@@ -12,20 +12,26 @@
 use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::cases::CaseTest;
 use super::dispatch::{Differing, Dispatch, Held, follow};
 use super::graph::{Claim, Graph, Guard};
 use super::{Walker, differs};
 use crate::ir::address_map::MappedTable;
 use crate::verify::Checked;
+use crate::verify::isa::x86_64::abi::{CALL_CHANGED, dwarf_bit};
 use crate::verify::isa::x86_64::decode::{Memory, extent};
 use crate::verify::rows::Borrowed;
 use crate::verify::walk::{Pair, Source};
 
 /// Where an entry of a table leads, and where the clone's does.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Case {
-    old: u64,
+pub struct Case {
+    pub old: u64,
     new: u64,
+}
+
+fn is_marked(instruction: Instruction) -> bool {
+    instruction.mnemonic() == Mnemonic::Endbr64
 }
 
 /// What is left to prove of the current function's tables once its graph is whole.
@@ -33,13 +39,15 @@ struct Case {
 pub struct Tables<'a> {
     /// By the clone's distance from the table.
     clones: FxHashMap<u64, &'a MappedTable>,
-    graph: Graph,
+    pub graph: Graph,
+    /// By load, the tests that are still to be checked.
+    pub tests: FxHashMap<u64, Vec<CaseTest>>,
     /// The addresses that registers must hold at loads.
-    bases: Vec<Claim>,
+    pub bases: Vec<Claim>,
     /// The numbers that the loads' indexes must be below.
     bounds: Vec<Claim>,
     /// The loads before which a guard changed the flags, if nothing overwrites those before the jump.
-    flags_changed: FxHashSet<u64>,
+    pub flags_changed: FxHashSet<u64>,
     /// Whether the flags are dead at the entries of each clone.
     flags_at_cases: FxHashMap<u64, bool>,
     /// The clones whose entries have been checked, each with the registers that its loads leave differing.
@@ -85,6 +93,8 @@ impl Walker<'_> {
         let (guard, end, leaves_if) = if is_range_check {
             let guard = Guard::Below(first.op0_register(), first.immediate(1));
             (guard, first.next_ip(), ConditionCode::ae)
+        } else if let Some((guard, end)) = self.read_shifted_comparison(old, first)? {
+            (guard, end, ConditionCode::ne)
         } else if let Some(found) = self.read_comparison(old, first, true)?
             && found.comparison.op0_register().is_gpr64()
         {
@@ -118,6 +128,47 @@ impl Walker<'_> {
             row,
             source: Source::after(first.ip()),
         }))
+    }
+
+    /// Reads `lea n(%reg), %reg; cmp word(%rip), %reg; lea -n(%reg), %reg` before `old`, if `first` starts that. Gives
+    /// what holds if they are equal, and its end.
+    fn read_shifted_comparison(
+        &mut self,
+        old: &Instruction,
+        first: &Instruction,
+    ) -> Checked<Option<(Guard, u64)>> {
+        let register = first.op0_register();
+        let shift = |it: &Instruction| {
+            let parts = (it.op0_register(), it.memory_base(), it.memory_index());
+            (it.code() == Code::Lea_r64_m && parts == (register, register, Register::None))
+                .then(|| it.memory_displacement64())
+        };
+        let Some(distance) = shift(first).filter(|_| CALL_CHANGED.contains(&register)) else {
+            return Ok(None);
+        };
+        let comparison = self.new.decode(first.next_ip());
+        let last = self.new.decode(comparison.next_ip());
+        let word = Memory::written(&comparison);
+        let is_right = (comparison.code(), comparison.op0_register())
+            == (Code::Cmp_r64_rm64, register)
+            && (word.segment, word.base) == (Register::None, Register::RIP)
+            && shift(&last) == Some(distance.wrapping_neg());
+        let pointer = (self.files.census.sealed_pointer(word.displacement))
+            .filter(|_| is_right)
+            .ok_or_else(|| differs(old, first, "operation"))?;
+        self.walk.findings.kept.insert(pointer);
+        let before = self.walk.old_unwinder.at(old.ip())?;
+        let borrowed = Borrowed {
+            registers: dwarf_bit(register),
+            ..Borrowed::default()
+        };
+        for step in [comparison, last] {
+            let after = self.walk.new_unwinder.at(step.ip())?;
+            (self.walk.check_state(&before, &after, borrowed))
+                .map_err(|what| differs(old, &step, what))?;
+        }
+        let guard = Guard::Equal(register, pointer.wrapping_sub(distance));
+        Ok(Some((guard, last.next_ip())))
     }
 
     /// If `new` reads a clone of the table that `old` reads: checks it, and gives the end of what stands for `old`.
@@ -178,7 +229,9 @@ impl Walker<'_> {
         };
         let own = (base != Register::None).then(|| claim(base, register_value));
         let addends = dispatch.addends.iter().map(|&it| claim(it, table.base));
-        for claim in own.into_iter().chain(addends) {
+        let bases: Vec<_> = own.into_iter().chain(addends).collect();
+        self.check_case_tests(old, table, &dispatch, &bases)?;
+        for claim in bases {
             self.tables.bases.push(claim);
             self.walk.findings.kept.insert(claim.value);
         }
@@ -204,8 +257,21 @@ impl Walker<'_> {
                 .insert(meeting, dispatch.differing.clone()),
         };
         self.tables.graph.guards.insert(meeting, Guard::Nothing);
-        for case in self.cases(table, size)? {
-            self.enter_case(case, table, &dispatch.differing)?;
+        for Case { old, new } in self.cases(table, size)? {
+            if is_marked(self.old.decode(old)) && !is_marked(self.new.decode(new)) {
+                return Err(format!(
+                    "the table's entry that led to {old:#x} now leads to no endbr64"
+                ));
+            }
+            let pair = Pair {
+                new,
+                old,
+                row: None,
+                source: Source::after(meeting),
+            };
+            let mut wrong = dispatch.differing.clone();
+            wrong.retain(|it| new != old || matches!(it.held, Held::Known(_)));
+            self.enter_case(pair, table, wrong)?;
         }
         Ok(Some(end))
     }
@@ -262,9 +328,9 @@ impl Walker<'_> {
     }
 
     /// `size` is that of an entry.
-    fn cases(&self, table: &MappedTable, size: u64) -> Checked<Vec<Case>> {
+    pub(super) fn case(&self, table: &MappedTable, size: u64, number: u64) -> Checked<Case> {
         let (old, new) = (self.files.old, self.files.new);
-        let entry = |number: u64| {
+        let entry = || {
             let [before, after] =
                 [table.old_address, table.new_address].map(|it| it.wrapping_add(number * size));
             new.is_constant(after).then_some(())?;
@@ -285,13 +351,17 @@ impl Walker<'_> {
                 new: table.base.wrapping_add_signed(new.i32_at(after)?),
             })
         };
-        let all: Option<Vec<_>> = (0..table.entry_count.into()).map(entry).collect();
-        let mut all: Vec<_> = all.ok_or_else(|| {
+        entry().ok_or_else(|| {
             format!(
                 "the jump table at {:#x} is not in read-only memory",
                 table.new_address
             )
-        })?;
+        })
+    }
+
+    fn cases(&self, table: &MappedTable, size: u64) -> Checked<Vec<Case>> {
+        let all = (0..table.entry_count.into()).map(|number| self.case(table, size, number));
+        let mut all = all.collect::<Checked<Vec<_>>>()?;
         all.sort_unstable();
         all.dedup();
         Ok(all)
@@ -322,27 +392,14 @@ impl Walker<'_> {
         Ok(are_dead)
     }
 
-    /// Passes over the stub at `new` that puts registers right, if there is one. The others must be dead.
-    fn enter_case(
+    /// Passes over the stub that puts `wrong` registers right, if there is one. The others must be dead.
+    pub(super) fn enter_case(
         &mut self,
-        Case { old, new }: Case,
+        mut pair: Pair,
         table: &MappedTable,
-        differing: &[Differing],
+        mut wrong: Vec<Differing>,
     ) -> Checked {
-        let mut pair = Pair {
-            new,
-            old,
-            row: None,
-            source: Source::after(table.new_address),
-        };
-        let mut wrong = differing.to_vec();
-        wrong.retain(|it| new != old || matches!(it.held, Held::Known(_)));
-        let is_marked = |instruction: Instruction| instruction.mnemonic() == Mnemonic::Endbr64;
-        if is_marked(self.old.decode(old)) && !is_marked(self.new.decode(new)) {
-            return Err(format!(
-                "the table's entry that led to {old:#x} now leads to no endbr64"
-            ));
-        }
+        let Pair { old, new, .. } = pair;
         while !wrong.is_empty()
             && self.walk.is_in_copy(pair.new)
             && self.walk.suggested_origin(pair.new).is_some()
@@ -387,6 +444,11 @@ impl Walker<'_> {
     pub(super) fn finish_tables(&mut self) -> Checked {
         let (old, facts, tables) = (&mut self.old, &mut self.facts, &mut self.tables);
         tables.graph.paths.close();
+        if let Some(load) = tables.tests.keys().min() {
+            return Err(format!(
+                "the index at {load:#x} is tested, but its table is not known"
+            ));
+        }
         if let Some(load) = tables.flags_changed.iter().min() {
             return Err(format!(
                 "the code before the copy of {load:#x} changes flags that may be live"
