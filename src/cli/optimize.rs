@@ -88,6 +88,9 @@ pub struct Arguments {
     /// Have the program ask for 2 MiB pages for its heap
     #[arg(long)]
     huge_heap: bool,
+    /// Make the smallest file that keeps the gain
+    #[arg(long)]
+    compact: bool,
     /// Don't check that the output does what the input does
     #[arg(long)]
     no_verify: bool,
@@ -137,6 +140,7 @@ impl Arguments {
             skip_verification: self.no_verify,
             hugify: self.hugify,
             huge_heap: self.huge_heap,
+            compact: self.compact,
             scoring: self.scoring.clone(),
             debug: self.debug.clone(),
             detail,

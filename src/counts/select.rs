@@ -73,6 +73,7 @@ impl Selection<'_> {
     pub fn frozen(&self) -> Vec<FunctionId> {
         self.left_alone
             .iter()
+            .filter(|left| left.reason != Reason::SeldomRun)
             .map(|left| left.function)
             .chain(self.skipped.iter().copied())
             .collect()
@@ -286,6 +287,8 @@ impl<'a> Selection<'a> {
             self.cfgs.append(&mut callees);
             next += 1;
         }
+        (self.left_alone)
+            .retain(|it| it.reason != Reason::SeldomRun || !is_known[it.function.index()]);
         self.sort();
     }
 

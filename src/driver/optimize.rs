@@ -12,7 +12,7 @@ use crate::ir::Cfg;
 use crate::ir::FunctionId;
 use crate::ir::origin::Origin;
 use crate::lift::{Input, with_input};
-use crate::order::{self, Layout};
+use crate::order::{self, Budget, Layout};
 use crate::report::{Outcome, Report, Stopwatch};
 use crate::verify::verify_as;
 use crate::{counts, dwarf};
@@ -84,6 +84,7 @@ fn attempt<'a>(
         input.release_pages();
         watch.lap("find functions");
         let mut selection = select_functions(input, options, skipped, &mut watch)?;
+        let budget = Budget::apply(&mut selection, options.compact);
         reach.restrict(input.program, &mut selection);
         let described = dwarf::Coverage::find(input.program.binary, &options.debug);
         improve(
@@ -99,13 +100,14 @@ fn attempt<'a>(
                 huge_heap: options.huge_heap,
                 is_member: options.is_member,
             },
+            is_compact: options.compact,
             keeps_blocks: !options.detail.is_summary_only,
             origin: (options.shuffle).map_or(Origin::Optimized(selection.facts), |seed| {
                 Origin::Shuffled { seed }
             }),
         };
         watch.lap("graphs and counts");
-        let lay_out = || lay_out(input, &selection, &described, options);
+        let lay_out = || lay_out(input, &selection, &described, budget, options);
         let layout = match &file {
             Some(file) => file.reserving(input.loaded_size(), lay_out),
             None => lay_out(),
@@ -124,6 +126,7 @@ fn attempt<'a>(
             linked,
             std::mem::take(&mut debug.replaced),
             options.search_path.as_deref(),
+            options.compact,
         )?;
         if let (Some(file), Some(output)) = (&file, output) {
             planned.write(input, file, output)?;
@@ -209,12 +212,15 @@ fn lay_out(
     input: &Input,
     selection: &Selection,
     described: &dwarf::Coverage,
+    budget: Budget,
     options: &Options,
 ) -> Layout {
     let (program, cfgs) = (input.program, &selection.cfgs);
     let is_sampled = selection.sample_count != 0;
-    let is_wanted_whole =
-        |cfg: &Cfg| selection.is_partial || described.contains(program.entry(cfg.function));
+    let is_wanted_whole = |cfg: &Cfg| {
+        !options.compact
+            && (selection.is_partial || described.contains(program.entry(cfg.function)))
+    };
     let may_be_partial = order::may_be_partial(cfgs, is_wanted_whole);
     match options.shuffle {
         Some(seed) => order::shuffled(cfgs, may_be_partial, seed),
@@ -223,6 +229,7 @@ fn lay_out(
             cfgs,
             may_be_partial,
             is_sampled,
+            budget,
             options.split_strategy,
             &options.scoring,
         ),

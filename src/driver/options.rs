@@ -23,6 +23,8 @@ pub struct Options {
     pub hugify: bool,
     /// Whether an executable asks for 2 MiB pages for its heap as it starts.
     pub huge_heap: bool,
+    /// Whether to make the smallest file that keeps the gain.
+    pub compact: bool,
     /// Whether to leave out the check that the output does what the input does.
     pub skip_verification: bool,
     pub(crate) leniency: Leniency,

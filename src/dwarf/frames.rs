@@ -45,7 +45,6 @@ pub fn update(binary: &Binary, map: &AddressMap) -> Outcome<Option<(usize, Vec<u
     let fdes = programs.iter().map(|(start, size, program)| NewFde {
         start: *start,
         size: *size as u32,
-        lead: 0,
         program,
         personality: None,
         lsda: None,

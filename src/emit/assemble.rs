@@ -12,7 +12,7 @@ use crate::ir::address_map::{MappedFunction, Span, Temperature};
 use crate::ir::{BlockId, Cfg, Handler, Piece, Source, Table, Target};
 use crate::lift::Program;
 use crate::order::FragmentPlan;
-use crate::unwind::{Actions, Personality, RowWriter};
+use crate::unwind::{Actions, FrameProgram, Personality, RowWriter};
 
 /// All that linking needs of a function, so that its graph can be dropped.
 pub struct Object<'a> {
@@ -36,7 +36,7 @@ pub struct Fragment {
     pub temperature: Temperature,
     pub(super) code: Vec<u8>,
     pub(super) fixups: Vec<PlacedFixup>,
-    pub(super) frame_program: Option<Vec<u8>>,
+    pub(super) frame_program: Option<FrameProgram>,
     pub(super) call_sites: Vec<(Range<u32>, Handler)>,
     /// The end of the last piece that no call site may cover.
     uncovered_end: u32,
@@ -159,8 +159,10 @@ fn assemble_fragment(
     };
     let mut rows = cfg.rows.as_ref().map(RowWriter::new);
     let mut set_row = |offset, row| rows.iter_mut().for_each(|rows| rows.set(offset, row));
-    for &id in &plan.blocks {
+    for (position, &id) in plan.blocks.iter().enumerate() {
         let block = &cfg[id];
+        let next = plan.blocks.get(position + 1);
+        let keeps_branch = next.is_some_and(|&next| keeps_its_branch(cfg, relaxed, id, next));
         fragment.pad_to(relaxed.places[id.index()].offset, arch.trap_byte());
         for piece in &block.pieces {
             set_row(fragment.size(), piece.row);
@@ -202,16 +204,29 @@ fn assemble_fragment(
                 branch.is_long,
                 displacement,
             );
+            let copied = u32::from(keeps_branch) * branch.size;
             fragment.add_span(Span {
                 origin,
-                copied: 0,
-                made: branch.size,
+                copied,
+                made: branch.size - copied,
             });
         }
     }
     debug_assert_eq!(fragment.size(), size, "relaxing and assembling agree");
-    fragment.frame_program = rows.map(RowWriter::finish);
+    fragment.frame_program = rows.map(RowWriter::into_program);
     fragment
+}
+
+/// Whether the block ends as it did, with a conditional branch of the same size, and falls into `next` as it did. The
+/// address map can then count that branch as copied, which saves it a span.
+fn keeps_its_branch(cfg: &Cfg, relaxed: &Relaxed, id: BlockId, next: BlockId) -> bool {
+    let (block, [branch]) = (&cfg[id], &relaxed.branches[id.index()][..]) else {
+        return false;
+    };
+    let end = block.exit_origin + u64::from(branch.size);
+    branch.condition.is_some()
+        && (block.pieces.last()).is_none_or(|last| last.origin < block.exit_origin)
+        && (block.origin.end, cfg[next].start()) == (end, end)
 }
 
 impl Fragment {

@@ -53,7 +53,6 @@ impl FarPatches {
             let entry = NewFde {
                 start: fde.start,
                 size: fde.size.try_into().ok()?,
-                lead: 0,
                 program: &[],
                 personality: frames.personality(fde),
                 lsda: fde.lsda,

@@ -25,6 +25,7 @@ pub struct Choices {
     /// Unless a report will list them, each graph loses its blocks, so that their memory serves what follows.
     pub keeps_blocks: bool,
     pub origin: Origin,
+    pub is_compact: bool,
 }
 
 pub fn optimized<'a>(
@@ -105,6 +106,7 @@ fn emit<'a>(
         counters: None,
         runtime_frame: None,
         origin: choices.origin,
+        is_compact: choices.is_compact,
     };
     let mut linked = link(program, &objects, &setting)?;
     start_up.add(program, &mut linked)?;

@@ -35,6 +35,7 @@ pub struct Setting<'s> {
     /// The unwind entry of an instrumented program's run-time code.
     pub runtime_frame: Option<NewFde<'s>>,
     pub origin: Origin,
+    pub is_compact: bool,
 }
 
 pub struct Placement<'p, 'a> {

@@ -25,6 +25,7 @@ impl Planned {
         linked: Linked,
         unloaded: Unloaded,
         search_path: Option<&[u8]>,
+        is_compact: bool,
     ) -> Result<Self> {
         let Linked {
             sections,
@@ -56,6 +57,7 @@ impl Planned {
             entry_of: &entry_of,
             is_referenced: &is_referenced,
             keeps_unwind_tables: program.refers_to_unwind_tables(),
+            packs_relocations: is_compact,
         };
         let output = Output::plan(program.binary, changes)?;
         Ok(Self { output, map })

@@ -138,6 +138,7 @@ pub fn add_probes(
             linked,
             stale_link.into_iter().collect(),
             settings.search_path,
+            false,
         )?,
         summary,
     ))
@@ -194,10 +195,10 @@ fn link<'a>(
         padding_price: f32::INFINITY,
         counters: Some(&counters),
         origin: Origin::Instrumented,
+        is_compact: false,
         runtime_frame: Some(NewFde {
             start: probing.runtime,
             size: layout.code_size as u32,
-            lead: 0,
             program: frame_program,
             personality: None,
             lsda: None,

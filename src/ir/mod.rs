@@ -5,6 +5,7 @@ mod cfg;
 pub mod counter_file;
 mod field;
 mod instruction;
+mod map_note;
 pub mod origin;
 pub mod provenance;
 mod snippet;

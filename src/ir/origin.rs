@@ -5,7 +5,7 @@
 use crate::base::bytes::{Append, Cursor};
 use crate::elf::{Section, encode_note};
 
-use super::address_map::NOTE_OWNER;
+use super::map_note::NOTE_OWNER;
 
 const NOTE_KIND: u32 = 0x7262_0002;
 const VERSION: u64 = 1;

@@ -44,7 +44,7 @@ pub fn fit_far_patches<'a>(program: &'a Program<'a>, far: &dyn FarJumps, cfg: &m
     let blocks = &cfg.blocks;
     (cfg.trampolines).retain(|id| fits(blocks[id.index()].start(), blocks[id.index()].start()));
     cfg.past_mark.take_if(|id| !cfg.trampolines.contains(id));
-    (cfg.is_far, cfg.has_known_flow) = (true, false);
+    cfg.is_far = true;
 }
 
 /// The block's last instruction, if that jumps through a table of which every case is known.

@@ -77,9 +77,7 @@ fn lift<'a>(program: &'a Program<'a>, function: FunctionId) -> Result<Cfg<'a>, R
             table.base == Some(listing.entry()) || table.targets.contains(&listing.entry())
         });
     cfg.has_known_flow = !cfg.needs_old_address && overwriter.has_known_flow();
-    if cfg.has_known_flow {
-        overwriter.mark_room_for_jumps(&mut cfg);
-    }
+    overwriter.mark_room_for_jumps(&mut cfg);
     cfg.rows = cfg.rows.or(listing.rows);
     Ok(cfg)
 }

@@ -271,7 +271,7 @@ impl<'o, 'a> Overwriter<'o, 'a> {
                 .any(|load| load.needs_range_guard)
     }
 
-    /// Marks the blocks whose first bytes a jump may replace, in a function whose flow is known.
+    /// Marks the blocks whose first bytes a jump may replace. Unless the flow is known, that is one instruction.
     pub fn mark_room_for_jumps(&self, cfg: &mut Cfg) {
         let listing = self.listing;
         let mut pads: Vec<_> = listing
@@ -290,6 +290,7 @@ impl<'o, 'a> Overwriter<'o, 'a> {
             let next_pad = pads.get(pads.partition_point(|&pad| pad <= start));
             cfg[id].has_room_for_jump = cfg.is_intact(id)
                 && end <= cfg[id].origin.end
+                && (cfg.has_known_flow || end <= listing.instructions()[first].end())
                 && next_pad.is_none_or(|&pad| pad >= end)
                 && !self.is_barred(first)
                 && !covered.any(|index| self.is_fallback(index))

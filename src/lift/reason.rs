@@ -20,6 +20,7 @@ pub enum Reason {
     Empty,
     Exclusive,
     OutOfReach,
+    SeldomRun,
 }
 
 impl Reason {
@@ -44,6 +45,7 @@ impl Reason {
             Self::Empty => "holds no instruction",
             Self::Exclusive => "would need a probe between an exclusive load and its store",
             Self::OutOfReach => "its copy would be too far from code that it branches to",
+            Self::SeldomRun => "runs too seldom to be worth a copy",
         }
     }
 }

@@ -8,6 +8,8 @@ use crate::base::rules::Rule;
 
 /// Code that reads a table may name one of its first fields.
 const HEADER_SIZE: u64 = 16;
+/// The start-up files' entries take less. A label among the entries is one of theirs, or marks the end.
+const FIRST_ENTRIES: u64 = 1024;
 
 impl Program<'_> {
     pub fn refers_to_unwind_tables(&self) -> bool {
@@ -29,7 +31,11 @@ impl Program<'_> {
         };
         let is_stored = || {
             let data = binary.sections.iter().filter(|s| holds_program_data(s));
-            data.flat_map(words).any(|(_, word)| is_reference(word))
+            let may_be_label = |word: u64| {
+                !(frames.address + FIRST_ENTRIES..frames.addresses().end.saturating_sub(4))
+                    .contains(&word)
+            };
+            (data.flat_map(words)).any(|(_, word)| is_reference(word) && may_be_label(word))
         };
         let mut exported = binary.dynamic_symbols().iter().filter(|s| s.is_defined);
         let mut named = self.anchors.iter().chain(&self.stray_anchors);

@@ -1,5 +1,6 @@
 //! Decides the order of blocks and functions and where each function is split, by handing the graphs to the passes.
 
+mod budget;
 mod call_graph;
 mod cold;
 mod settings;
@@ -10,6 +11,7 @@ use rayon::prelude::*;
 use rbolt_passes::layout::cdsplit::Split;
 use rbolt_passes::layout::{Jump, Node, order_blocks, pack_lines};
 
+pub use budget::Budget;
 pub use cold::may_be_partial;
 pub use settings::{Scoring, SplitStrategy};
 pub use shuffle::shuffled;
@@ -20,8 +22,6 @@ use crate::lift::Program;
 
 /// The share of an average byte's runs that a byte of padding must save in line fetches.
 const PADDING_PRICE: f64 = 0.002;
-/// A program with a large working set runs about four times the cache's size before it has replaced what was there.
-const BYTES_RUN_PER_TURNOVER: f64 = 131_072.0;
 
 /// Blocks that are emitted one after another.
 #[derive(Clone)]
@@ -73,15 +73,29 @@ impl FunctionLayout {
                 .enumerate()
                 .map(|(position, &id)| (id, plan.blocks.get(position + 1).copied()))
         });
-        let taken = neighbours.map(|(id, next)| match &cfg[id].exit {
-            Exit::Indirect { .. } => cfg[id].count,
-            exit => exit
-                .edges()
-                .filter(|edge| next.is_none() || edge.block() != next)
-                .map(|edge| edge.count)
-                .fold(0, u64::saturating_add),
-        });
+        let taken = neighbours
+            .chain(self.in_old_body(cfg))
+            .map(|(id, next)| match &cfg[id].exit {
+                Exit::Indirect { .. } => cfg[id].count,
+                exit => exit
+                    .edges()
+                    .filter(|edge| next.is_none() || edge.block() != next)
+                    .map(|edge| edge.count)
+                    .fold(0, u64::saturating_add),
+            });
         taken.fold(0, u64::saturating_add)
+    }
+
+    /// The blocks that ran but have no copy, each with the next if that has none either.
+    fn in_old_body(&self, cfg: &Cfg) -> impl Iterator<Item = (BlockId, Option<BlockId>)> {
+        let mut stays = Vec::from_iter(cfg.ids().map(|id| cfg.is_intact(id) && cfg[id].count != 0));
+        let copied = self.fragments.iter().flat_map(|plan| &plan.blocks);
+        copied.for_each(|id| stays[id.index()] = false);
+        cfg.ids().filter_map(move |id| {
+            let next = BlockId(id.0 + 1);
+            let falls_through = stays.get(next.index()) == Some(&true);
+            stays[id.index()].then_some((id, falls_through.then_some(next)))
+        })
     }
 
     /// Cuts `blocks` into a hot, a warm and a cold fragment.
@@ -160,30 +174,25 @@ fn padding_price(cfgs: &[Cfg], orders: &[BlockOrder]) -> f32 {
     (PADDING_PRICE * runs / bytes) as f32
 }
 
-/// About how often the cache's contents are replaced. No function misses it more often.
-fn cache_turnovers(cfgs: &[Cfg]) -> f64 {
-    let sums: Vec<_> = cfgs.par_iter().map(Cfg::bytes_run).collect();
-    sums.into_iter().sum::<f64>() / BYTES_RUN_PER_TURNOVER
-}
-
 /// `cfgs` are in the order of their functions. `is_sampled` says that their counts come from timer samples.
 pub fn plan(
     program: &Program,
     cfgs: &[Cfg],
     may_be_partial: Vec<bool>,
     is_sampled: bool,
+    budget: Budget,
     strategy: SplitStrategy,
     scoring: &Scoring,
 ) -> Layout {
     // With exact counts most branches go one way, and Ext-TSP leaves little to gain.
-    let turnovers = is_sampled.then(|| cache_turnovers(cfgs));
+    let turnovers = is_sampled.then(|| budget::cache_turnovers(cfgs));
     let mut orders: Vec<_> = cfgs
         .par_iter()
-        .map(|cfg| block_order(program, cfg, turnovers))
+        .map(|cfg| block_order(program, cfg, budget, turnovers))
         .collect();
     let trampolines = match strategy {
         SplitStrategy::None => vec![Vec::new(); cfgs.len()],
-        _ => cold::fit_into_room(cfgs, &mut orders, may_be_partial),
+        _ => cold::fit_into_room(cfgs, &mut orders, may_be_partial, budget),
     };
     let graph = call_graph::CallGraph::new(program, cfgs, &orders);
     let (function_order, price) = rayon::join(
@@ -229,7 +238,7 @@ pub fn plan(
 }
 
 /// Given the cache's `turnovers`, it also packs the lines.
-fn block_order(program: &Program, cfg: &Cfg, turnovers: Option<f64>) -> BlockOrder {
+fn block_order(program: &Program, cfg: &Cfg, budget: Budget, turnovers: Option<f64>) -> BlockOrder {
     let mut order = BlockOrder {
         blocks: Vec::new(),
         executed: 0,
@@ -246,10 +255,9 @@ fn block_order(program: &Program, cfg: &Cfg, turnovers: Option<f64>) -> BlockOrd
         (order.executed, order.blocks) = (own.len(), [own, cold].concat());
         return order;
     }
-    // Blocks that never ran keep their old order, and with it their fall-throughs.
-    let (executed, cold): (Vec<_>, Vec<_>) = cfg
-        .live_ids()
-        .partition(|&id| id == BlockId::ENTRY || cfg[id].count != 0);
+    // Cold blocks keep their old order, and with it their fall-throughs.
+    let (executed, cold): (Vec<_>, Vec<_>) =
+        cfg.live_ids().partition(|&id| !budget.is_cold(cfg, id));
     let mut positions = vec![None; cfg.blocks.len()];
     for (position, id) in executed.iter().enumerate() {
         positions[id.index()] = Some(position as u32);

@@ -5,6 +5,7 @@ use super::heat::CACHE_LINE;
 use super::wording::bytes;
 use super::{Advice, Culprit, Outcome, Report};
 use crate::counts::FEW_SAMPLES;
+use crate::lift::Reason;
 use rbolt_common::page::number::{count, counted, percent};
 
 /// A smaller share of the profile, of execution or of all calls is not worth acting on.
@@ -145,7 +146,8 @@ fn other_modules(outcome: &Outcome) -> impl Iterator<Item = Advice> {
 }
 
 fn left_alone(report: &Report) -> impl Iterator<Item = Advice> {
-    let notable = (report.reasons.iter()).filter(|total| total.profile_share >= NOTABLE_SHARE);
+    let notable = (report.reasons.iter())
+        .filter(|total| total.profile_share >= NOTABLE_SHARE && total.reason != Reason::SeldomRun);
     notable.map(|total| Advice {
         kind: "left_alone",
         title: format!(

@@ -83,13 +83,19 @@ impl Outcome<'_, '_> {
         if executed().next().is_none() {
             return Default::default();
         }
-        let before = self
-            .old_extents(cfg, executed())
-            .filter_map(|(id, extent)| Some((extent?, cfg[id].count as f64)));
         let places = self.new_places(index);
-        let after =
-            executed().filter_map(|id| Some((places[id.index()]?.extent, cfg[id].count as f64)));
-        (before.collect(), after.collect())
+        let (mut before, mut after) = (Vec::new(), Vec::new());
+        for (id, old) in self.old_extents(cfg, executed()) {
+            let with_heat = |extent| (extent, cfg[id].count as f64);
+            before.extend(old.map(with_heat));
+            after.extend(
+                places[id.index()]
+                    .map(|it| it.extent)
+                    .or(old)
+                    .map(with_heat),
+            );
+        }
+        (before, after)
     }
 
     /// For each function that was left alone.

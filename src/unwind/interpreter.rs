@@ -243,7 +243,6 @@ mod tests {
         let fde = NewFde {
             start: 8,
             size: 100_000,
-            lead: 0,
             program,
             personality: None,
             lsda: None,

@@ -19,4 +19,4 @@ pub use lsda::{Actions, Lsda};
 pub use rows::{Cfa, Frame, RowId, Rows};
 pub use write_frames::{NewFde, debug_entries, index_size, write_frames};
 pub use write_lsda::{NewCallSite, NewLsda};
-pub use write_rows::RowWriter;
+pub use write_rows::{FrameProgram, RowWriter};

@@ -17,8 +17,6 @@ use crate::elf::FrameAbi;
 pub struct NewFde<'p> {
     pub start: u64,
     pub size: u32,
-    /// How many bytes of code come before those that `program` describes.
-    pub lead: u32,
     pub program: &'p [u8],
     pub personality: Option<Personality>,
     pub lsda: Option<u64>,
@@ -194,7 +192,6 @@ impl WrittenFrames {
         if let Some(lsda) = fde.lsda {
             Encoding::RELATIVE_32.append(out, self.address, lsda)?;
         }
-        super::write_rows::advance(out, fde.lead);
         out.extend(fde.program);
         self.close_entry(start);
         self.index.push((fde.start, self.address + start as u64));

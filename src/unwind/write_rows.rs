@@ -1,8 +1,18 @@
 //! Writes a call-frame program as the differences between successive rows.
 
+use std::ops::Range;
+
 use super::opcodes::*;
 use super::rows::{Cfa, RegisterRule, Row, RowId, Rows};
 use crate::base::bytes::Append;
+
+/// The call-frame program of one piece of code.
+pub struct FrameProgram {
+    bytes: Vec<u8>,
+    /// Where its last row starts.
+    last_offset: u32,
+    has_arguments: bool,
+}
 
 pub struct RowWriter<'r, 'a> {
     rows: &'r Rows<'a>,
@@ -41,9 +51,49 @@ impl<'r, 'a> RowWriter<'r, 'a> {
     pub fn finish(self) -> Vec<u8> {
         self.program
     }
+
+    pub fn into_program(self) -> FrameProgram {
+        FrameProgram {
+            has_arguments: self.rows[self.current].argument_size != 0,
+            last_offset: self.offset,
+            bytes: self.program,
+        }
+    }
 }
 
-pub(super) fn advance(out: &mut Vec<u8>, distance: u32) {
+impl FrameProgram {
+    /// Whether another can follow it in one entry. Restoring a state doesn't restore the size of pushed arguments.
+    pub fn can_be_followed(&self) -> bool {
+        !self.has_arguments
+    }
+
+    /// One program for several pieces of code, ascending. Each comes with the offsets of its lead, which has the row of
+    /// an entry and ends where the piece starts.
+    pub fn join<'p>(parts: impl Iterator<Item = (Range<u32>, &'p Self)>) -> Vec<u8> {
+        let (mut out, mut offset, mut parts) = (Vec::new(), 0, parts.peekable());
+        let mut is_remembered = false;
+        while let Some((lead, program)) = parts.next() {
+            if std::mem::take(&mut is_remembered) {
+                advance(
+                    &mut out,
+                    lead.start - std::mem::replace(&mut offset, lead.start),
+                );
+                out.push(RESTORE_STATE);
+            }
+            if program.bytes.is_empty() {
+                continue;
+            }
+            is_remembered = parts.peek().is_some();
+            out.extend(is_remembered.then_some(REMEMBER_STATE));
+            advance(&mut out, lead.end - offset);
+            out.extend(&program.bytes);
+            offset = lead.end + program.last_offset;
+        }
+        out
+    }
+}
+
+fn advance(out: &mut Vec<u8>, distance: u32) {
     let bytes = distance.to_le_bytes();
     match distance {
         0 => {}

@@ -16,9 +16,9 @@ use goblin::elf::{ProgramHeader, SectionHeader};
 use super::Checked;
 use super::form::require;
 use super::image::Image;
+use super::packing::DT_RELR;
 use crate::elf::HEADER_SECTION;
 
-const DT_RELR: u64 = 36;
 const TABLE_TAGS: [u64; 10] = [
     DT_HASH,
     DT_GNU_HASH,

@@ -17,6 +17,7 @@ mod isa;
 mod loaded;
 mod old_bytes;
 mod overwrites;
+mod packing;
 mod pointers;
 mod relocations;
 mod routines;

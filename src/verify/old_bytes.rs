@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use goblin::elf::dynamic::{DT_GNU_HASH, DT_HASH, DT_INIT, DT_SYMTAB};
+use goblin::elf::dynamic::{DT_GNU_HASH, DT_HASH, DT_INIT, DT_RELA, DT_SYMTAB};
 use goblin::elf::section_header::{SHN_LORESERVE, SHN_UNDEF};
 use rayon::prelude::*;
 
@@ -15,6 +15,7 @@ use super::counterparts::{ChangedValue, Counterparts, Findings};
 use super::hashes;
 use super::image::Image;
 use super::loaded::table_of;
+use super::packing;
 
 const TASK_SIZE: u64 = 1 << 20;
 const TASKS_PER_RELEASE: usize = 32;
@@ -56,6 +57,20 @@ struct Judge<'a> {
     findings: Findings,
 }
 
+impl<'a> Region<'a> {
+    /// `new` starts with what stands for the input's bytes at `addresses`.
+    fn new(old: &Image<'a>, addresses: Range<u64>, new: &'a [u8]) -> Checked<Self> {
+        let missing = || format!("the bytes at {:#x} are no longer loaded", addresses.start);
+        let before = old.range(addresses.clone()).ok_or_else(missing)?;
+        Ok(Self {
+            address: addresses.start,
+            old: before,
+            new: new.get(..before.len()).ok_or_else(missing)?,
+            is_code: old.is_code(addresses.start),
+        })
+    }
+}
+
 /// Compares the addresses in `kept`, and the loader's tables wherever they are. Calls `release_pages` now and then, so that two large files are never in
 /// memory whole.
 pub fn check(
@@ -71,22 +86,16 @@ pub fn check(
         counterparts,
         findings: Findings::default(),
     };
-    let region = |addresses: Range<u64>, new_address: u64| -> Checked<Region> {
-        let missing = || format!("the bytes at {:#x} are no longer loaded", addresses.start);
-        let before = old.range(addresses.clone()).ok_or_else(missing)?;
-        Ok(Region {
-            address: addresses.start,
-            old: before,
-            new: new
-                .from(new_address)
-                .get(..before.len())
-                .ok_or_else(missing)?,
-            is_code: old.is_code(addresses.start),
-        })
-    };
+    let unpacked = packing::check(old, new)?;
+    let unpacked_data = |addresses: &Range<u64>| unpacked.as_ref()?.bytes(new, addresses.clone());
+    let unpacked_data = Vec::from_iter(kept.iter().map(unpacked_data));
 
     let mut regions = Vec::new();
-    let [old_tags, new_tags] = super::search_path::other_entries(old, new);
+    let mut tags = super::search_path::other_entries(old, new);
+    for list in tags.iter_mut().filter(|_| unpacked.is_some()) {
+        list.retain(|(tag, _)| !packing::TAGS.contains(tag));
+    }
+    let [old_tags, new_tags] = tags;
     if old_tags.len() != new_tags.len() {
         return Err("the dynamic section's length changed".to_owned());
     }
@@ -97,7 +106,10 @@ pub fn check(
             return Err(format!("dynamic tag {tag:#x} changed"));
         }
         let Some(addresses) = table else { continue };
-        let table = region(addresses, after)?;
+        let table = match unpacked.as_ref().filter(|_| tag == DT_RELA) {
+            Some(unpacked) => Region::new(old, addresses, &unpacked.relocations)?,
+            None => Region::new(old, addresses, new.from(after))?,
+        };
         match tag {
             DT_SYMTAB => judge.symbols(&table)?,
             DT_HASH | DT_GNU_HASH
@@ -111,8 +123,9 @@ pub fn check(
             }),
         }
     }
-    for addresses in kept {
-        regions.push(region(addresses.clone(), addresses.start)?);
+    for (addresses, unpacked) in kept.iter().zip(&unpacked_data) {
+        let bytes = unpacked.as_deref().unwrap_or(new.from(addresses.start));
+        regions.push(Region::new(old, addresses.clone(), bytes)?);
     }
 
     let tasks: Vec<_> = regions

@@ -101,7 +101,7 @@ impl<'a> Image<'a> {
         all
     }
 
-    fn add_packed(&self, table: &[u8], all: &mut Vec<Relocation>) {
+    pub fn add_packed(&self, table: &[u8], all: &mut Vec<Relocation>) {
         let mut next = 0u64;
         for entry in table.as_chunks().0.iter().copied().map(u64::from_le_bytes) {
             // An even entry is a place, and an odd one a bitmap of the 63 words after the last.

@@ -1,4 +1,4 @@
-//! Cuts the old unwind tables out of the file, as the output has complete new ones.
+//! Cuts out of the file the old tables of which the output has complete new ones, such as those for unwinding.
 //!
 //! No address changes: the segment that held them ends where they began, and a second one carries on after them.
 //! Whole multiples of the segments' alignment leave the file, so that later offsets still agree with their addresses.
@@ -10,7 +10,8 @@ use object::elf;
 use crate::elf::{Binary, Section, Segment};
 
 /// A smaller saving isn't worth another mapping.
-const SMALLEST_CUT: u64 = 32 << 10;
+pub const SMALLEST_CUT: u64 = 32 << 10;
+const HEADER_ROOM: u64 = 2048;
 
 struct Hole {
     addresses: Range<u64>,
@@ -31,7 +32,13 @@ impl Holes {
         let granule = binary.load_alignment();
         let sections = binary.loaded_sections();
         let hole_of = |run: &[Section]| {
-            let start = run[0].address;
+            // The program headers may grow over the start of the loader's tables.
+            let tables = run
+                .iter()
+                .take_while(|it| !it.name.starts_with(b".eh_frame"));
+            let start = (tables.last().map_or(0, |last| last.addresses().end))
+                .min(binary.base().saturating_add(HEADER_ROOM))
+                .max(run[0].address);
             let load = loads.iter().find(|load| {
                 load.address < start
                     && load.addresses().contains(&start)

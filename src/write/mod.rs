@@ -2,11 +2,13 @@
 
 mod addresses;
 mod contents;
+mod dynamic;
 mod exports;
 mod headers;
 mod headroom;
 mod holes;
 mod identity;
+mod packing;
 mod placement;
 mod search_path;
 mod sections;
@@ -25,6 +27,8 @@ pub use self::addresses::{address_after_additions, first_free_address, next_segm
 use self::contents::Contents;
 use self::exports::CopyNames;
 use self::headroom::{Headroom, Needs};
+use self::packing::{PACKED_SECTION, Packing};
+use self::placement::Extras;
 pub use self::search_path::SearchPath;
 use self::sections::SectionTable;
 use self::separate::{LINK_SECTION, Mirrored, Separate};
@@ -71,6 +75,7 @@ pub struct Changes<'c> {
     pub is_referenced: &'c (dyn Fn(Range<u64>) -> bool + Sync),
     /// Whether the old unwind tables must stay loaded.
     pub keeps_unwind_tables: bool,
+    pub packs_relocations: bool,
 }
 
 impl Changes<'_> {
@@ -168,9 +173,6 @@ impl Output {
         );
         identity::renew_build_id(binary, &mut changes);
         identity::cover_probes(binary, &mut changes);
-        let is_dead = |old: &Section| {
-            !changes.keeps_unwind_tables && !old.is(SFRAME_SECTION) && changes.supersedes(old)
-        };
         let is_referenced = |range: Range<u64>| {
             let mut exports = binary.dynamic_symbols().iter();
             (changes.is_referenced)(range.clone())
@@ -181,15 +183,27 @@ impl Output {
                         && range.contains(&it.address)
                 })
         };
+        // Both would add to the strings.
+        let packing = (changes.packs_relocations && changes.search_path.is_none())
+            .then(|| Packing::plan(binary, &mut changes.patches, &is_referenced))
+            .flatten();
+        let names = CopyNames::plan(binary, &changes);
+        let packed_tables = packing.iter().flat_map(|it| &it.tables).map(|it| it.0);
+        let leaving = Vec::from_iter((names.iter().map(|it| it.symbol_table)).chain(packed_tables));
+        let is_dead = |old: &Section| {
+            let mut leaving = leaving.iter().map(|&index| &binary.sections[index]);
+            (!changes.keeps_unwind_tables && !old.is(SFRAME_SECTION) && changes.supersedes(old))
+                || leaving
+                    .any(|it| it.addresses() == old.addresses() && !is_referenced(it.addresses()))
+        };
         let mut headroom = Headroom::make(&Needs {
             binary,
             added: headers::added_count(binary, &changes.sections),
             is_referenced: &is_referenced,
             is_dead: &is_dead,
         });
-        let names = CopyNames::plan(binary, &changes);
         let strings = changes.search_path.as_ref().map(|path| path.strings);
-        for index in names.iter().map(|names| names.symbol_table).chain(strings) {
+        for index in leaving.into_iter().chain(strings) {
             if !headroom.evicted.contains(&index) {
                 headroom.evicted.push(index);
             }
@@ -198,13 +212,23 @@ impl Output {
         let link = (changes.unloaded.separate.as_ref())
             .map(|file| (LINK_SECTION, separate::link(&file.name)));
         changes.unloaded.added.extend(link);
-        let mut table = SectionTable::new(binary, &headroom, names, &mut changes, &mut contents);
+        let mut table = SectionTable::new(
+            binary,
+            &headroom,
+            Extras {
+                names,
+                packing: packing.as_ref(),
+            },
+            &mut changes,
+            &mut contents,
+        );
         let debug_file = changes.unloaded.separate.take();
         symbols::rewrite(binary, None, &changes, &mut table, &mut contents);
         headers::update_dynamic_tags(binary, &headroom, &table, &mut contents);
-        if let Some(path) = &changes.search_path {
-            path.write_entries(binary, &headroom, &mut contents);
-        }
+        let packed = packing.iter().zip(table.made(PACKED_SECTION));
+        let entries = (changes.search_path.iter().flat_map(|it| it.entries.clone()))
+            .chain(packed.flat_map(|(packing, (_, section))| packing.entries(section.address)));
+        dynamic::write_entries(binary, &headroom, entries, &mut contents);
         let (segments, table_offset) = headers::program_headers(binary, &headroom, &table);
         let mirrored = Mirrored {
             binary,

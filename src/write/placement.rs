@@ -6,6 +6,7 @@ use super::addresses::{segment_alignment, zeros_in_file};
 use super::contents::Contents;
 use super::exports::CopyNames;
 use super::headroom::{FILE_HEADER_SIZE, Headroom, Place, TABLE_ALIGNMENT};
+use super::packing::{PACKED_SECTION, Packing};
 use super::sections::Entry;
 use super::{Changes, Unloaded};
 use crate::elf::{Binary, HEADER_SECTION, Section};
@@ -16,6 +17,12 @@ const OLD_STRINGS: &str = ".rbolt.old.dynstr";
 const GAP_COVER: &str = ".rbolt.gap";
 const PAGE_FILLER: &str = ".rbolt.filler";
 pub const PADDING_SECTION: &str = ".rbolt.padding";
+
+/// What goes with the loader's tables that move.
+pub struct Extras<'e> {
+    pub names: Option<CopyNames>,
+    pub packing: Option<&'e Packing>,
+}
 
 fn constant(name: &'static str, address: u64, offset: u64, size: u64) -> Entry<'static> {
     let header = Section {
@@ -170,7 +177,7 @@ fn cover_first_gap(binary: &Binary, headroom: &Headroom, entries: &mut Vec<Entry
 pub fn add_new_sections<'a>(
     binary: &Binary<'a>,
     headroom: &Headroom,
-    names: Option<CopyNames>,
+    extras: Extras,
     changes: &mut Changes,
     entries: &mut Vec<Entry<'a>>,
     contents: &mut Contents,
@@ -188,7 +195,7 @@ pub fn add_new_sections<'a>(
             .map(entry_of),
     );
     let zeroed = added.pop_if(|last| last.header.kind == elf::SHT_NOBITS);
-    for mut entry in evicted(binary, headroom, names, contents) {
+    for mut entry in evicted(binary, headroom, extras, contents) {
         if let Some(path) =
             (changes.search_path.iter()).find(|it| entry.old_index == Some(it.strings))
         {
@@ -249,7 +256,7 @@ pub fn add_new_sections<'a>(
 fn evicted<'a>(
     binary: &Binary<'a>,
     headroom: &Headroom,
-    mut names: Option<CopyNames>,
+    Extras { mut names, packing }: Extras,
     contents: &Contents,
 ) -> Vec<Entry<'a>> {
     let mut entries = Vec::new();
@@ -259,9 +266,13 @@ fn evicted<'a>(
             flags: binary.sections[index].flags & !elf::SHF_WRITE.0,
             ..binary.sections[index]
         };
+        let mut tables = packing.iter().flat_map(|it| &it.tables);
+        let changed = tables.find(|it| it.0 == index).and_then(|it| it.1.clone());
+        let appended = changed.unwrap_or_else(|| patched(&section, contents));
+        let size = appended.len() as u64;
         entries.push(Entry {
-            appended: patched(&section, contents),
-            ..Entry::new(section, Some(index))
+            appended,
+            ..Entry::new(Section { size, ..section }, Some(index))
         });
         let names = names.take_if(|names| names.symbol_table == index);
         for (name, appended) in names.into_iter().flat_map(|names| names.sections) {
@@ -269,6 +280,12 @@ fn evicted<'a>(
             entry.header.alignment = section.alignment.clamp(1, 8);
             entries.push(Entry { appended, ..entry });
         }
+    }
+    if let Some(Packing { packed, .. }) = packing {
+        let mut entry = constant(PACKED_SECTION, 0, 0, packed.len() as u64);
+        (entry.header.kind, entry.header.entry_size) = (elf::SHT_RELR, 8);
+        entry.appended.extend(packed);
+        entries.push(entry);
     }
     entries
 }

@@ -3,9 +3,8 @@
 use object::elf;
 
 use super::contents::Contents;
-use super::exports::CopyNames;
 use super::headroom::Headroom;
-use super::placement;
+use super::placement::{self, Extras};
 use super::separate::LINK_SECTION;
 use super::{Changes, Unloaded};
 use crate::base::bytes::Append;
@@ -61,12 +60,12 @@ impl<'a> SectionTable<'a> {
     pub fn new(
         binary: &Binary<'a>,
         headroom: &Headroom,
-        names: Option<CopyNames>,
+        extras: Extras,
         changes: &mut Changes,
         contents: &mut Contents,
     ) -> Self {
         let mut entries = placement::old_sections(binary, headroom, changes, contents);
-        placement::add_new_sections(binary, headroom, names, changes, &mut entries, contents);
+        placement::add_new_sections(binary, headroom, extras, changes, &mut entries, contents);
         // GNU strip would move the header of `.dynsym` up to the first of these, and not renumber its symbols' sections.
         let position = |kinds: &[_]| {
             entries

@@ -35,7 +35,6 @@ class Architecture:
         return [
             (f"{self.prefix}as", f"{self.name}/hooks.s", "-o", "hooks.o"),
             (f"{self.prefix}ar", "rcs", "hooks.a", "hooks.o"),
-            (f"{self.prefix}as", f"{self.name}/ballast.s", "-o", "ballast.o"),
             (*self.driver("gcc"), "launcher.c", "-o", "launcher"),
             *self.more_support,
         ]

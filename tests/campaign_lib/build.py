@@ -94,8 +94,6 @@ class Build:
     program: Program
     target: Target
     flags: tuple[str, ...]
-    # Link with the cold code that makes rbolt leave blocks in their old bodies.
-    ballast: bool = False
     # False if its flags are known to make programs that can't run here.
     may_run: bool = True
 
@@ -106,7 +104,6 @@ class Build:
             *self.flags,
             *self.program.flags,
             *self.program.files(),
-            *[str(support / "ballast.o")] * self.ballast,
             str(support / "hooks.a"),
             *("-lm", "-o", "app"),
         ]
@@ -127,5 +124,5 @@ class Build:
     def __str__(self) -> str:
         target = self.target
         axes = [target.compiler, target.link, target.linker, target.evidence, target.protection, target.processor]
-        words = [*filter(None, axes), *["ballast"] * self.ballast, *self.flags]
+        words = [*filter(None, axes), *self.flags]
         return f"{self.program.name} ({' '.join(words)})"

@@ -79,7 +79,7 @@ def attempts(bench: Bench, job: Job, hand: Sequence[Option], random: Random) -> 
     def attempt(program: Program, options: Sequence[Option]) -> Attempt:
         flags = [*job.flags, *(flag for option in options for flag in option.flags)]
         flags += run_time_flags(target, flags, random)
-        return Attempt(Build(program, target, (job.level, *dict.fromkeys(flags)), job.ballast, may_run), options)
+        return Attempt(Build(program, target, (job.level, *dict.fromkeys(flags)), may_run), options)
 
     with scratch_folder() as folder:
         program = bench.corpus.draw(target, random, folder)
@@ -106,9 +106,7 @@ def carry_out(bench: Bench, job: Job) -> Record:
         try:
             with bench.subject(attempt.build) as subject:
                 is_large = (subject.folder / "app").stat().st_size > LARGE_BYTES
-                wanted = modes(
-                    random, attempt.build.program.trains or attempt.build.ballast, is_large or not subject.runs
-                )
+                wanted = modes(random, attempt.build.program.trains, is_large or not subject.runs)
                 attempt.judgements = [judgement for judgement in map(subject.judge, wanted) if judgement]
         except Unfit as unfit:
             attempt.unfit = unfit.args

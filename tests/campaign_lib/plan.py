@@ -26,7 +26,6 @@ LINKS = {"pie": 42, "no-pie": 38, "shared": 15, "static": 3, "static-pie": 2}
 LINKERS = {"bfd": 30, "gold": 25, "lld": 25, "mold": 20}
 EVIDENCE = {"relocs": 50, "symbols": 25, "stripped": 25}
 LEVELS = {"-O0": 10, "-O1": 12, "-O2": 40, "-O3": 18, "-Os": 12, "-Oz": 4, "-Og": 4}
-BALLAST_SHARE = 0.2
 PROTECTIONS = {"none": 36, "standard": 40, "bti": 10, "pac-ret": 6, "pac-ret+leaf": 6, "pac-ret+b-key": 2}
 PROCESSORS = {"max": 80, "cortex-a53": 20}
 SMALL_TABLES_SHARE = 0.8
@@ -41,7 +40,6 @@ class Job:
     target: Target
     level: str
     hand: tuple[Option, ...]
-    ballast: bool = False
     # Flags that every attempt keeps.
     flags: tuple[str, ...] = ()
 
@@ -115,10 +113,10 @@ def jobs(inventory: Inventory, seed: int) -> Iterator[Job]:
         decks[compiler, "run time"].deal(hand, int(random.random() < RUN_TIME_SHARE[architecture][compiler]))
         decks[compiler, "any"].deal(hand, max(0, HAND[architecture] - len(hand)))
         target = Target(architecture, compiler, language, link, linker, evidence)
-        level, ballast = weighted(random, LEVELS), random.random() < BALLAST_SHARE
+        level = weighted(random, LEVELS)
         target = protected(target, random) if is_arm else target
         flags = arm_flags(target, random) if is_arm else ()
-        yield Job(str(number), f"{seed} {number}", target, level, tuple(hand), ballast, flags)
+        yield Job(str(number), f"{seed} {number}", target, level, tuple(hand), flags)
 
 
 def deck_of(option: Option, is_arm: bool) -> str:

@@ -81,7 +81,6 @@ def reduce(bench: Bench, build: Build, judgement: Judgement) -> Finding:
             build, judgement = candidate, again
         return bool(again)
 
-    accept(replace(build, ballast=False))
     level, *flags = build.flags
     smallest(flags, lambda rest: accept(replace(build, flags=(level, *rest))))
     smallest(build.program.parts, lambda rest: accept(replace(build, program=replace(build.program, parts=(*rest,)))))

@@ -58,11 +58,16 @@ INSTRUMENTED = Mode("instrumented", ())
 def modes(random: Random, trains: bool, is_large: bool) -> list[Mode]:
     def trained(strategy: str, partly: bool) -> Mode:
         hugify = ("--hugify", "--huge-heap") * (random.random() < 0.15)
+        compact = ("--compact",) * (random.random() < 0.4)
         training = ("training",) * (partly and trains)
-        return Mode("hugified" if hugify else "trained", (f"--split-strategy={strategy}", *hugify), training)
+        options = (f"--split-strategy={strategy}", *hugify, *compact)
+        return Mode("hugified" if hugify else "trained", options, training)
 
-    shuffled = [Mode("shuffled", (f"--shuffle={random.getrandbits(20)}",)) for _ in range(1 if is_large else 6)]
-    first = [*shuffled, INSTRUMENTED, trained("cdsplit", partly=True)]
+    def shuffled(compact: bool) -> Mode:
+        return Mode("shuffled", (f"--shuffle={random.getrandbits(20)}", *("--compact",) * compact))
+
+    shuffles = [shuffled(number == 1) for number in range(1 if is_large else 6)]
+    first = [*shuffles, INSTRUMENTED, trained("cdsplit", partly=True)]
     return first if is_large else [*first, trained("profile2", partly=False), trained("none", partly=True)]
 
 

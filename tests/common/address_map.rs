@@ -29,54 +29,61 @@ fn counted<'a>(bytes: &mut Bytes<'a>) -> Bytes<'a> {
     bytes.split(size as usize).unwrap()
 }
 
+fn step(bytes: &mut Bytes, address: &mut u64) -> u64 {
+    *address = address.wrapping_add_signed(bytes.read_sleb128().unwrap());
+    *address
+}
+
 pub fn read(note: &[u8]) -> AddressMap {
     // The note's header and owner take 20 bytes.
     let mut note = Bytes::new(&note[20..], LittleEndian);
-    assert_eq!(number(&mut note), 2);
+    assert_eq!(number(&mut note), 3);
     let (_maker, _identity) = (counted(&mut note), counted(&mut note));
-    let (mut map, mut entries) = (AddressMap::default(), HashSet::new());
+    let (mut map, mut starts) = (AddressMap::default(), HashSet::new());
     for _ in 0..number(&mut note) {
-        let plain = match (number(&mut note), counted(&mut note)) {
+        let plain = [(); 6].map(|()| match (number(&mut note), counted(&mut note)) {
             (0, plain) => plain.to_vec(),
             (size, packed) => zstd::bulk::decompress(&packed, size as usize).unwrap(),
-        };
-        let mut functions = Bytes::new(&plain, LittleEndian);
-        while !functions.is_empty() {
-            read_function(&mut functions, &mut map, &mut entries);
-        }
+        });
+        let columns = plain.each_ref().map(|it| Bytes::new(it, LittleEndian));
+        read_chunk(columns, &mut map, &mut starts);
     }
     map
 }
 
-fn read_function(bytes: &mut Bytes, map: &mut AddressMap, starts: &mut HashSet<u64>) {
-    let entry = number(bytes);
-    let mut old = entry;
-    for _ in 0..number(bytes) {
-        let (temperature, mut new) = (bytes.read_u8().unwrap(), number(bytes));
-        // Code that folded functions share is described as the first of them.
-        let is_shared = !starts.insert(new);
-        for _ in 0..number(bytes) {
-            old = old.wrapping_add_signed(bytes.read_sleb128().unwrap());
-            let (copied, made) = (number(bytes), number(bytes));
-            map.origins.extend(
-                (0..copied + made.min(1))
-                    .filter(|_| !is_shared)
-                    .map(|offset| Origin {
-                        new: new + offset,
-                        old: old + offset,
-                        temperature,
-                        is_copied: offset < copied,
-                    }),
-            );
-            (old, new) = (old + copied, new + copied + made);
+fn read_chunk(mut columns: [Bytes; 6], map: &mut AddressMap, starts: &mut HashSet<u64>) {
+    let [counts, addresses, origins, copies, additions, trampolines] = &mut columns;
+    let (mut entry, mut ends) = (0, [0; 3]);
+    while !counts.is_empty() {
+        let mut old = step(addresses, &mut entry);
+        for _ in 0..number(counts) {
+            let temperature = counts.read_u8().unwrap();
+            let new = &mut ends[usize::from(temperature)];
+            // Code that folded functions share is described as the first of them.
+            let is_shared = !starts.insert(step(addresses, new));
+            for _ in 0..number(counts) {
+                step(origins, &mut old);
+                let (copied, made) = (number(copies), number(additions));
+                map.origins
+                    .extend(
+                        (0..copied + made.min(1))
+                            .filter(|_| !is_shared)
+                            .map(|offset| Origin {
+                                new: *new + offset,
+                                old: old + offset,
+                                temperature,
+                                is_copied: offset < copied,
+                            }),
+                    );
+                (old, *new) = (old + copied, *new + copied + made);
+            }
         }
-    }
-    for _ in 0..5 * number(bytes) {
-        number(bytes);
-    }
-    old = entry;
-    for _ in 0..number(bytes) {
-        old = old.wrapping_add_signed(bytes.read_sleb128().unwrap());
-        map.trampolines.push(old);
+        for _ in 0..5 * number(counts) {
+            number(addresses);
+        }
+        old = entry;
+        for _ in 0..number(counts) {
+            map.trampolines.push(step(trampolines, &mut old));
+        }
     }
 }

@@ -298,6 +298,10 @@ impl Case {
             let Some(old) = inspect::symbol(full, name) else {
                 continue;
             };
+            let function = inspect::entry(&report, "functions", old.start);
+            if row.get("layout") == "shuffled" && function.is_some_and(may_leave_blocks_behind) {
+                continue;
+            }
             let architecture = row.architecture;
             let entry = old.start
                 ..old.start + architecture.entry_size(inspect::bytes_at(&new, old.clone()));
@@ -324,6 +328,16 @@ impl Case {
         folder.write("trapped", trapped);
         folder.shell(&format!("cp trapped new/{file}"));
     }
+}
+
+/// From a block that has no copy, the old body may run on through blocks that have one. Lone jumps never need a copy.
+fn may_leave_blocks_behind(function: &serde_json::Value) -> bool {
+    let stays = |block: &serde_json::Value| {
+        let mut instructions = block["instructions"].as_array().unwrap().iter();
+        let is_jump = |text: &str| matches!(text.split(' ').next(), Some("jmp" | "b"));
+        block["new"].is_null() && !instructions.all(|it| is_jump(it["text"].as_str().unwrap()))
+    };
+    (function["code"]["blocks"].as_array()).is_none_or(|blocks| blocks.iter().any(stays))
 }
 
 /// What `app` in this subfolder prints. It must succeed.

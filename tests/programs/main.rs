@@ -18,6 +18,7 @@ mod manual;
 mod matrix;
 mod mutations;
 mod output;
+mod packing;
 mod profiles;
 mod proofs;
 mod shortcuts;
@@ -82,6 +83,7 @@ fn main() -> std::process::ExitCode {
         manual::TESTS,
         mutations::TESTS,
         output::TESTS,
+        packing::TESTS,
         profiles::TESTS,
         proofs::TESTS,
         size::TESTS,
