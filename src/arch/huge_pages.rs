@@ -17,6 +17,7 @@ pub(super) const READ_EXECUTE: u32 = 5;
 pub(super) const MAP_MEMORY: u32 = 0x22;
 pub(super) const MAP_NORESERVE: u32 = 0x4000;
 pub(super) const MAP_FIXED_NOREPLACE: u32 = 0x10_0000;
+pub(super) const MADV_DONTNEED: u32 = 4;
 /// `MADV_HUGEPAGE`.
 pub(super) const MADV_HUGE: u32 = 14;
 pub(super) const MADV_COLLAPSE: u32 = 25;
@@ -116,6 +117,12 @@ pub enum HookKind {
 impl Allocator {
     pub(super) fn block_count(self) -> u32 {
         if self.is_pinned { 8 } else { 2 }
+    }
+
+    /// Where a block's header was written, the kernel has a table of small pages, and gives no huge one. So start-up
+    /// code takes all the blocks again as one of this size, and has its pages dropped.
+    pub(super) fn joined_size(self) -> u32 {
+        self.block_count() * BLOCK
     }
 }
 

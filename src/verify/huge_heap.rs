@@ -13,7 +13,7 @@ use super::values::{Stepped, Value};
 use crate::elf::HUGE_HEAP_SECTION;
 
 /// What the state's first words hold, unless they are zero.
-const TYPED_WORDS: [Value; 2] = [Value::Mapped, Value::Allocated];
+const TYPED_WORDS: [Value; 2] = [Value::Mapped, Value::Allocated(0)];
 /// Each changes the address space or its limits, and the C library's may change flags and vector registers.
 const HOOKED: [&[u8]; 7] = [
     b"mmap",
@@ -71,15 +71,26 @@ impl<'a> Means<'a> {
             .starts_with(b"mmap"))
     }
 
-    /// Gives the result of a call through the slot at `slot`.
-    pub fn call(&self, slot: Value, argument: Value) -> Stepped<Value> {
+    /// Gives the result of the call at `site` through `slot`. Of all that the code has `held`, it forgets what may now
+    /// be freed.
+    pub fn call<'v>(
+        &self,
+        site: u64,
+        slot: Value,
+        argument: Value,
+        held: impl Iterator<Item = &'v mut Value>,
+    ) -> Stepped<Value> {
         let name = match slot {
             Value::Address(slot, same) if slot == same => self.imports.get(&slot).copied(),
             _ => None,
         };
         match (name, argument) {
-            (Some(b"malloc"), _) => Ok(Value::Allocated),
-            (Some(b"free"), Value::Allocated) => Ok(Value::Unknown),
+            (Some(b"malloc"), _) => Ok(Value::Allocated(site)),
+            (Some(b"free"), Value::Allocated(_)) => {
+                let freed = held.filter(|it| [argument, Value::Mapped].contains(it));
+                freed.for_each(|it| *it = Value::Unknown);
+                Ok(Value::Unknown)
+            }
             (Some(b"free"), _) => Err("may free the program's memory"),
             _ => Err("calls a function other than malloc and free"),
         }
@@ -96,6 +107,10 @@ impl<'a> Means<'a> {
     pub fn store(&self, address: Value, value: Value) -> Stepped {
         let Value::Address(least, most) = address else {
             return Ok(());
+        };
+        let value = match value {
+            Value::Allocated(_) => Value::Allocated(0),
+            _ => value,
         };
         let mut reached =
             (self.typed_words()).filter(|&(word, _)| least < word + 8 && word < most + 8);

@@ -33,10 +33,10 @@ pub enum Value {
     Number(u64, u64),
     /// The same, for an address in the file.
     Address(u64, u64),
-    /// Derived from a mapping that the code made.
+    /// Derived from a mapping that the code made, or a block that it allocated.
     Mapped,
-    /// What `malloc` gave the code.
-    Allocated,
+    /// What `malloc` gave to the call at this address.
+    Allocated(u64),
     /// The address of a word that the code has pushed, by its number.
     Stack(usize),
 }
@@ -49,7 +49,7 @@ impl Value {
             (Number(a, b), Number(c, d)) => sums(a, b, c, d).map(|(a, b)| Number(a, b)),
             (Address(a, b), Number(c, d)) => sums(a, b, c, d).map(|(a, b)| Address(a, b)),
             (Number(..), Address(..)) => Some(other.plus(self)),
-            (Mapped, _) => Some(Mapped),
+            (Mapped, _) | (Allocated(_), Number(..)) => Some(Mapped),
             _ => None,
         }
         .unwrap_or(Unknown)

@@ -140,6 +140,12 @@ fn damage_is_caught() {
             ("ba 0e 00 00 00", ".. 04", "have the kernel change"),
             ("b8 03 00 00 00 0f 05", ".. 3b", "not on its list"),
             ("48 89 c3 bf", "53 89 c3", "not aligned"),
+            // The same block is freed twice.
+            (
+                "58 5b 48 89 c7",
+                ".. .. .. .. df",
+                "may free the program's memory",
+            ),
             // The pin and the pool's end come from other registers.
             ("48 89 05", ".. .. 0d", NOT_OWN),
             ("48 89 3d", ".. .. 0d", NOT_OWN),

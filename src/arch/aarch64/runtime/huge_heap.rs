@@ -156,6 +156,15 @@ fn grow_heap(a: &mut Assembler, allocator: Allocator, state: Option<u64>) {
         a.put(make::pop(0, 1));
         call(a, free, held(0));
     }
+    call(a, malloc, number(allocator.joined_size()));
+    a.branch(if_zero(0), done);
+    a.set(BLOCK_START, held(0));
+    a.set(0, Sum(0, HUGE_PAGE as i32));
+    round_down(a, 0);
+    let size = number(allocator.joined_size() - HUGE_PAGE as u32);
+    a.system_call(Call::Advise, &[held(0), size, number(MADV_DONTNEED)]);
+    call(a, free, held(BLOCK_START));
+
     a.system_call(Call::Break, &[Number(0)]);
     round_down(a, 0);
     a.compute(make::SUB, 1, 0, FIRST_HUGE);

@@ -167,6 +167,17 @@ fn grow_heap(a: &mut CodeAssembler, allocator: Allocator, state: Option<u64>) ->
         free(a, rax)?;
         free(a, rbx)?;
     }
+    allocate(a, allocator.joined_size())?;
+    a.test(rax, rax)?;
+    a.jz(done)?;
+    a.mov(rbx, rax)?;
+    a.lea(rdi, ptr(rax + HUGE))?;
+    a.and(rdi, -HUGE)?;
+    a.mov(esi, allocator.joined_size() - HUGE as u32)?;
+    a.mov(edx, MADV_DONTNEED)?;
+    system_call(a, Call::Advise)?;
+    free(a, rbx)?;
+
     find_end(a)?;
     a.and(rax, -HUGE)?;
     a.sub(rax, rbp)?;

@@ -67,7 +67,7 @@ fn run(
                 _ if instruction.word == LOAD_SLOT
                     && Instruction::read(new, instruction.end()).word == CALL_LOADED =>
                 {
-                    call(state, means).map(|()| [Some(instruction.end() + SIZE), None])
+                    call(state, address, means).map(|()| [Some(instruction.end() + SIZE), None])
                 }
                 _ => compute(state, instruction, (own, means), system_calls)
                     .map(|()| [Some(instruction.end()), None]),
@@ -76,8 +76,9 @@ fn run(
     )
 }
 
-fn call(state: &mut State, means: &Means) -> Stepped {
-    let result = means.call(state.get(SLOT), state.get(0))?;
+fn call(state: &mut State, site: u64, means: &Means) -> Stepped {
+    let (slot, argument) = (state.get(SLOT), state.get(0));
+    let result = means.call(site, slot, argument, state.held())?;
     ((1..=18).chain([LINK])).try_for_each(|register| state.set(register, Value::Unknown))?;
     state.set(0, result)
 }

@@ -77,6 +77,11 @@ impl State {
         absorb(&mut self.stack, &other.stack, widens)
     }
 
+    /// In registers and on the stack.
+    pub fn held(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.values.iter_mut().chain(&mut self.stack)
+    }
+
     /// Register 31 is unknown here, whichever it means.
     pub fn get(&self, register: usize) -> Value {
         self.values.get(register).copied().unwrap_or(Value::Unknown)

@@ -263,7 +263,8 @@ impl Runner<'_> {
     fn call(&mut self, state: &mut State, instruction: &Instruction) -> Stepped {
         let slot =
             (self.slot_called(instruction)).map_or(Value::Unknown, |it| Value::Address(it, it));
-        let result = self.means.call(slot, state.get(Register::RDI))?;
+        let argument = state.get(Register::RDI);
+        let result = (self.means).call(instruction.ip(), slot, argument, state.held())?;
         if state.stack.len() % 2 != usize::from(self.hooked.is_some()) {
             return Err("calls with a stack that is not aligned");
         }

@@ -90,6 +90,11 @@ impl State {
         Ok(())
     }
 
+    /// In registers and on the stack.
+    pub fn held(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.values.iter_mut().chain(&mut self.stack)
+    }
+
     pub fn get(&self, register: Register) -> Value {
         match register {
             Register::RSP => (self.stack.len().checked_sub(1)).map_or(Value::Unknown, Value::Stack),
