@@ -56,11 +56,7 @@ fn add_test(
     };
     let mut entries = (table.entries.iter().enumerate()).filter(|(_, entry)| entry.1 == taken.to);
     let (index, _) = entries.next().filter(|_| entries.next().is_none())?;
-    // A stub that only a table needs may be dropped, where its case gets no copy.
-    let has_stub = cfg[taken.block()?].origin.is_empty();
-    if has_stub && least_count.is_none() {
-        return None;
-    }
+    taken.block()?;
     let code = block.pieces[position..].iter();
     let code: Vec<_> = code
         .flat_map(|it| cfg.bytes_of(program.binary, it))

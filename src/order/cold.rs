@@ -7,7 +7,7 @@
 use rayon::prelude::*;
 
 use super::{BlockOrder, Budget};
-use crate::ir::{Block, BlockId, Cfg, Edge, Exit, Leftover, Table};
+use crate::ir::{BlockId, Cfg, Edge, Exit, Leftover, Table};
 
 /// For each graph, whether some of it may stay. A body that is shared has only one old body to go back to.
 pub fn may_be_partial(cfgs: &[Cfg], is_wanted_whole: impl Fn(&Cfg) -> bool) -> Vec<bool> {
@@ -40,14 +40,21 @@ pub fn leave_behind(cfg: &Cfg, blocks: &mut Vec<BlockId>, first_cold: usize) -> 
         leftovers.any(|(_, leftover)| matches!(leftover, Leftover::Base(_)))
     };
     let needs_stubs = cfg.tables.iter().any(changes_base);
-    let is_needless_stub = |block: &Block| {
+    let mut is_branched_to = vec![false; cfg.blocks.len()];
+    let exits = cfg.blocks.iter().map(|block| &block.exit);
+    let branches = exits.filter(|exit| !matches!(exit, Exit::Indirect { .. }));
+    (branches.flat_map(Exit::edges).filter_map(Edge::block))
+        .for_each(|to| is_branched_to[to.index()] = true);
+    let is_needless_stub = |id: BlockId| {
+        let (block, start) = (&cfg[id], cfg[id].start());
         let case = block.exit.edges().find_map(Edge::block);
         !needs_stubs
-            && block.origin == (block.start()..block.start())
-            && case.is_some_and(|case| stays[case.index()] && cfg[case].start() == block.start())
+            && !is_branched_to[id.index()]
+            && block.origin == (start..start)
+            && case.is_some_and(|case| stays[case.index()] && cfg[case].start() == start)
     };
     let mut cold = blocks.split_off(first_cold);
-    cold.retain(|&id| !stays[id.index()] && !is_needless_stub(&cfg[id]));
+    cold.retain(|&id| !stays[id.index()] && !is_needless_stub(id));
     blocks.append(&mut cold);
     trampolines
 }
