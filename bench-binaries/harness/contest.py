@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from .cache import Step
-from .measure import MODELS, check, output_of, simulate, time_rounds
+from .measure import MODELS, check, output_of, packed_size, simulate, time_rounds
 from .process import Failure, attempt, say
 from .report import ORIGINAL, Grid, Report
 from .start import RUNS_PER_ROUND, Starts
@@ -87,7 +87,8 @@ class Contest:
             self.report.costs("optimize", steps)
         if "size" in measures:
             copies = self.stripped(self.with_originals(programs, ORIGINAL))
-            self.report.sizes(self.each(copies, lambda _workload, _label, copy: float(copy.stat().st_size)))
+            self.report.sizes("", self.each(copies, lambda _workload, _label, copy: float(copy.stat().st_size)))
+            self.report.sizes(" after zstd", self.each(copies, lambda _workload, _label, copy: packed_size(copy)))
         for measure in MODELS:
             if measure in measures:
                 self.simulation(programs, measure, [variant.label for variant in variants])
@@ -120,6 +121,7 @@ class Contest:
         )
         self.report.counts(MODELS[measure].title, counts)
         exact = {label: best for label, best in EXACT.items() if label in labels and best in labels}
+        exact |= {f"{whole} --compact": whole for whole in labels if f"{whole} --compact" in labels}
         self.report.savings(MODELS[measure].title, counts, exact)
 
     def instrumentation(self, variants: Sequence[Variant], measures: Sequence[str], rounds: int) -> None:

@@ -53,6 +53,10 @@ def check(cache: Cache, workload: Workload, output: bytes) -> None:
         raise Failure("the program's output differs from the original's")
 
 
+def packed_size(binary: Path) -> float:
+    return len(run(["zstd", "-9", "-c"], stdin=binary))
+
+
 def branch_counter(cache: Cache) -> Command:
     """Builds our Valgrind tool, and gives the command that stands for `valgrind`."""
     source = Path(__file__).resolve().parent.parent / "taken-branches.c"

@@ -108,12 +108,12 @@ class Report:
             f"Peak memory to {doing}", steps, lambda step: megabytes(step.figures["peak_bytes"]), means("peak_bytes")
         )
 
-    def sizes(self, sizes: Grid[float]) -> None:
+    def sizes(self, how: str, sizes: Grid[float]) -> None:
         def growth(base: float, size: float) -> str:
             return f"{megabytes(size - base)} ({size / base - 1:+.1%})"
 
         self.against_original(
-            "Growth of the stripped file; the means are of sizes", sizes, megabytes, growth, mean_ratio
+            f"Growth of the stripped file{how}; the means are of sizes", sizes, megabytes, growth, mean_ratio
         )
 
     def counts(self, title: str, counts: Grid[float]) -> None:

@@ -271,3 +271,20 @@ fn dwz_and_debugedit_take_the_output() {
         compare_sessions(&folder, "sample.c");
     }
 }
+
+/// Some blocks have no copy here, though debug information describes them.
+#[test]
+fn a_compact_output_has_the_right_lines_and_scopes() {
+    for script in ["gcc -O2 -g SOURCES", "clang -O2 -g SOURCES"] {
+        let folder = built(script);
+        for how in ["--shuffle 1", "--shuffle 2", "--shuffle 3"] {
+            assert_eq!(shuffle(&folder, &format!("{how} --compact")), "");
+            let origins = origins(&folder);
+            compare_lines(&folder, "llvm-addr2line", &origins);
+            compare_scopes(&folder, ["app", "out"], &origins);
+        }
+        if script.starts_with("clang") {
+            compare_verdicts(&folder);
+        }
+    }
+}
