@@ -85,7 +85,10 @@ pub trait Promotion {
     /// A call of the address that the blank word holds, which does all that a call of the PLT entry in `stub` does.
     fn call_through_slot(&self, stub: &[u8]) -> Option<Snippet>;
 
-    /// The bytes that such a call takes.
+    /// The same for a jump.
+    fn jump_through_slot(&self, stub: &[u8]) -> Option<Snippet>;
+
+    /// The bytes that the call takes.
     fn slot_call_size(&self) -> usize;
 
     /// Whether an instruction can compare with this address as a number, and so needs no register for it.
@@ -104,9 +107,6 @@ pub trait Promotion {
 
 /// A tail call has no register to spare, unless two hold its target.
 pub trait TailCalls {
-    /// As [`Promotion::call_through_slot`], for a jump.
-    fn jump_through_slot(&self, stub: &[u8]) -> Option<Snippet>;
-
     /// The register that the indirect jump which ends `code` goes by, and another that surely holds the same.
     fn twin_registers(&self, code: &[u8]) -> Option<(Register, Register)>;
 

@@ -9,7 +9,7 @@ use crate::lift::Program;
 
 /// A tail call of a PLT entry that ran does what the entry does.
 pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&Edge) -> bool) {
-    let Some(arch) = program.arch.tail_calls() else {
+    let Some(arch) = program.arch.promotion() else {
         return;
     };
     let replacement = |edge: &Edge| {

@@ -72,14 +72,7 @@ pub fn choose(listing: &Listing, resolution: &Resolution) -> Clones {
     }
     if !candidates.is_empty() {
         let predecessors = skeleton.predecessors(listing, &is_uncloned);
-        let at_loads = candidates.iter().flat_map(|(jump, window)| {
-            let expects = window.expects.iter();
-            expects.map(|&(register, value)| (jump.load.instruction, register, value))
-        });
-        // Only the verifiers of instruction sets with shortcuts follow a base from one load to the next.
-        let at_loads = at_loads.filter(|_| listing.program.arch.shortcuts().is_some());
-        let mut constants =
-            Constants::new(listing, &skeleton.nodes, &predecessors, at_loads.collect());
+        let mut constants = Constants::new(listing, &skeleton.nodes, &predecessors);
         let mut flags = FlagsAtCases::new(listing);
         for (jump, window) in candidates {
             if clones

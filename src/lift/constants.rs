@@ -19,24 +19,16 @@ pub struct Constants<'c> {
     nodes: &'c [Node],
     /// By node. It is empty where control may come from outside the graph.
     predecessors: &'c [Vec<u32>],
-    /// What holds before instructions, as each is a table's load that is proved or guarded in its turn.
-    at_loads: FxHashSet<(usize, Register, u64)>,
     /// What holds at the ends of nodes.
     proved: FxHashSet<(u32, Register, u64)>,
 }
 
 impl<'c> Constants<'c> {
-    pub fn new(
-        listing: &'c Listing,
-        nodes: &'c [Node],
-        predecessors: &'c [Vec<u32>],
-        at_loads: FxHashSet<(usize, Register, u64)>,
-    ) -> Self {
+    pub fn new(listing: &'c Listing, nodes: &'c [Node], predecessors: &'c [Vec<u32>]) -> Self {
         Self {
             listing,
             nodes,
             predecessors,
-            at_loads,
             proved: FxHashSet::default(),
         }
     }
@@ -70,10 +62,6 @@ impl<'c> Constants<'c> {
                         continue 'paths;
                     }
                     Effect::Sets(_) | Effect::Unknown => return None,
-                }
-                if self.at_loads.contains(&(index, register, value)) {
-                    crossed.push(index + 1..limit);
-                    continue 'paths;
                 }
             }
             crossed.push(run.start..limit);

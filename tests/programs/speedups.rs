@@ -8,6 +8,7 @@ crate::tests![
     promotion_keeps_a_value_that_lives_in_r11,
     a_wrong_promotion_fails_verification,
     calls_that_ran_skip_the_plt,
+    tail_calls_that_ran_skip_the_plt,
     rare_far_branches_are_short
 ];
 
@@ -145,6 +146,34 @@ fn calls_that_ran_skip_the_plt() {
             main.contains("<getenv@GLIBC") && !main.contains("getenv@plt"),
             "{main}"
         );
+    }
+}
+
+fn tail_calls_that_ran_skip_the_plt() {
+    for flags in ["-Wl,-z,lazy", "-fcf-protection -Wl,-z,ibtplt"] {
+        let folder = Folder::new();
+        folder.write(
+            "app.c",
+            r#"#include <stdio.h>
+               __attribute__((noipa)) int say(const char *text) { return puts(text); }
+               int main(void) { return say("said") < 0 || fflush(stdout); }"#,
+        );
+        folder.shell(&format!(
+            "gcc -O2 {flags} app.c -o app; rbolt app -o out --train '{{}}'"
+        ));
+        assert_eq!(folder.shell("./out"), "said\n");
+        let say = code(&folder, "say");
+        assert!(say.contains("jmp    *") && !say.contains("@plt"), "{say}");
+
+        let offset = folder.shell("objdump -dF --disassemble=say out | sed -n 's/.*<say> (File Offset: 0x\\(.*\\)):/\\1/p'");
+        let (start, mut bytes) = (
+            usize::from_str_radix(offset.trim(), 16).unwrap(),
+            folder.read("out"),
+        );
+        let jump = bytes[start..].windows(2).position(|it| it == [0xff, 0x25]);
+        bytes[start + jump.unwrap() + 2] ^= 8;
+        folder.write("out", bytes);
+        folder.assert_refuses("rbolt verify app out", "differs from its origin");
     }
 }
 

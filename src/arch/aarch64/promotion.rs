@@ -34,6 +34,10 @@ impl Promotion for AArch64 {
         through_slot(stub, CALL)
     }
 
+    fn jump_through_slot(&self, stub: &[u8]) -> Option<Snippet> {
+        through_slot(stub, JUMP)
+    }
+
     fn slot_call_size(&self) -> usize {
         4 * SIZE as usize
     }
@@ -59,10 +63,6 @@ impl Promotion for AArch64 {
 
 /// GCC copies the target to `x16`, as only that and `x17` may jump to a function's BTI mark.
 impl TailCalls for AArch64 {
-    fn jump_through_slot(&self, stub: &[u8]) -> Option<Snippet> {
-        through_slot(stub, JUMP)
-    }
-
     fn twin_registers(&self, code: &[u8]) -> Option<(Register, Register)> {
         let mut words = Vec::from_iter(words(code));
         let target = words

@@ -11,10 +11,16 @@ use crate::ir::{Condition, Field, Snippet};
 
 /// `call *slot(%rip)`
 const CALL_THROUGH_SLOT: &[u8] = &[0xff, 0x15, 0, 0, 0, 0];
+/// `jmp *slot(%rip)`
+const JUMP_THROUGH_SLOT: &[u8] = &[0xff, 0x25, 0, 0, 0, 0];
 
 impl Promotion for X86_64 {
     fn call_through_slot(&self, _: &[u8]) -> Option<Snippet> {
         Some(relative(CALL_THROUGH_SLOT))
+    }
+
+    fn jump_through_slot(&self, _: &[u8]) -> Option<Snippet> {
+        Some(relative(JUMP_THROUGH_SLOT))
     }
 
     fn slot_call_size(&self) -> usize {

@@ -96,6 +96,26 @@ impl Walker<'_> {
             && Subject::of(&jump) == Subject::of(new)
     }
 
+    /// Whether `new` is an added jump through the same slot as the PLT entry that `pair` leads to.
+    #[inline]
+    pub(super) fn is_jump_of_stub(&mut self, pair: &Pair, new: &Instruction) -> Checked<bool> {
+        if (new.code(), new.memory_base()) != (Code::Jmp_rm64, Register::RIP)
+            || self.walk.suggested_origin(new.ip()).is_none()
+        {
+            return Ok(false);
+        }
+        let is_same =
+            |old: &Instruction| old.code() == new.code() && Subject::of(old) == Subject::of(new);
+        if !self.way_from(pair.old).iter().skip(1).any(is_same) {
+            return Ok(false);
+        }
+        let before = self.walk.state_for_added(pair)?;
+        let after = self.walk.new_unwinder.at(new.ip())?;
+        (self.walk.check_state(&before, &after, Borrowed::default()))
+            .map_err(|what| format!("the jump at {:#x} has a wrong {what}", new.ip()))?;
+        Ok(true)
+    }
+
     /// Reads `push; lea address(%rip); cmp; pop` before `old`, if `first` starts that. With `keeps_red_zone`, it must
     /// lie between two `lea` that step over the red zone.
     pub(super) fn read_comparison(

@@ -128,7 +128,7 @@ impl Walker<'_> {
     }
 
     /// The old instructions from `address` up to the first that does something.
-    fn way_from(&mut self, address: u64) -> Vec<Instruction> {
+    pub(super) fn way_from(&mut self, address: u64) -> Vec<Instruction> {
         let mut way = vec![self.old.decode(address)];
         while way.len() < HOP_LIMIT {
             let last = way[way.len() - 1];

@@ -85,6 +85,9 @@ impl<'a> Step<'a> for Walker<'a> {
                     .map_or(Ok(None), |old| Err(differs(&old, &new, "target")));
             }
         };
+        if awaited.is_none() && self.is_jump_of_stub(&pair, &new)? {
+            return Ok(None);
+        }
         let old = self
             .old_instruction(pair.old, &new)
             .ok_or_else(|| format!("the code at {:#x} stands for an endless loop", pair.new))?;
