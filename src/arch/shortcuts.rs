@@ -9,6 +9,9 @@ pub trait Shortcuts {
     /// Whether `code` starts with a return that does nothing else.
     fn is_plain_return(&self, code: &[u8]) -> bool;
 
+    /// An instruction that does nothing and is no padding, to stand for a call that only returns.
+    fn placeholder(&self) -> &'static [u8];
+
     /// A call of what the indirect jump in `code` leads to, with its operand in the same place. `None` if that depends
     /// on the stack pointer.
     fn call_for_jump(&self, code: &[u8]) -> Option<Vec<u8>>;

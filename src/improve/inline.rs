@@ -73,19 +73,21 @@ impl<'i> Inliner<'i> {
         let probed: FxHashSet<_> = probes
             .filter_map(|(address, _)| program.function_at(address))
             .collect();
+        let symbols = program.binary.dynamic_symbols().iter();
+        let exported: FxHashSet<_> = symbols.map(|it| it.address).collect();
         let body_of = |cfg: &Cfg| {
             let entry = program.entry(cfg.function);
             let is_wanted = price
                 .is_none_or(|price| cfg.entry_count / u64::from(LEAST_SIZE) >= price)
                 && cfg.personality.is_none()
                 && cfg.exceptions.is_none()
-                && !cfg.needs_old_address
                 && !probed.contains(&cfg.function)
                 && !stays_whole(entry);
             let shortcuts = program.arch.shortcuts().filter(|_| is_wanted)?;
             let reader = Reader {
                 program,
                 shortcuts,
+                exported: &exported,
                 cfg,
             };
             Some((entry, reader.body(price.is_none())?))
@@ -219,6 +221,7 @@ impl<'i> Inliner<'i> {
 struct Reader<'r> {
     program: &'r Program<'r>,
     shortcuts: &'r dyn Shortcuts,
+    exported: &'r FxHashSet<u64>,
     cfg: &'r Cfg<'r>,
 }
 
@@ -235,9 +238,8 @@ impl Reader<'_> {
         let mut ids = vec![BlockId::ENTRY];
         let mut steps = vec![self.step(BlockId::ENTRY)?];
         let (mut size, mut left_out) = (0, 0u64);
-        // Without an instruction to its name, the call would leave nothing to compare.
         if self.only_returns(cfg[BlockId::ENTRY].start())? {
-            return None;
+            return self.empty_body().filter(|_| !is_shuffle);
         }
         for number in 0.. {
             let Some(step) = steps.get_mut(number) else {
@@ -296,6 +298,29 @@ impl Reader<'_> {
             steps,
             size: size.max(LEAST_SIZE),
             entry_count: cfg.entry_count,
+        })
+    }
+
+    /// For a function that only returns. An exported one may well be there for a debugger to stop in.
+    fn empty_body(&self) -> Option<Body> {
+        let (entry, count) = (self.program.entry(self.cfg.function), self.cfg.entry_count);
+        (!self.exported.contains(&entry)).then_some(())?;
+        let code = Code {
+            bytes: self.shortcuts.placeholder().to_vec(),
+            fixup: None,
+            role: Role::Plain,
+        };
+        let to = Target::Block(BlockId::new(1));
+        let step = Step {
+            code: vec![code],
+            exit: Exit::Goto(Edge { to, count }),
+            count,
+            callees: Vec::new(),
+        };
+        Some(Body {
+            steps: vec![step],
+            size: LEAST_SIZE,
+            entry_count: count,
         })
     }
 

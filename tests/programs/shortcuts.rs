@@ -164,6 +164,7 @@ fn small_callees_are_inlined() {
             "plus",
             "quick",
             "address",
+            "nothing",
             "to_nothing",
         ] {
             assert!(!calls(&work, callee), "{callee} in {work}");
@@ -206,6 +207,7 @@ fn damaged_inlined_code_fails_verification() {
     let folder = optimized(CALLS, "gcc -Wl,--emit-relocs", "");
     assert_damage_fails(&folder, "work", "sub    $0x1,%edi", 2, 2, "operands");
     assert_damage_fails(&folder, "work", "\tjs ", 0, 2, "condition");
+    assert_damage_fails(&folder, "work", "mov    %rax,%rax", 2, 1, "operation");
     assert_damage_fails(&folder, "work", "call   *-", 2, 8, "target");
 }
 

@@ -13,6 +13,8 @@ use crate::ir::Snippet;
 /// An indirect jump and call share this opcode, and differ in these bits of the next byte.
 const INDIRECT: u8 = 0xff;
 const JUMP_TO_CALL: u8 = 0x30;
+/// `mov %rax, %rax`
+const MOVE_TO_ITSELF: &[u8] = &[0x48, 0x89, 0xc0];
 
 fn decoder(code: &[u8]) -> Decoder<'_> {
     Decoder::new(64, code, DecoderOptions::NONE)
@@ -32,6 +34,10 @@ impl Shortcuts for X86_64 {
 
     fn is_plain_return(&self, code: &[u8]) -> bool {
         decoder(code).decode().code() == Code::Retnq
+    }
+
+    fn placeholder(&self) -> &'static [u8] {
+        MOVE_TO_ITSELF
     }
 
     fn call_for_jump(&self, code: &[u8]) -> Option<Vec<u8>> {

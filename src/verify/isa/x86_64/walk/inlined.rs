@@ -32,6 +32,16 @@ struct Inlined {
     open: Vec<(u64, u64)>,
 }
 
+fn is_return(old: &Instruction) -> bool {
+    old.code() == Code::Retnq
+}
+
+/// Whether it is `mov %rax, %rax`, which stands for a callee that only returns.
+fn is_placeholder(new: &Instruction) -> bool {
+    (new.code(), new.op0_register(), new.op1_register())
+        == (Code::Mov_rm64_r64, Register::RAX, Register::RAX)
+}
+
 /// Whether `new` calls through the operand that `old` jumps through.
 fn calls_for_jump(old: &Instruction, new: &Instruction) -> bool {
     let mut call = *old;
@@ -56,12 +66,22 @@ impl Walker<'_> {
             origins: FxHashMap::default(),
             open: vec![(start, callee)],
         };
+        let first = self.new.decode(start);
+        if is_placeholder(&first) && self.way_from(callee).last().is_some_and(is_return) {
+            self.check_has_copy(callee)?;
+            self.check_state_of_call(call, &first)?;
+            self.walk.follow(Pair {
+                new: first.next_ip(),
+                ..after
+            });
+            return Ok(());
+        }
         while let Some((new, old)) = inlined.open.pop() {
             let is_claimed = new == start && has_origin;
             self.check_inlined_step(&mut inlined, new, old, is_claimed)?;
         }
         match inlined.origins.is_empty() {
-            true => Err(differs(call, &self.new.decode(start), "operation")),
+            true => Err(differs(call, &first, "operation")),
             false => Ok(()),
         }
     }
@@ -75,7 +95,7 @@ impl Walker<'_> {
     ) -> Checked {
         let way = self.way_from(from);
         let (call, old) = (inlined.call, way[way.len() - 1]);
-        if old.code() == Code::Retnq {
+        if is_return(&old) {
             self.walk.follow(Pair {
                 new: address,
                 ..inlined.after
@@ -177,11 +197,7 @@ impl Walker<'_> {
     /// The old instruction must need neither its place nor its frame.
     fn check_inlinable(&mut self, old: &Instruction) -> Checked {
         self.check_ignores_stack(old)?;
-        // A function that is read or patched at run time has no copy.
-        let functions = self.files.functions;
-        let earlier = &functions[..functions.partition_point(|it| it.old_entry <= old.ip())];
-        let has_copy = (self.files.census.function_at(old.ip()).zip(earlier.last()))
-            .is_some_and(|(code, function)| code.contains(&function.old_entry));
+        self.check_has_copy(old.ip())?;
         let return_address = Saved {
             register: Dwarf::RA,
             offset: -8,
@@ -189,11 +205,24 @@ impl Walker<'_> {
         let state = self.walk.old_unwinder.at(old.ip())?;
         let is_frameless =
             state.row == Some(plain_row(Dwarf::RSP, 8, [return_address].into_iter()));
-        match has_copy && is_frameless && state.personality.is_none() {
+        match is_frameless && state.personality.is_none() {
             true => Ok(()),
             false => Err(format!(
-                "the instruction at {:#x} needs its own function, and was inlined",
+                "the instruction at {:#x} needs its own frame, and was inlined",
                 old.ip()
+            )),
+        }
+    }
+
+    /// A function that is read or patched at run time has none.
+    fn check_has_copy(&self, address: u64) -> Checked {
+        let functions = self.files.functions;
+        let earlier = &functions[..functions.partition_point(|it| it.old_entry <= address)];
+        let found = self.files.census.function_at(address).zip(earlier.last());
+        match found.is_some_and(|(code, function)| code.contains(&function.old_entry)) {
+            true => Ok(()),
+            false => Err(format!(
+                "the code at {address:#x} has no copy, and was inlined"
             )),
         }
     }
