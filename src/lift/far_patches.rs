@@ -112,8 +112,7 @@ impl<'l, 'a> Survey<'l, 'a> {
             || !program.references(start + 1..end).is_empty();
         let can_push = listing.can_lower_stack_at(first)
             && (listing.arrival(to)).is_some_and(|it| listing.row_of[it] == listing.row_of[first])
-            && listing.landing_pad(first).is_none()
-            && covered().all(|it| listing.handler_of(it) == listing.handler_of(first))
+            && covered().all(|it| listing.landing_pad(it).is_none())
             && (program.fde_at(start)).is_none_or(|it| program.frames.size_field(it).is_some())
             && (program.arch.probes()).is_none_or(|it| !it.is_barred(program.binary, start));
         if end > own_part.end {

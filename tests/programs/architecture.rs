@@ -48,8 +48,13 @@ impl Architecture {
         [0xcc, 0][self as usize]
     }
 
-    pub fn jump_size(self) -> u64 {
-        [5, 4][self as usize]
+    /// Of the trampoline that starts `code`. A far one starts with a push.
+    pub fn jump_size(self, code: &[u8]) -> u64 {
+        match (self, code) {
+            (Self::X86_64, _) => 5,
+            (Self::AArch64, [_, _, _, 0xa9, ..]) => 16,
+            (Self::AArch64, _) => 4,
+        }
     }
 
     /// How many bytes at a function's start still run once it is patched.

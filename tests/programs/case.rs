@@ -305,10 +305,9 @@ impl Case {
             let architecture = row.architecture;
             let entry = old.start
                 ..old.start + architecture.entry_size(inspect::bytes_at(&new, old.clone()));
-            let trampolines = map
-                .trampolines
-                .iter()
-                .map(|&start| start..start + architecture.jump_size());
+            let trampolines = map.trampolines.iter().map(|&start| {
+                start..start + architecture.jump_size(inspect::bytes_at(&new, start..start + 4))
+            });
             let jumps: Vec<_> = trampolines.chain([entry]).collect();
             let cold = inspect::symbol(full, &format!("{name}.cold"));
             let is_replaced = |origin: &&Origin| {

@@ -225,9 +225,16 @@ impl<'a> Walk<'a> {
     /// `patch` stands at `start`. After the entry's branch mark, it leads to the copy's entry, as an entry patch does.
     fn enter_from_afar(&mut self, start: u64, patch: FarPatch) -> Checked {
         let (old, entry) = (self.files.old, self.function.old_entry);
-        let before = self.old_unwinder.at(start)?;
         for (address, borrowed) in patch.steps {
-            let after = self.new_unwinder.at(address)?;
+            let (mut before, after) =
+                (self.old_unwinder.at(start)?, self.new_unwinder.at(address)?);
+            // The old exception table still covers the patch, which is harmless if it has no landing pad there.
+            let has_pad = [&before, &after]
+                .iter()
+                .any(|it| it.handling.landing_pad().is_some());
+            if (start..patch.end).contains(&address) && !has_pad {
+                before.handling = after.handling;
+            }
             (self.check_state(&before, &after, borrowed))
                 .map_err(|what| format!("the code at {address:#x} has a wrong {what}"))?;
         }

@@ -4,7 +4,8 @@
 //@ each: -DSIZE=200 | -DSIZE=1024
 //@ linker: bfd lld
 //@ code: O2 cet
-//@ moved: main thrower catcher choose compare calls_bare ends_early
+//@ stays: main thrower choose compare calls_bare
+//@ moved: catcher ends_early
 #include <csetjmp>
 #include <cstdio>
 #include <cstdlib>
