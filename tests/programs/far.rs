@@ -9,6 +9,7 @@ crate::tests!(
     changed_far_jumps_are_caught,
     rules_that_are_switched_off,
     training_counts_calls_and_the_copies_run,
+    start_up_code_reaches_the_old_code,
     a_program_beyond_two_gibibytes_is_refused,
 );
 
@@ -97,6 +98,30 @@ fn training_counts_calls_and_the_copies_run() {
             assert!(trace.contains(&format!("IN: {name}\n")), "{name}: {trace}");
         }
     }
+}
+
+fn start_up_code_reaches_the_old_code() {
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        r"#include <stdlib.h>
+        #include <sys/mman.h>
+        static volatile char big[200 << 20];
+        void *volatile block;
+        int main(void) { free(block = ALLOCATE); return big[7]; }",
+    );
+    let gcc = "aarch64-linux-gnu-gcc -O2";
+    let said = folder.shell(&format!(
+        "{gcc} {} '-DALLOCATE=malloc(9)' app.c -o app; rbolt app -o out --shuffle 1 --hugify --huge-heap --fatal-warnings; {QEMU} out
+        {gcc} -fPIC -shared -DALLOCATE=0 app.c -o libold.so; rbolt libold.so -o libnew.so --shuffle 1 --hugify --fatal-warnings
+        {gcc} -L. -lnew -Wl,-rpath,. -o app; {QEMU} app
+        {gcc} '-DALLOCATE=mmap(0, 9, 3, 0x22, -1, 0) ? 0 : block' app.c -o app; rbolt app -o out --shuffle 1 --huge-heap 2>&1; {QEMU} out",
+        with_bti()
+    ));
+    assert!(
+        said.contains("--huge-heap is ignored, as its hooks"),
+        "{said}"
+    );
 }
 
 fn a_program_beyond_two_gibibytes_is_refused() {
