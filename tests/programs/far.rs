@@ -115,7 +115,7 @@ fn start_up_code_reaches_the_old_code() {
         "{gcc} {} '-DALLOCATE=malloc(9)' app.c -o app; rbolt app -o out --shuffle 1 --hugify --huge-heap --fatal-warnings; {QEMU} out
         {gcc} -fPIC -shared -DALLOCATE=0 app.c -o libold.so; rbolt libold.so -o libnew.so --shuffle 1 --hugify --fatal-warnings
         {gcc} -L. -lnew -Wl,-rpath,. -o app; {QEMU} app
-        {gcc} '-DALLOCATE=mmap(0, 9, 3, 0x22, -1, 0) ? 0 : block' app.c -o app; rbolt app -o out --shuffle 1 --huge-heap 2>&1; {QEMU} out",
+        {gcc} '-DALLOCATE=malloc(9 + mlockall(0))' app.c -o app; rbolt app -o out --shuffle 1 --huge-heap 2>&1; {QEMU} out",
         with_bti()
     ));
     assert!(

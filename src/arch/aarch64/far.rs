@@ -38,7 +38,7 @@ fn through(opcode: u32, register: u8) -> Snippet {
 
 fn dead(binary: &Binary, wanted: u32, address: u64) -> u32 {
     match Rule::FarRegisters.is_on() {
-        true => liveness::dead(binary, wanted, address),
+        true => liveness::dead_in_any_bytes(binary, wanted, address),
         false => wanted,
     }
 }

@@ -14,6 +14,18 @@ const WORK_LIMIT: usize = 128;
 
 /// Those of the set `wanted` that are dead before the instruction at `address`.
 pub fn dead(binary: &Binary, wanted: u32, address: u64) -> u32 {
+    search(binary, wanted, address, |_, _| true)
+}
+
+/// The same, for an address where there may be data. That takes longer.
+pub fn dead_in_any_bytes(binary: &Binary, wanted: u32, address: u64) -> u32 {
+    search(binary, wanted, address, |address, word| {
+        binary.section_at(address).is_some_and(|it| it.is_code())
+            && disarm64::decoder::decode(word.0).is_some()
+    })
+}
+
+fn search(binary: &Binary, wanted: u32, address: u64, is_code: impl Fn(u64, Word) -> bool) -> u32 {
     // Each path has the registers that it has not yet overwritten. Those before `next` have been followed.
     let mut paths: SmallVec<[(u64, u32); 16]> = smallvec::smallvec![(address, wanted)];
     let (mut dead, mut work, mut next) = (wanted, WORK_LIMIT, 0);
@@ -21,6 +33,9 @@ pub fn dead(binary: &Binary, wanted: u32, address: u64) -> u32 {
         next += 1;
         while pending & dead != 0 {
             let word = Word::at(binary, address);
+            if !is_code(address, word) {
+                dead &= !pending;
+            }
             let uses = word.uses();
             dead &= !(pending & uses.reads);
             pending &= !uses.replaces;
