@@ -44,12 +44,7 @@ impl StartUp {
                 .map_err(|cause| ignore("--hugify", cause))
                 .is_ok()
             && (!is_member_library || hot_size(objects) >= LEAST_IN_MEMBER_LIBRARY);
-        let plan_heap = || {
-            let heap = huge_heap::plan(program, supported?)?;
-            (heap.hooks.is_empty() || !objects.iter().any(|it| it.is_far))
-                .then_some(heap)
-                .ok_or("its hooks would be beyond a branch's reach of the PLT")
-        };
+        let plan_heap = || supported.and_then(|pages| huge_heap::plan(program, pages));
         let heap = (wishes.huge_heap.then(plan_heap))
             .and_then(|heap| heap.map_err(|cause| ignore("--huge-heap", cause)).ok());
         Self {

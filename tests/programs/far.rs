@@ -1,5 +1,7 @@
 //! AArch64 programs whose copies lie beyond a branch's reach of the old code. The matrix has `far_*` cases too.
 
+use object::Object;
+
 use crate::architecture::{QEMU, with_bti};
 use crate::common::{Folder, stderr};
 use crate::inspect;
@@ -105,23 +107,27 @@ fn start_up_code_reaches_the_old_code() {
     folder.write(
         "app.c",
         r"#include <stdlib.h>
-        #include <sys/mman.h>
         static volatile char big[200 << 20];
         void *volatile block;
-        int main(void) { free(block = ALLOCATE); return big[7]; }",
+        int main(void) { free(block = malloc(9)); return big[7]; }",
     );
     let gcc = "aarch64-linux-gnu-gcc -O2";
-    let said = folder.shell(&format!(
-        "{gcc} {} '-DALLOCATE=malloc(9)' app.c -o app; rbolt app -o out --shuffle 1 --hugify --huge-heap --fatal-warnings; {QEMU} out
-        {gcc} -fPIC -shared -DALLOCATE=0 app.c -o libold.so; rbolt libold.so -o libnew.so --shuffle 1 --hugify --fatal-warnings
-        {gcc} -L. -lnew -Wl,-rpath,. -o app; {QEMU} app
-        {gcc} '-DALLOCATE=malloc(9 + mlockall(0))' app.c -o app; rbolt app -o out --shuffle 1 --huge-heap 2>&1; {QEMU} out",
+    folder.shell(&format!(
+        "{gcc} {} app.c -o app; rbolt app -o out --shuffle 1 --hugify --huge-heap --fatal-warnings; {QEMU} out
+        {gcc} -fPIC -shared app.c -o libold.so; rbolt libold.so -o libnew.so --shuffle 1 --hugify --fatal-warnings
+        {gcc} -L. -lnew -Wl,-rpath,. -o app; {QEMU} app",
         with_bti()
     ));
-    assert!(
-        said.contains("--huge-heap is ignored, as its hooks"),
-        "{said}"
-    );
+    for (file, section) in [
+        ("out", ".text.rbolt.heap"),
+        ("libnew.so", ".text.rbolt.huge"),
+    ] {
+        assert!(
+            inspect::parse(&folder.read(file))
+                .section_by_name(section)
+                .is_some()
+        );
+    }
 }
 
 fn a_program_beyond_two_gibibytes_is_refused() {
