@@ -108,10 +108,7 @@ class Contest:
         times = self.time(self.stripped(self.with_originals(programs, ORIGINAL, CONTROL)), self.rounds, timer)
         runs = f"{self.rounds} rounds of {RUNS_PER_ROUND} runs"
         self.report.times(f"Speed-up on an empty input, with 95% intervals, from {runs}", times)
-        faults = {
-            name: {label: cell if isinstance(cell, Failure) else timer.faults[name][label] for label, cell in row.items()}
-            for name, row in times.items()
-        }
+        faults = self.each(times, lambda workload, label, _: timer.faults[workload.name][label])
         self.report.counts("Page faults on an empty input", faults)
 
     def simulation(self, programs: Grid[Path], measure: str, labels: Sequence[str]) -> None:

@@ -47,7 +47,7 @@ class Starts:
     """A timer that also keeps each program's page faults, by workload and label."""
 
     def __init__(self) -> None:
-        self.faults: dict[str, dict[str, float | Failure]] = {}
+        self.faults: dict[str, dict[str, float]] = {}
 
     def __call__(
         self, workload: Workload, binaries: Mapping[str, Path], rounds: int
