@@ -67,12 +67,19 @@ pub struct Needs<'n, 'a> {
 impl Headroom {
     pub fn make(needs: &Needs) -> Self {
         let make = |holes: Holes| {
-            // Lowering parts the base that `dladdr` gives from the file header that the program knows.
+            // Lowering parts the base that `dladdr` gives from the file header that the program knows. It also moves
+            // the old segments a page along the file, so that the kernel can't map them from huge pages of its cache.
             let is_dynamic = needs.binary.segment(elf::PT_DYNAMIC).is_some();
-            let headroom = (needs.slide(&holes))
-                .or_else(|| needs.inside(&holes).filter(|_| is_dynamic))
-                .or_else(|| needs.lower(&holes))
-                .or_else(|| needs.inside(&holes))?;
+            let unmoved =
+                (needs.slide(&holes)).or_else(|| needs.inside(&holes).filter(|_| is_dynamic));
+            if unmoved.is_none()
+                && is_dynamic
+                && let Some(headroom) = needs.in_hole()
+            {
+                return Some(headroom);
+            }
+            let headroom =
+                (unmoved.or_else(|| needs.lower(&holes))).or_else(|| needs.inside(&holes))?;
             Some(Self { holes, ..headroom })
         };
         // A hole may need one more header, for which there may be no room.
@@ -234,6 +241,19 @@ impl Needs<'_, '_> {
             shift,
             ..Headroom::default()
         })
+    }
+
+    /// [`Self::inside`], in the first page of the dead tables that would be cut out.
+    fn in_hole(&self) -> Option<Headroom> {
+        let mut holes = Holes::find(self.binary, self.is_dead);
+        let spared = holes.spare(self.binary.load_alignment())?;
+        let mut headroom = self.inside(&holes)?;
+        for (index, section) in self.binary.sections.iter().enumerate() {
+            if spared.contains(&section.address) && (self.is_dead)(section) {
+                headroom.overwritten.push(index);
+            }
+        }
+        Some(Headroom { holes, ..headroom })
     }
 
     fn inside(&self, holes: &Holes) -> Option<Headroom> {

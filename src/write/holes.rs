@@ -74,6 +74,17 @@ impl Holes {
         )
     }
 
+    /// Leaves the first `granule` bytes of the first hole in the file, and gives their addresses.
+    pub fn spare(&mut self, granule: u64) -> Option<Range<u64>> {
+        let hole = self
+            .0
+            .first_mut()
+            .filter(|it| it.cut.start + granule < it.cut.end)?;
+        hole.cut.start += granule;
+        hole.addresses.start += granule;
+        Some(hole.addresses.start - granule..hole.addresses.start)
+    }
+
     pub fn contains(&self, address: u64) -> bool {
         self.0.iter().any(|hole| hole.addresses.contains(&address))
     }

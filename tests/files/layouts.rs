@@ -59,6 +59,29 @@ fn headers_go_in_padding_where_the_tables_are_small() {
 }
 
 #[test]
+fn headers_go_where_the_unwind_tables_were_if_nothing_else_can_move() {
+    let folder = Folder::new();
+    // The numbers look like addresses in all of the loader's tables.
+    folder.shell(
+        r#"for n in $(seq 3000); do echo "long f$n(void) { return $((0x400200 + n % 64 * 8)); }"; done > app.c
+        echo "int main(void) { return !f1(); }" >> app.c
+        gcc -no-pie -fno-pie -Wl,-z,noseparate-code app.c -o app"#,
+    );
+    assert_survives(&folder, "app", "./app");
+    assert!(header_offset(&folder) > 64);
+    let text_offset = |name| {
+        let bytes = folder.read(name);
+        let sections = Elf::parse(&bytes).unwrap().section_headers;
+        sections
+            .iter()
+            .find(|it| it.is_executable())
+            .unwrap()
+            .sh_offset
+    };
+    assert_eq!(text_offset("out"), text_offset("original"));
+}
+
+#[test]
 fn headers_get_a_page_below_an_image_that_starts_at_its_alignment() {
     for linker in ["lld", "mold"] {
         let folder = Folder::new();
