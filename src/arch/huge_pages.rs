@@ -6,10 +6,11 @@ use std::ops::Range;
 
 use crate::elf::Binary;
 
-/// The room for the start-up code of `--hugify`, for that of `--huge-heap`, and for each hook.
-pub const CODE_MOVER_SIZE: u64 = 0x380;
-pub const HEAP_START_UP_SIZE: u64 = 0x580;
-pub const HOOK_SIZE: u64 = 0x100;
+/// The room for the start-up code of `--hugify`, for that of `--huge-heap`, and for each hook. No routine lies across
+/// pages, where some processors have errata.
+pub const CODE_MOVER_SIZE: u64 = 0x400;
+pub const HEAP_START_UP_SIZE: u64 = 0x600;
+pub const HOOK_SIZE: u64 = 0x200;
 
 pub(super) const READ_WRITE: u32 = 3;
 pub(super) const READ_EXECUTE: u32 = 5;
@@ -52,6 +53,8 @@ pub(super) const HEAP_ROOM: u32 = 256 << 20;
 pub(super) const PIN: u32 = 64 << 10;
 /// How much of the heap stays on small pages. A huge page costs about as much as these do.
 pub(super) const SMALL_HEAP: u32 = 512 << 10;
+/// A hook gives the reserves back if the program couldn't map this much more.
+pub(super) const AMPLE_ROOM: u32 = 1 << 30;
 pub(super) const POOL: u32 = 256 << 20;
 /// The sizes of the mappings that come from the pool. Smaller ones are often brief, and larger ones sparse.
 pub(super) const LEAST_PIECE: u32 = 256 << 10;
@@ -106,7 +109,9 @@ pub struct Hook {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum HookKind {
-    /// Answers an `mmap` of plain memory with a piece of the pool.
+    /// Gives the reserves back if addresses are scarce, as a library or another process may have set a limit.
+    Room,
+    /// Does that, and then answers an `mmap` of plain memory with a piece of the pool.
     Map,
     /// Gives the reserves back if the argument with this number names a limit on memory.
     Limit(u8),

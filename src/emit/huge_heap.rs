@@ -11,7 +11,7 @@ use crate::lift::{Program, hook_kind};
 use crate::write::{NewSection, Patch, address_after_additions, first_free_address};
 
 /// One for each name that has a hook. A file that has more entries for them is odd.
-const HOOK_LIMIT: usize = 7;
+const HOOK_LIMIT: usize = 9;
 
 /// The error completes "`--huge-heap` is ignored, as".
 pub fn plan(program: &Program, pages: &dyn HugePages) -> Result<Heap, &'static str> {
@@ -49,7 +49,7 @@ pub fn plan(program: &Program, pages: &dyn HugePages) -> Result<Heap, &'static s
     hooks.truncate(HOOK_LIMIT);
     // A call that goes straight through the GOT passes no hook.
     let can_give_back = ways.iter().all(|&(way, symbol)| {
-        hook_kind(symbol.name()).is_none_or(|kind| kind == HookKind::Map)
+        hook_kind(symbol.name()).is_none_or(|kind| matches!(kind, HookKind::Map | HookKind::Room))
             || !is_slot(way)
             || hooks.iter().any(|hook| hook.slot == way)
     });
@@ -65,7 +65,13 @@ pub fn plan(program: &Program, pages: &dyn HugePages) -> Result<Heap, &'static s
     let has_map = hooks.iter().any(|hook| hook.kind == HookKind::Map);
     let has_pool =
         has_map && can_give_back && import(b"mincore").is_none() && !mentions_userfaultfd(binary);
-    hooks.retain(|hook| can_give_back && (has_pool || hook.kind != HookKind::Map));
+    hooks.retain(|_| can_give_back);
+    for hook in hooks
+        .iter_mut()
+        .filter(|it| it.kind == HookKind::Map && !has_pool)
+    {
+        hook.kind = HookKind::Room;
+    }
     match allocator.is_some() || has_pool {
         true => Ok(Heap { allocator, hooks }),
         false => Err(

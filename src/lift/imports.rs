@@ -129,6 +129,7 @@ impl<'a> Imports<'a> {
 pub fn hook_kind(name: &[u8]) -> Option<HookKind> {
     match name.strip_suffix(b"64").unwrap_or(name) {
         b"mmap" => Some(HookKind::Map),
+        b"dlopen" | b"pthread_create" => Some(HookKind::Room),
         b"setrlimit" => Some(HookKind::Limit(0)),
         b"prlimit" => Some(HookKind::Limit(1)),
         _ => (name == b"mlockall").then_some(HookKind::Lock),

@@ -15,7 +15,9 @@ use crate::elf::HUGE_HEAP_SECTION;
 /// What the state's first words hold, unless they are zero.
 const TYPED_WORDS: [Value; 2] = [Value::Mapped, Value::Allocated(0)];
 /// Each changes the address space or its limits, and the C library's may change flags and vector registers.
-const HOOKED: [&[u8]; 7] = [
+const HOOKED: [&[u8]; 9] = [
+    b"dlopen",
+    b"pthread_create",
     b"mmap",
     b"mmap64",
     b"setrlimit",

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -87,6 +88,14 @@ static void limit(int resource) {
   assert(!malloc(150 * MIB));
 }
 
+// No hook sees a limit that is set so, as none sees one that a library sets.
+static void unseen_limit(int starts_thread) {
+  pthread_t thread;
+  assert(!syscall(SYS_prlimit64, 0, RLIMIT_AS, &(struct rlimit){200 * MIB, 200 * MIB}, 0));
+  if (starts_thread) assert(!pthread_create(&thread, 0, (void *(*)(void *))strdup, "") && !pthread_join(thread, 0));
+  else map(4096);
+}
+
 int main(int count, char **words, char **environment) {
   assert(count == 2 && errno == 0);
   if (!strcmp(words[1], "show")) show();
@@ -94,6 +103,8 @@ int main(int count, char **words, char **environment) {
   else if (!strcmp(words[1], "odd")) odd_calls();
   else if (!strcmp(words[1], "addresses")) limit(RLIMIT_AS);
   else if (!strcmp(words[1], "data")) limit(RLIMIT_DATA);
+  else if (!strcmp(words[1], "unseen-thread")) unseen_limit(1);
+  else if (!strcmp(words[1], "unseen-map")) unseen_limit(0);
   else
     for (printf("%d\n", dup(0)); *environment; environment++) puts(*environment);
   return 0;

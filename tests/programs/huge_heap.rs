@@ -74,7 +74,7 @@ fn the_heap_and_large_mappings_are_marked() {
 fn programs_behave_as_before() {
     for (compiler, flags) in [("gcc", ""), ("gcc", "-fno-plt"), ("gcc", "-fuse-ld=mold")] {
         rewritten(compiler, flags, "").shell(
-            "for way in threads odd addresses data environment; do
+            "for way in threads odd addresses data unseen-thread unseen-map environment; do
                ./app $way > before; ./out $way > after
                diff <(grep -v ^_= before) <(grep -v ^_= after)
              done
@@ -150,7 +150,7 @@ fn damage_is_caught() {
             ("48 89 05", ".. .. 0d", NOT_OWN),
             ("48 89 3d", ".. .. 0d", NOT_OWN),
             ("59 ff 25 .. .. .. ..", ".. .. .. .. .. .. 7f", NOT_ON),
-            ("48 8b 05", ".. .. 15", NOT_ON),
+            ("48 8b 05 .. .. .. .. 48 29", ".. .. 15", NOT_ON),
             ("48 29 c8 59 c3", ".. .. .. 5a", "leaves with a register"),
             ("48 8b 3d", ".. .. 15", "have the kernel change"),
         ],

@@ -115,7 +115,7 @@ fn grow_heap(a: &mut Assembler, allocator: Allocator, state: Option<u64>) {
     a.system_call(Call::Break, &[Number(0)]);
     a.set(FIRST_HUGE, Sum(0, HUGE_PAGE as i32));
     round_down(a, FIRST_HUGE);
-    map(a, held(FIRST_HUGE), HEAP_ROOM, MAP_MEMORY);
+    map(a, held(FIRST_HUGE), [HEAP_ROOM, READ_WRITE, MAP_MEMORY]);
     a.set(2, held(0));
     a.system_call(Call::Unmap, &[]);
     a.branch_unless_equal(2, held(FIRST_HUGE), done);
@@ -174,8 +174,8 @@ fn grow_heap(a: &mut Assembler, allocator: Allocator, state: Option<u64>) {
     a.place(done);
 }
 
-fn map(a: &mut Assembler, hint: Value, size: u32, flags: u32) {
-    let [size, access, flags] = [size, READ_WRITE, flags].map(number);
+fn map(a: &mut Assembler, hint: Value, arguments: [u32; 3]) {
+    let [size, access, flags] = arguments.map(number);
     a.system_call(
         Call::Map,
         &[hint, size, access, flags, Number(-1), Number(0)],
@@ -183,7 +183,7 @@ fn map(a: &mut Assembler, hint: Value, size: u32, flags: u32) {
 }
 
 fn make_pool(a: &mut Assembler, state: u64, failed: Label) {
-    map(a, Number(0), POOL, MAP_MEMORY | MAP_NORESERVE);
+    map(a, Number(0), [POOL, READ_WRITE, MAP_MEMORY | MAP_NORESERVE]);
     a.branch(if_negative(0), failed);
     a.compute(make::ADD, 3, 0, 1);
     a.system_call(Call::Advise, &[held(0), held(1), number(MADV_HUGE)]);
@@ -204,7 +204,11 @@ pub fn assemble_hook(heap: &Heap, hook: Hook, state: u64, address: u64) -> Optio
     let mut a = Assembler::new(address);
     let [is_memory, onward] = a.labels();
     match hook.kind {
-        HookKind::Map => answer_from_pool(&mut a, state, onward),
+        HookKind::Room => give_back(&mut a, heap, state, true),
+        HookKind::Map => {
+            give_back(&mut a, heap, state, true);
+            answer_from_pool(&mut a, state, onward)
+        }
         HookKind::Limit(argument) => {
             a.put(make::extract(SLOT, argument, 0, 32));
             for limit in MEMORY_LIMITS {
@@ -212,9 +216,9 @@ pub fn assemble_hook(heap: &Heap, hook: Hook, state: u64, address: u64) -> Optio
             }
             a.jump(onward);
             a.place(is_memory);
-            give_back(&mut a, heap, state);
+            give_back(&mut a, heap, state, false);
         }
-        HookKind::Lock => give_back(&mut a, heap, state),
+        HookKind::Lock => give_back(&mut a, heap, state, false),
     }
     a.place(onward);
     let page = make::starting_with(Field::Page, &[make::page(SLOT)]);
@@ -270,9 +274,21 @@ fn take(a: &mut Assembler, register: u8, word: u64) {
     a.branch(if_zero(TEMPORARY).inverse(), again);
 }
 
-fn give_back(a: &mut Assembler, heap: &Heap, state: u64) {
+fn give_back(a: &mut Assembler, heap: &Heap, state: u64, only_if_scarce: bool) {
     saving_for_calls(a, |a| {
-        let [done] = a.labels();
+        let [is_scarce, done] = a.labels();
+        a.set(0, Address(state));
+        a.access(make::LOAD, 1, 0, PINNED);
+        a.access(make::LOAD, 2, 0, POOL_LEFT);
+        a.compute(make::OR, 1, 1, 2);
+        a.branch(if_zero(1), done);
+        if only_if_scarce {
+            map(a, Number(0), [AMPLE_ROOM, 0, MAP_MEMORY]);
+            a.branch(if_negative(0), is_scarce);
+            a.system_call(Call::Unmap, &[]);
+            a.jump(done);
+        }
+        a.place(is_scarce);
         if let Some(allocator) = heap.allocator {
             take(a, 0, state + PINNED);
             call(a, allocator.free, held(0));

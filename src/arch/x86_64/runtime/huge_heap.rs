@@ -209,7 +209,11 @@ pub fn assemble_hook(heap: &Heap, hook: Hook, state: u64, address: u64) -> Assem
     let a = &mut assembler;
     let mut onward = a.create_label();
     match hook.kind {
-        HookKind::Map => answer_from_pool(a, state, onward)?,
+        HookKind::Room => give_back(a, heap, state, true)?,
+        HookKind::Map => {
+            give_back(a, heap, state, true)?;
+            answer_from_pool(a, state, onward)?
+        }
         HookKind::Limit(argument) => {
             let mut is_memory = a.create_label();
             for limit in MEMORY_LIMITS {
@@ -218,9 +222,9 @@ pub fn assemble_hook(heap: &Heap, hook: Hook, state: u64, address: u64) -> Assem
             }
             a.jmp(onward)?;
             a.set_label(&mut is_memory)?;
-            give_back(a, heap, state)?;
+            give_back(a, heap, state, false)?;
         }
-        HookKind::Lock => give_back(a, heap, state)?,
+        HookKind::Lock => give_back(a, heap, state, false)?,
     }
     a.set_label(&mut onward)?;
     through(a, Code::Jmp_rm64, hook.slot)?;
@@ -264,14 +268,29 @@ fn answer_from_pool(a: &mut CodeAssembler, state: u64, onward: CodeLabel) -> Ass
     a.pop(rcx)
 }
 
-fn give_back(a: &mut CodeAssembler, heap: &Heap, state: u64) -> Assembled {
+fn give_back(a: &mut CodeAssembler, heap: &Heap, state: u64, only_if_scarce: bool) -> Assembled {
+    let (mut is_scarce, mut done) = (a.create_label(), a.create_label());
     CALLER_SAVED.into_iter().try_for_each(|it| a.push(it))?;
+    load(a, rax, state + PINNED)?;
+    load(a, rcx, state + POOL_LEFT)?;
+    a.or(rax, rcx)?;
+    a.jz(done)?;
+    if only_if_scarce {
+        a.xor(edi, edi)?;
+        a.mov(esi, AMPLE_ROOM)?;
+        map(a, 0, MAP_MEMORY)?;
+        a.test(rax, rax)?;
+        a.js(is_scarce)?;
+        a.mov(rdi, rax)?;
+        system_call(a, Call::Unmap)?;
+        a.jmp(done)?;
+    }
+    a.set_label(&mut is_scarce)?;
     if let Some(allocator) = heap.allocator {
         a.xor(edi, edi)?;
         on_word(a, Code::Xchg_rm64_r64, state + PINNED, rdi)?;
         call(a, allocator.free)?;
     }
-    let mut done = a.create_label();
     a.xor(esi, esi)?;
     on_word(a, Code::Xchg_rm64_r64, state + POOL_LEFT, rsi)?;
     a.test(rsi, rsi)?;

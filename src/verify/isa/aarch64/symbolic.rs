@@ -28,7 +28,7 @@ const PRLIMIT: u64 = 261;
 pub const FOR_HUGE_PAGES: &[u64] = &[MMAP, MPROTECT, MUNMAP, MREMAP, MADVISE, GETRUSAGE];
 /// The number is `close`.
 pub const FOR_HUGE_HEAP: &[u64] = &[PRLIMIT, OPENAT, READ, 57, BRK, MMAP, MUNMAP, MADVISE];
-pub const FOR_HOOKS: &[u64] = &[MUNMAP];
+pub const FOR_HOOKS: &[u64] = &[MMAP, MUNMAP];
 /// Those that `docs/instrumenting.md` lists. The numbers are `flock`, `mkdirat`, `unlinkat`, `ftruncate`, `fallocate`,
 /// `openat`, `close`, `lseek`, `write`, `pwrite64`, `sched_yield`, `getpid`, `getuid` and `geteuid`.
 #[rustfmt::skip]

@@ -37,7 +37,7 @@ const PRLIMIT: u64 = 302;
 
 pub const FOR_HUGE_PAGES: &[u64] = &[MMAP, MPROTECT, MUNMAP, MREMAP, MADVISE, GETRUSAGE];
 pub const FOR_HUGE_HEAP: &[u64] = &[PRLIMIT, OPENAT, READ, CLOSE, BRK, MMAP, MUNMAP, MADVISE];
-pub const FOR_HOOKS: &[u64] = &[MUNMAP];
+pub const FOR_HOOKS: &[u64] = &[MMAP, MUNMAP];
 /// Those that `docs/instrumenting.md` lists.
 #[rustfmt::skip]
 pub const FOR_COUNTERS: &[u64] = &[
