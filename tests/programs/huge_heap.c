@@ -12,6 +12,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#ifndef PIECES
+#define PIECES 300
+#endif
 #define MIB (1ul << 20)
 #define PLAIN (MAP_PRIVATE | MAP_ANONYMOUS)
 
@@ -41,14 +44,14 @@ static void show(void) {
 
 // The threads ask for more than the pool has, and each piece must be fresh and theirs alone.
 static void *take_pieces(void *mark) {
-  void **pieces[300];
-  for (int i = 0; i < 300; i++) {
+  void **pieces[PIECES];
+  for (int i = 0; i < PIECES; i++) {
     pieces[i] = (void **)map(MIB / 2);
     assert(!pieces[i][0] && !pieces[i][MIB / 16 - 1]);
     pieces[i][0] = pieces[i][MIB / 16 - 1] = (char *)mark + i;
     free(malloc(i * 1000));
   }
-  for (int i = 0; i < 300; i++) {
+  for (int i = 0; i < PIECES; i++) {
     assert(pieces[i][0] == (char *)mark + i && pieces[i][MIB / 16 - 1] == (char *)mark + i);
     assert(!munmap(pieces[i], MIB / 2));
   }

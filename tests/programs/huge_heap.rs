@@ -160,7 +160,8 @@ fn damage_is_caught() {
 fn it_works_on_aarch64() {
     const GCC: &str = "aarch64-linux-gnu-gcc";
     for (flags, options) in [(with_bti(), "--hugify"), ("-no-pie".to_owned(), "")] {
-        let folder = rewritten(GCC, &flags, options);
+        // An old QEMU takes long over the large mapping with which a hook tests for room.
+        let folder = rewritten(GCC, &format!("{flags} -DPIECES=4"), options);
         folder.shell(&format!(
             "for way in threads odd environment; do {QEMU} out $way >log; done"
         ));
