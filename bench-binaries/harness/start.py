@@ -4,7 +4,6 @@ import os
 import random
 import subprocess
 import tempfile
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
@@ -17,15 +16,13 @@ RUNS_PER_ROUND = 15
 
 
 def run_idle(workload: Workload, binary: Path) -> tuple[int, float, int]:
-    """Gives the exit status, the wall time and the number of page faults."""
+    """Gives the exit status, the processor time and the number of page faults."""
     command, environment = workload.invocation(binary, is_idle=True)
     quiet = subprocess.DEVNULL
-    start = time.perf_counter()
     child = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, cwd=workload.folder, env=environment)
     _, status, usage = os.wait4(child.pid, 0)
-    seconds = time.perf_counter() - start
     child.returncode = os.waitstatus_to_exitcode(status)
-    return child.returncode, seconds, usage.ru_minflt + usage.ru_majflt
+    return child.returncode, usage.ru_utime + usage.ru_stime, usage.ru_minflt + usage.ru_majflt
 
 
 def one_round(workload: Workload, binaries: Mapping[str, Path], folder: Path) -> dict[str, tuple[float, float]]:
