@@ -25,7 +25,7 @@ const RAREST_TARGET: u64 = 100_000;
 /// A case is tested for only if its jump takes it once in this many of all calls.
 const RAREST_CASE: u64 = 40_000;
 /// A byte of inlined code must save one in this many of all calls.
-const CALLS_PER_INLINED_BYTE: u64 = 2_000_000;
+const CALLS_PER_INLINED_BYTE: u64 = 500_000;
 /// What ran less often than this saves microseconds at most, and tells little.
 const LEAST_RUNS: u64 = 10_000;
 
