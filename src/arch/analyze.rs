@@ -100,6 +100,8 @@ pub trait Body {
 
 pub struct CloneRequest<'r> {
     pub load: &'r TableLoad,
+    /// How many loads read this clone.
+    pub readers: usize,
     /// Whether the file is always loaded at the same place.
     pub has_fixed_address: bool,
     /// What the old entries are added to.
@@ -119,7 +121,8 @@ pub struct Replacement {
     pub code: Vec<(Snippet, Filling)>,
     /// How many old instructions it stands for.
     pub length: usize,
-    /// These three are as in [`Table`](crate::ir::Table).
+    /// These four are as in [`Table`](crate::ir::Table).
+    pub alignment: u64,
     pub register_value: u64,
     pub base: Option<u64>,
     pub entry_size: u64,

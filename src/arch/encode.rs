@@ -12,6 +12,12 @@ pub trait Encode {
     /// The usual ones, for estimates.
     fn branch_sizes(&self) -> BranchSizes;
 
+    /// If blocks are packed into cache lines even with exact counts: how much more a line then weighs, beside a taken
+    /// branch, than with samples. Most branches go one way there, and Ext-TSP often leaves nothing to gain.
+    fn packing_weight(&self) -> Option<f64> {
+        None
+    }
+
     fn branch_size(&self, condition: Option<Condition>, is_long: bool) -> u32;
 
     /// Displacements count from the branch's end.

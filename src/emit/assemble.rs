@@ -118,6 +118,7 @@ impl Object<'_> {
 fn used_tables(cfg: &Cfg, fragments: &[Fragment]) -> Vec<Table> {
     let emptied = |table: &Table| Table {
         entries: Vec::new(),
+        alignment: 1,
         leftovers: Default::default(),
         ..*table
     };

@@ -233,11 +233,12 @@ impl<'p, 'a> Placement<'p, 'a> {
             // The verifier tells a function's clones apart by their distances from their tables.
             let mut distances = FxHashSet::default();
             for table in &self.objects[index as usize].tables {
-                next = next.next_multiple_of(table.entry_size);
+                let step = table.entry_size.max(table.alignment);
+                next = next.next_multiple_of(step);
                 while !table.entries.is_empty()
                     && !distances.insert(next.wrapping_sub(table.address))
                 {
-                    next += table.entry_size;
+                    next += step;
                 }
                 self.tables[index as usize].push(next);
                 next += table.entry_size * table.entries.len() as u64;

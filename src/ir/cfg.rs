@@ -180,6 +180,8 @@ pub struct Table {
     /// What the clone's entries are added to; `None` if they are whole addresses.
     pub base: Option<u64>,
     pub entry_size: u64,
+    /// What the clone's address must be a multiple of, besides that.
+    pub alignment: u64,
     /// Where each entry led, and where the clone's does.
     pub entries: Vec<(u64, Target)>,
     pub leftovers: Leftovers,

@@ -23,6 +23,8 @@ struct Builder<'l, 'a> {
     ids: Vec<Option<BlockId>>,
     /// The clones so far, by found table, base register's value, base, and what their loads leave.
     clones: BTreeMap<(usize, u64, Option<u64>, Leftovers), u32>,
+    /// How many loads there are, by found table and what they leave.
+    readers: BTreeMap<(usize, &'l Leftovers), usize>,
     cfg: Cfg<'a>,
 }
 
@@ -67,7 +69,12 @@ pub fn build_cfg<'a>(
         },
         ..Cfg::default()
     };
+    let mut readers = BTreeMap::new();
+    for load in cloned.loads.values() {
+        *readers.entry((load.table, &load.leftovers)).or_default() += 1;
+    }
     let mut builder = Builder {
+        readers,
         listing,
         resolution,
         skeleton,
@@ -339,6 +346,7 @@ impl Builder<'_, '_> {
             register_value,
             base,
             entry_size,
+            alignment,
             ..
         } = *replacement;
         let key = (cloned.table, register_value, base, cloned.leftovers.clone());
@@ -355,6 +363,7 @@ impl Builder<'_, '_> {
                 register_value,
                 base,
                 entry_size,
+                alignment,
                 entries: found.targets.iter().map(entry).collect(),
                 leftovers: cloned.leftovers.clone(),
             });
@@ -377,6 +386,7 @@ impl Builder<'_, '_> {
         };
         let replacement = self.listing.body.cloned_load(&CloneRequest {
             load: &cloned.load,
+            readers: self.readers[&(cloned.table, &cloned.leftovers)],
             has_fixed_address: !self.listing.program.binary.is_position_independent(),
             base: found.base,
             is_relocated: cloned.is_relocated,

@@ -184,8 +184,15 @@ pub fn plan(
     strategy: SplitStrategy,
     scoring: &Scoring,
 ) -> Layout {
-    // With exact counts most branches go one way, and Ext-TSP leaves little to gain.
-    let turnovers = is_sampled.then(|| budget::cache_turnovers(cfgs));
+    let weight = if is_sampled {
+        Some(1.0)
+    } else {
+        program
+            .arch
+            .packing_weight()
+            .filter(|_| std::env::var("NOPACK").is_err())
+    };
+    let turnovers = weight.map(|weight| weight * budget::cache_turnovers(cfgs));
     let mut orders: Vec<_> = cfgs
         .par_iter()
         .map(|cfg| block_order(program, cfg, budget, turnovers))

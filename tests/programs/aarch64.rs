@@ -17,6 +17,7 @@ crate::tests!(
     rules_that_are_switched_off,
     tail_calls_go_straight_to_their_callees,
     branches_to_cold_code_need_veneers_only_if_it_is_far,
+    an_interpreter_s_dispatch_is_short,
     marks_are_enforced,
     counts_are_exact_with_threads_and_forks,
     outputs_load_on_every_page_size,
@@ -146,6 +147,36 @@ fn branches_to_cold_code_need_veneers_only_if_it_is_far() {
         assert!(code.contains("<first.cold>"), "{code}");
         assert_eq!(code.contains("\tb\t"), needs_veneers, "{code}");
     }
+}
+
+/// The calls keep the table's address from being proved, so each dispatch has a guard.
+fn an_interpreter_s_dispatch_is_short() {
+    let each = |text: &str| String::from_iter((0..64).map(|it| text.replace('N', &it.to_string())));
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        format!(
+            r#"#include <stdio.h>
+            __attribute__((noipa)) unsigned long mix(unsigned long x) {{ return x * 6364136223846793005 + 1; }}
+            int main(void) {{
+              static void *const labels[] = {{{}}};
+              void *const *table = labels;
+              __asm__("" : "+r"(table));
+              unsigned long x = 1, steps = 0;
+              {}
+              end: printf("%lu\n", x);
+            }}"#,
+            each("&&opN, "),
+            each("opN: x = mix(x + N); if (++steps > 99999) goto end; goto *table[x >> 58];\n")
+        ),
+    );
+    folder.shell(&format!(
+        "{GCC} -O2 -fno-gcse -fno-crossjumping -fno-pie -no-pie app.c -o app"
+    ));
+    let code = trained(&folder)("main");
+    let names = Vec::from_iter(code.lines().filter_map(|it| it.split('\t').nth(1)));
+    let short = (names.windows(5)).filter(|it| it == &["sub", "sub", "cbnz", "adrp", "ldrsw"]);
+    assert!(short.count() >= 32, "{code}");
 }
 
 /// Or else the matrix's rows with BTI would show nothing.

@@ -24,6 +24,8 @@ use crate::ir::{Condition, Field, Flow, Instruction, Leftover, Register, Snippet
 
 /// Below this, a table at a fixed address leaves its cases' copies within the reach of a 32-bit entry.
 const LOW_ADDRESSES: u64 = 1 << 30;
+/// A clone that so many loads read, as an interpreter's is, starts a page. That saves each of them the `add`.
+const MANY_READERS: usize = 16;
 /// `ldrsw` with a scaled index.
 const LOAD_DISTANCE: u32 = 0xb8a0_1800;
 /// The bits of a load that say how its index is extended.
@@ -167,7 +169,14 @@ pub fn replacement(lookup: &Lookup, request: &CloneRequest) -> Replacement {
     let early = bit(entry) | lookup.addend.filter(|_| lookup.sets_addend).map_or(0, bit);
     let scratch = writer.take(early & !bit(index), used);
     let wide_load = make::with(LOAD_DISTANCE | load.0 & EXTENSION, entry, scratch, index);
-    writer.put(make::with_address(scratch, &[wide_load]), Filling::Clone);
+    let (code, alignment) = match request.readers >= MANY_READERS {
+        true => (
+            make::starting_with(Field::Page, &[make::page(scratch), wide_load]),
+            PAGE_SIZE,
+        ),
+        false => (make::with_address(scratch, &[wide_load]), 4),
+    };
+    writer.put(code, Filling::Clone);
     let (addend, base) = match (lookup.addend, request.base) {
         (Some(addend), Some(base)) => {
             if lookup.sets_addend {
@@ -199,5 +208,6 @@ pub fn replacement(lookup: &Lookup, request: &CloneRequest) -> Replacement {
         register_value: 0,
         base,
         entry_size: 4,
+        alignment,
     }
 }

@@ -26,6 +26,11 @@ impl Encode for AArch64 {
         SIZES
     }
 
+    /// It pays where the working set only just overflows the cache. Any weight from 4 to 40 does about as well.
+    fn packing_weight(&self) -> Option<f64> {
+        Some(12.0)
+    }
+
     fn branch_size(&self, condition: Option<Condition>, is_long: bool) -> u32 {
         if condition.is_some() && is_long {
             SIZES.long_branch

@@ -33,6 +33,7 @@ pub fn replacement(raw: Instruction, request: &CloneRequest) -> Option<Replaceme
     let own = cloned_load(raw, load, request.is_relocated)?;
     code.extend(own.into_iter().map(|it| (it, Filling::Clone)));
     Some(Replacement {
+        alignment: 1,
         code,
         length: 1,
         register_value: load.register_value,
