@@ -108,13 +108,13 @@ fn attempt<'a>(
         };
         watch.lap("graphs and counts");
         let lay_out = || lay_out(input, &selection, &described, budget, options);
-        let layout = match &file {
+        let mut layout = match &file {
             Some(file) => file.reserving(input.loaded_size(), lay_out),
             None => lay_out(),
         };
         watch.lap("order and split");
         let (mut linked, emitted) =
-            emit::optimized(input.program, &mut selection, &layout, &choices)
+            emit::optimized(input.program, &mut selection, &mut layout, &choices)
                 .inspect_err(|_| reach.note_failure(input.program))?;
         selection.warnings.append(&mut linked.warnings);
         watch.lap("emit");

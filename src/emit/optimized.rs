@@ -10,7 +10,7 @@ use crate::ir::Cfg;
 use crate::ir::address_map::Temperature;
 use crate::ir::origin::Origin;
 use crate::lift::Program;
-use crate::order::{FunctionLayout, Layout};
+use crate::order::{FunctionLayout, Layout, add_cold_ways_out};
 
 /// What a report says of one function's copy.
 pub struct Emitted {
@@ -31,7 +31,7 @@ pub struct Choices {
 pub fn optimized<'a>(
     program: &'a Program<'a>,
     selection: &mut Selection<'a>,
-    layout: &Layout,
+    layout: &mut Layout,
     choices: &Choices,
 ) -> Result<(Linked, Vec<Emitted>)> {
     // Short branches between fragments keep veneers out of the hot lines. Only linking shows whether they all reach.
@@ -39,6 +39,9 @@ pub fn optimized<'a>(
         let is_shuffle = matches!(choices.origin, Origin::Shuffled { .. });
         for cfg in &mut selection.cfgs {
             cfg.has_near_fragments = !is_shuffle || cfg.function.0 % 2 == 0;
+        }
+        if !choices.is_compact {
+            add_cold_ways_out(program, &mut selection.cfgs, layout, is_shuffle);
         }
         let keeping = Choices {
             keeps_blocks: true,

@@ -6,6 +6,7 @@ mod cold;
 mod settings;
 mod shuffle;
 mod split;
+mod ways_out;
 
 use rayon::prelude::*;
 use rbolt_passes::layout::cdsplit::Split;
@@ -15,6 +16,7 @@ pub use budget::Budget;
 pub use cold::may_be_partial;
 pub use settings::{Scoring, SplitStrategy};
 pub use shuffle::shuffled;
+pub use ways_out::add_cold_ways_out;
 
 use crate::ir::address_map::Temperature;
 use crate::ir::{Block, BlockId, Cfg, Exit};
@@ -187,10 +189,7 @@ pub fn plan(
     let weight = if is_sampled {
         Some(1.0)
     } else {
-        program
-            .arch
-            .packing_weight()
-            .filter(|_| std::env::var("NOPACK").is_err())
+        program.arch.packing_weight()
     };
     let turnovers = weight.map(|weight| weight * budget::cache_turnovers(cfgs));
     let mut orders: Vec<_> = cfgs

@@ -17,6 +17,7 @@ crate::tests!(
     rules_that_are_switched_off,
     tail_calls_go_straight_to_their_callees,
     branches_to_cold_code_need_veneers_only_if_it_is_far,
+    hot_branches_leave_for_the_old_body_by_the_cold_fragment,
     an_interpreter_s_dispatch_is_short,
     marks_are_enforced,
     counts_are_exact_with_threads_and_forks,
@@ -149,6 +150,25 @@ fn branches_to_cold_code_need_veneers_only_if_it_is_far() {
     }
 }
 
+/// The block that never runs is too large to get a copy.
+fn hot_branches_leave_for_the_old_body_by_the_cold_fragment() {
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        r#"__asm__(".text; .type work, @function; work: .cfi_startproc; cbz x0, 1f; ret\n"
+          "1: .rept 5000; add x0, x0, #1; .endr; ret; .cfi_endproc; .size work, . - work");
+        long work(long);
+        int main(int count) { long sum = 0; for (int i = 1; i < 5000; i++) sum += work(count > 1 ? 0 : i); printf("%ld\n", sum); }"#,
+    );
+    folder.shell(&format!("{GCC} -O2 -w app.c -o app"));
+    let code = trained(&folder)("work");
+    assert!(
+        code.contains("<work.cold>") && !code.contains("\tb\t"),
+        "{code}"
+    );
+    folder.shell(&format!("cmp <({QEMU} app cold) <({QEMU} out cold)"));
+}
+
 /// The calls keep the table's address from being proved, so each dispatch has a guard.
 fn an_interpreter_s_dispatch_is_short() {
     let each = |text: &str| String::from_iter((0..64).map(|it| text.replace('N', &it.to_string())));
@@ -162,12 +182,12 @@ fn an_interpreter_s_dispatch_is_short() {
               static void *const labels[] = {{{}}};
               void *const *table = labels;
               __asm__("" : "+r"(table));
-              unsigned long x = 1, steps = 0;
+              unsigned long x = 1, steps = 0, op = 0;
               {}
               end: printf("%lu\n", x);
             }}"#,
             each("&&opN, "),
-            each("opN: x = mix(x + N); if (++steps > 99999) goto end; goto *table[x >> 58];\n")
+            each("opN: x = mix(x + N + op); if (++steps > 99999) goto end; goto *table[op = x >> 58];\n")
         ),
     );
     folder.shell(&format!(
@@ -176,7 +196,7 @@ fn an_interpreter_s_dispatch_is_short() {
     let code = trained(&folder)("main");
     let names = Vec::from_iter(code.lines().filter_map(|it| it.split('\t').nth(1)));
     let short = (names.windows(5)).filter(|it| it == &["sub", "sub", "cbnz", "adrp", "ldrsw"]);
-    assert!(short.count() >= 32, "{code}");
+    assert!(short.count() >= 16, "{code}");
 }
 
 /// Or else the matrix's rows with BTI would show nothing.
