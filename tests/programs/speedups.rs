@@ -150,16 +150,21 @@ fn calls_that_ran_skip_the_plt() {
 }
 
 fn tail_calls_that_ran_skip_the_plt() {
-    for flags in ["-Wl,-z,lazy", "-fcf-protection -Wl,-z,ibtplt"] {
+    // Clang makes the tail call conditional.
+    for compiler in [
+        "gcc -O2 -Wl,-z,lazy",
+        "gcc -O2 -fcf-protection -Wl,-z,ibtplt",
+        "clang -Os",
+    ] {
         let folder = Folder::new();
         folder.write(
             "app.c",
             r#"#include <stdio.h>
-               __attribute__((noipa)) int say(const char *text) { return puts(text); }
-               int main(void) { return say("said") < 0 || fflush(stdout); }"#,
+               __attribute__((weak)) void say(const char *text) { if (text) puts(text); }
+               int main(void) { say("said"); return fflush(stdout); }"#,
         );
         folder.shell(&format!(
-            "gcc -O2 {flags} app.c -o app; rbolt app -o out --train '{{}}'"
+            "{compiler} app.c -o app; rbolt app -o out --train '{{}}'"
         ));
         assert_eq!(folder.shell("./out"), "said\n");
         let say = code(&folder, "say");

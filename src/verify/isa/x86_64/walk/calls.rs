@@ -106,7 +106,7 @@ impl Walker<'_> {
         }
         let is_same =
             |old: &Instruction| old.code() == new.code() && Subject::of(old) == Subject::of(new);
-        if !self.way_from(pair.old).iter().skip(1).any(is_same) {
+        if !self.way_from(pair.old).iter().any(is_same) {
             return Ok(false);
         }
         let before = self.walk.state_for_added(pair)?;
