@@ -144,6 +144,8 @@ fn attempt<'a>(
             map: &planned.map,
             output_size: planned.size(),
             debug_growth,
+            packing: planned.packing(),
+            shows_size: options.compact || options.hugify,
             workload: options.workload.as_ref(),
             is_member: options.is_member,
             command_line: options.command_line.as_deref(),

@@ -14,6 +14,8 @@ use crate::counts::plan::FOLDER_VARIABLE;
 use crate::measure::shell::shell_command;
 use crate::measure::workload::Run;
 
+/// A shell's status for a file that it can't execute.
+const NOT_EXECUTABLE: i32 = 126;
 /// Tells `rbolt profile reset` in the workload where the counts are.
 const COUNTS_VARIABLE: &str = "RBOLT_TRAINING";
 /// The file that it makes there, so that the samples are reset too.
@@ -88,6 +90,12 @@ impl<'t> Training<'t> {
                 "the workload was killed ({status}); the counts up to then are used"
             ));
         } else if !status.success() && !run.was_stopped() {
+            let advice = match status.code() {
+                Some(NOT_EXECUTABLE) => {
+                    "the shell couldn't execute a program, so if that is for another architecture, put QEMU before it"
+                }
+                _ => advice,
+            };
             bail!("the workload failed ({status}), so nothing was optimized; {advice}");
         }
         self.fetch_from_chroot(subject)

@@ -67,6 +67,11 @@ impl Planned {
         self.output.size()
     }
 
+    /// See [`Output::packing`].
+    pub fn packing(&self) -> Option<(u64, bool)> {
+        self.output.packing
+    }
+
     /// Writes the changed program to `file`, which is to become `path`.
     pub fn write(&self, input: &Input, file: &OutputFile, path: &Path) -> Result<()> {
         let write = || {

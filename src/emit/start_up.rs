@@ -9,6 +9,7 @@ use crate::write::first_free_address;
 
 /// An application may have many small libraries, and each would grow by megabytes. The instruction TLB holds this much.
 const LEAST_IN_MEMBER_LIBRARY: u64 = 256 << 10;
+const TUNABLE: &str = "try running with GLIBC_TUNABLES=glibc.malloc.hugetlb=1";
 
 /// What the user asks for.
 #[derive(Clone, Copy)]
@@ -45,8 +46,10 @@ impl StartUp {
                 .is_ok()
             && (!is_member_library || hot_size(objects) >= LEAST_IN_MEMBER_LIBRARY);
         let plan_heap = || supported.and_then(|pages| huge_heap::plan(program, pages));
-        let heap = (wishes.huge_heap.then(plan_heap))
-            .and_then(|heap| heap.map_err(|cause| ignore("--huge-heap", cause)).ok());
+        let heap = (wishes.huge_heap.then(plan_heap)).and_then(|heap| {
+            heap.map_err(|cause| ignore("--huge-heap", &format!("{cause}; {TUNABLE}")))
+                .ok()
+        });
         Self {
             moves_code,
             heap,

@@ -34,6 +34,10 @@ pub struct Outcome<'o, 'a> {
     pub map: &'o AddressMap,
     pub output_size: u64,
     pub debug_growth: i64,
+    /// The bytes of relative relocations that `--compact` found, and whether it packed them.
+    pub packing: Option<(u64, bool)>,
+    /// Whether an option has much bearing on the file's size.
+    pub shows_size: bool,
     pub workload: Option<&'o super::Workload>,
     /// Whether the rest of its application is optimized too.
     pub is_member: bool,
@@ -68,6 +72,8 @@ impl Report {
             left_alone: Vec::new(),
             reasons: outcome.reasons(),
             phases: Vec::new(),
+            packing: outcome.packing,
+            shows_size: outcome.shows_size,
         };
         if !outcome.detail.is_summary_only {
             report.add_functions(outcome, &tallies);

@@ -138,7 +138,10 @@ impl fmt::Display for Info {
             &format!("{} have new code", count(self.functions as u64)),
         )?;
         if self.huge_pages {
-            line("huge pages", "it moves its hot code onto them as it starts")?;
+            line(
+                "huge pages",
+                "it asks for them for its hot code as it is loaded",
+            )?;
         }
         if self.huge_heap {
             line("huge heap", "it asks for huge pages for its heap")?;

@@ -65,6 +65,11 @@ pub struct Report {
     /// The file's share of the workload, if that is small.
     #[serde(skip)]
     workload_share: Option<f64>,
+    /// See [`Outcome`].
+    #[serde(skip)]
+    packing: Option<(u64, bool)>,
+    #[serde(skip)]
+    shows_size: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]

@@ -63,6 +63,7 @@ impl fmt::Display for Report {
                 )?,
             }
         }
+        self.write_size(out)?;
         let seconds = self.total_time().as_secs_f64();
         match &self.output {
             Some(output) => writeln!(out, "wrote {} in {seconds:.2} s", printable(output)),
@@ -74,6 +75,27 @@ impl fmt::Display for Report {
 impl Report {
     fn total_time(&self) -> Duration {
         self.phases.iter().map(|&(_, time)| time).sum()
+    }
+
+    fn write_size(&self, out: &mut impl Write) -> fmt::Result {
+        if let Some((size, is_packed)) = self.packing {
+            let fate = match is_packed {
+                true => "packed",
+                false => {
+                    "not packed, as the file doesn't allow it; link with -Wl,-z,pack-relative-relocs"
+                }
+            };
+            writeln!(out, "relative relocations: {} bytes, {fate}", count(size))?;
+        }
+        if self.shows_size {
+            let [before, after] = [
+                self.summary.file_bytes.before,
+                self.summary.file_bytes.after,
+            ]
+            .map(count);
+            writeln!(out, "file: {before} bytes before, {after} after")?;
+        }
+        Ok(())
     }
 
     fn write_reasons(&self, out: &mut impl Write) -> fmt::Result {

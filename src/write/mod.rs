@@ -161,6 +161,8 @@ pub struct Output {
     contents: Contents,
     /// With the offset at which the link to it ends.
     separate: Option<(Separate, u64)>,
+    /// If packing was asked for and matters: the bytes of the input's relative relocations, and whether they are packed.
+    pub packing: Option<(u64, bool)>,
 }
 
 impl Output {
@@ -251,7 +253,12 @@ impl Output {
             &mut contents,
         );
         headers::write_second_table(binary, &headroom, &segments, &mut contents);
-        Ok(Self { contents, separate })
+        let at_stake = Packing::bytes_at_stake(binary).filter(|_| changes.packs_relocations);
+        Ok(Self {
+            contents,
+            separate,
+            packing: at_stake.zip(Some(packing.is_some())),
+        })
     }
 
     pub fn size(&self) -> u64 {

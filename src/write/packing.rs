@@ -32,6 +32,14 @@ pub struct Packing {
 }
 
 impl Packing {
+    /// The bytes that relative relocations take, if they are enough to be worth packing.
+    pub fn bytes_at_stake(binary: &Binary) -> Option<u64> {
+        let size = binary
+            .tag(elf::DT_RELACOUNT)?
+            .checked_mul(size_of::<Rela>() as u64)?;
+        (size >= least_saving(binary)).then_some(size)
+    }
+
     /// Adds the addends, which now lie in their places, to `patches`. `None` if the file can't be packed, or that would
     /// save little.
     pub fn plan(
@@ -70,7 +78,7 @@ impl Packing {
         let needs = with_marker(binary, needs, strings)?;
         let (words, rest) = part(binary, relocations, patches)?;
         let saving = relocations.size - rest.len() as u64;
-        if saving < SMALLEST_CUT.max(2 * binary.load_alignment()) || rest.is_empty() {
+        if saving < least_saving(binary) || rest.is_empty() {
             return None;
         }
 
@@ -107,6 +115,11 @@ impl Packing {
             (slot, tag, if tag == elf::DT_RELR { address } else { value })
         })
     }
+}
+
+/// Only whole pages leave the file.
+fn least_saving(binary: &Binary) -> u64 {
+    SMALLEST_CUT.max(binary.load_alignment().saturating_mul(2))
 }
 
 /// Parts the patched table into the words that can be packed, ascending, and the entries that stay.

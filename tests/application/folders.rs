@@ -224,3 +224,19 @@ fn a_warm_up_does_not_choose_the_files() {
         rbolt info fast/lib/libwork.so; cmp {{tree,fast}}/bin/setup"
     ));
 }
+
+#[test]
+fn a_launcher_gets_the_huge_heap_for_its_library() {
+    let folder = with_tree("");
+    folder.write(
+        "allocate.c",
+        "#include <stdlib.h>\nvoid churn(void) { void *volatile block = malloc(1); free(block); }",
+    );
+    let info = folder.shell(
+        "gcc -O2 -Ltree/lib app.c allocate.c -lmiddle -Wl,-rpath,'$ORIGIN/../lib' -o tree/bin/app
+         rbolt tree -o fast --train '{}/bin/app 1000000' --huge-heap >log; rbolt info fast/bin/app
+         cmp tree/bin/unused fast/bin/unused",
+    );
+    assert!(info.contains("huge heap"), "{info}");
+    assert_runs_the_same(&folder);
+}

@@ -136,3 +136,14 @@ fn a_copy_that_runs_the_originals_files_is_noticed() {
         stderr(&output)
     );
 }
+
+#[test]
+fn a_program_of_another_architecture_is_said_to_need_qemu() {
+    let folder = Folder::new();
+    // A machine that no kernel or emulator takes.
+    folder.shell("echo 'int main(void) {}' | gcc -xc - -o app; cp app foreign; printf '\\377' | dd of=foreign bs=1 seek=18 conv=notrunc status=none");
+    folder.assert_refuses(
+        "rbolt -q app -o out --train './foreign {} 2>/dev/null'",
+        "put QEMU before it",
+    );
+}

@@ -61,6 +61,7 @@ fn relocations_are_packed_and_survive_other_tools() {
         ));
         assert_eq!(runs, TOTAL.repeat(6), "{flags}");
         assert!(is_packed(&folder), "{flags}");
+        folder.shell("grep -q 'bytes, packed$' log");
         folder.shell("strip app out");
         assert!(
             folder.read("out").len() + (180 << 10) < folder.read("app").len(),
@@ -94,6 +95,8 @@ fn relocations_stay_for_an_older_loader() {
             "gcc -O1 app.c {flags} -o app; rbolt app -o out --shuffle 1 {options} >log; ./out"
         ));
         assert_eq!((&runs[..], is_packed(&folder)), (TOTAL, false), "{flags}");
+        let says_so = folder.shell("cat log").contains("not packed");
+        assert_eq!(says_so, !options.is_empty(), "{flags}");
     }
 }
 

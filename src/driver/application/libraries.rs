@@ -64,7 +64,7 @@ fn loaded_by(interpreter: &Path, program: &Path) -> Result<Vec<(OsString, PathBu
         .stdin(Stdio::null());
     let listed = command
         .output()
-        .with_context(|| format!("can't run its loader, {}", interpreter.display()))?;
+        .with_context(|| format!("can't run its loader, {}, so put the program and its libraries in a folder, and optimize that", interpreter.display()))?;
     let message = String::from_utf8_lossy(&listed.stderr);
     ensure!(
         listed.status.success(),

@@ -183,7 +183,26 @@ impl<'j> Job<'j> {
             .collect()
     }
 
+    /// With `--huge-heap`, the executables that ran are rewritten even if their libraries do the work.
+    fn launchers(&mut self, chosen: &[usize]) -> Vec<usize> {
+        if !self.options.huge_heap {
+            return Vec::new();
+        }
+        let taken = [chosen, &self.site.escorts(chosen)].concat();
+        let is_program = |&it: &usize| train::is_executable(&self.site.members()[it].source);
+        let is_cold = |&it: &usize| matches!(self.fates[it], Fate::Kept(Action::Cold, _));
+        let cold = (0..self.fates.len()).filter(|it| is_cold(it) && !taken.contains(it));
+        let launchers = Vec::from_iter(cold.filter(is_program));
+        if launchers.is_empty() && !taken.iter().any(is_program) {
+            let warning = "--huge-heap is ignored, as it works only for executables, and none of these is known to run";
+            self.report.warnings.push(warning.to_owned());
+        }
+        launchers.iter().for_each(|&it| self.profiles[it].clear());
+        launchers
+    }
+
     pub fn optimize(&mut self, members: &[usize]) -> Result<()> {
+        let members = &[members, &self.launchers(members)].concat();
         let optimize = |job: &Self, member: usize| {
             let (input, output) = (
                 &job.site.members()[member].source,

@@ -21,7 +21,7 @@ const ADVICE: &str = "it passed before the files were instrumented. It runs twic
 /// Unsampled files with less of the counts than this can't upset shares of time.
 const NEGLIGIBLE_SHARE: f64 = 0.01;
 
-fn is_executable(path: &Path) -> bool {
+pub(super) fn is_executable(path: &Path) -> bool {
     MappedFile::open(path).is_ok_and(|it| arch::parse(&it.bytes).is_ok_and(|it| it.is_executable()))
 }
 
