@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::elf::Binary;
 use crate::ir::Snippet;
-use crate::unwind::Rows;
+use crate::unwind::{RowId, RowWriter, Rows};
 
 /// A probe keeps every live register, and the part of the stack that a function may use without claiming it.
 pub trait Probes: Sync {
@@ -156,5 +156,20 @@ pub struct Runtime {
 impl Runtime {
     pub fn file_size(&self) -> u64 {
         self.set_count * self.set_size
+    }
+}
+
+impl RuntimeLayout {
+    /// The call-frame program by which each of `starts` holds from its offset on, padded to its room.
+    pub(super) fn frame_program(&self, rows: &Rows, starts: &[(u32, RowId)]) -> Vec<u8> {
+        let mut writer = RowWriter::new(rows);
+        (starts.iter()).for_each(|&(offset, row)| writer.set(offset, row));
+        let mut program = writer.finish();
+        assert!(
+            program.len() <= self.frame_program_size,
+            "the frames outgrew their room"
+        );
+        program.resize(self.frame_program_size, 0);
+        program
     }
 }

@@ -5,3 +5,4 @@ pub mod chunks;
 pub mod error;
 pub mod output;
 pub mod rules;
+pub mod sorted;

@@ -55,8 +55,9 @@ pub fn attach(program: &Program, cfg: &mut Cfg, records: &FunctionRecords) -> u6
             .fold(0, u64::saturating_add);
         misfit = misfit.saturating_add(attacher.call(site, count).map_or(count, |()| 0));
     }
-    attacher.credit_fall_throughs();
-    let inflow = attacher.propagate();
+    let mut inflow = attacher.inflow();
+    attacher.credit_fall_throughs(&mut inflow);
+    attacher.propagate(&mut inflow);
 
     let Attacher {
         cfg, find, seen, ..
@@ -231,8 +232,7 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
 
     /// llvm-bolt doesn't record the way on from a branch to another fragment or function, nor that from a branch to the
     /// jump right after it. Such an edge gets what its target's records leave unexplained.
-    fn credit_fall_throughs(&mut self) {
-        let inflow = self.inflow();
+    fn credit_fall_throughs(&mut self, inflow: &mut [u64]) {
         // Backwards, as the target may end in such a branch too.
         for id in self.cfg.ids().rev() {
             let (cfg, program) = (&*self.cfg, self.program);
@@ -253,6 +253,7 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
             if missing != 0 && (is_lone_jump || taken.block().is_none_or(|to| part(to) != part(id)))
             {
                 (self.cfg[id].exit.edges_mut().skip(1)).for_each(|edge| edge.count = missing);
+                add(&mut inflow[next.index()], missing);
             }
         }
     }
@@ -262,10 +263,9 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
         counts.fold(self.seen[id.index()].departures, u64::saturating_add)
     }
 
-    /// Counts the blocks, and the edges that need no record because they are a block's only way on. Gives what flows
-    /// into each block.
-    fn propagate(&mut self) -> Vec<u64> {
-        let (mut inflow, cfg) = (self.inflow(), &mut *self.cfg);
+    /// Counts the blocks, and the edges that need no record because they are a block's only way on.
+    fn propagate(&mut self, inflow: &mut [u64]) {
+        let cfg = &mut *self.cfg;
         let is_implied = |cfg: &Cfg, id: BlockId| {
             !self.seen[id.index()].has_exit_record
                 && matches!(
@@ -315,6 +315,5 @@ impl<F: Fn(u64) -> Option<BlockId>> Attacher<'_, '_, F> {
                 }
             }
         }
-        inflow
     }
 }

@@ -6,7 +6,7 @@ use super::fit::Fit;
 use super::native::other_architecture;
 use super::omitted::edges_to_omitted;
 use super::records::Profile;
-use super::sources::{ProfileFile, Sources, read_all};
+use super::sources::{ProfileFile, ReadAhead, Sources, read_all};
 use super::{fdata, sampled, stale};
 use crate::arch;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -27,13 +27,18 @@ pub struct Loaded {
 }
 
 pub fn load(sources: &Sources, input: &Input) -> Result<Loaded> {
+    load_with(sources, None, input)
+}
+
+/// The same, given what was read `ahead` of these sources.
+pub fn load_with(sources: &Sources, mut ahead: Option<ReadAhead>, input: &Input) -> Result<Loaded> {
     if sources.paths.is_empty() {
         return Err(Error::new(ErrorKind::Options, "no profile was given"));
     }
     let mut loaded = Loaded::default();
     loaded.fit.allows_other_files = sources.leniency.allows_other_files;
     for path in sources.paths {
-        load_one(path, sources, input, &mut loaded)?;
+        load_one(path, ahead.take(), sources, input, &mut loaded)?;
     }
     loaded.profile.normalize();
     // fdata doesn't say how it was taken, but no instrumentation knows of mispredictions.
@@ -42,48 +47,53 @@ pub fn load(sources: &Sources, input: &Input) -> Result<Loaded> {
 }
 
 /// `path` is a file or a folder.
-fn load_one(path: &Path, sources: &Sources, input: &Input, loaded: &mut Loaded) -> Result<()> {
+fn load_one(
+    path: &Path,
+    ahead: Option<ReadAhead>,
+    sources: &Sources,
+    input: &Input,
+    loaded: &mut Loaded,
+) -> Result<()> {
     let (binary, mut foreign) = (input.program.binary, None);
     let identity = binary.identity();
     let (mut warnings, mut strangers, mut own_names) = (Vec::new(), Vec::new(), Vec::new());
     let (mut count, mut unused) = (0, 0);
-    read_all(
-        path,
-        sources.leniency.most_samples,
-        &mut warnings,
-        |source, program_name| {
-            count += 1;
-            let is_from_sampler = matches!(
-                source,
-                ProfileFile::PreAggregated(_) | ProfileFile::Recording(_)
-            );
-            let transfers = |profile: &Profile| profile.jumps.len() + profile.calls.len();
-            let before = transfers(&loaded.profile);
-            match source {
-                ProfileFile::Fdata(data, open_blocks) => {
-                    fdata::import(&data, input, loaded);
-                    (loaded.profile.jumps).extend(edges_to_omitted(&open_blocks, input));
-                }
-                ProfileFile::PreAggregated(objects) => {
-                    sampled::import_pre_aggregated(&objects, input, loaded)
-                }
-                ProfileFile::Recording(recording) => {
-                    sampled::import_recording(&recording, input, sources, loaded)?
-                }
-                ProfileFile::Native(native) if native.machine != binary.abi.machine => {
-                    foreign = Some(native.machine);
-                    unused += 1;
-                }
-                ProfileFile::Native(native) if native.identity == identity => {
-                    own_names.extend(program_name);
-                    loaded.profile.append(native.profile);
-                }
-                ProfileFile::Native(native) => strangers.push((native, program_name)),
+    let take = |source: ProfileFile, program_name: Option<PathBuf>| -> Result<()> {
+        count += 1;
+        let is_from_sampler = matches!(
+            source,
+            ProfileFile::PreAggregated(_) | ProfileFile::Recording(_)
+        );
+        let transfers = |profile: &Profile| profile.jumps.len() + profile.calls.len();
+        let before = transfers(&loaded.profile);
+        match source {
+            ProfileFile::Fdata(data, open_blocks) => {
+                fdata::import(&data, input, loaded);
+                (loaded.profile.jumps).extend(edges_to_omitted(&open_blocks, input));
             }
-            loaded.has_branch_samples |= is_from_sampler && transfers(&loaded.profile) != before;
-            Ok(())
-        },
-    )?;
+            ProfileFile::PreAggregated(objects) => {
+                sampled::import_pre_aggregated(&objects, input, loaded)
+            }
+            ProfileFile::Recording(recording) => {
+                sampled::import_recording(&recording, input, sources, loaded)?
+            }
+            ProfileFile::Native(native) if native.machine != binary.abi.machine => {
+                foreign = Some(native.machine);
+                unused += 1;
+            }
+            ProfileFile::Native(native) if native.identity == identity => {
+                own_names.extend(program_name);
+                loaded.profile.append(native.profile);
+            }
+            ProfileFile::Native(native) => strangers.push((native, program_name)),
+        }
+        loaded.has_branch_samples |= is_from_sampler && transfers(&loaded.profile) != before;
+        Ok(())
+    };
+    match ahead {
+        Some(ahead) => ahead.hand_over(&mut warnings, take)?,
+        None => read_all(path, sources.leniency.most_samples, &mut warnings, take)?,
+    }
     loaded.warnings.append(&mut warnings);
 
     // A folder also collects the counts of a program's libraries, of other programs, and of its own earlier builds.

@@ -11,7 +11,6 @@ use crate::arch::Sharing;
 use crate::base::bytes::{Append, Cursor};
 use crate::base::chunks;
 use crate::elf::Binary;
-use crate::ir::address_map::AddressMap;
 use crate::ir::counter_file;
 
 pub const FOLDER_VARIABLE: &str = "RBOLT_PROFILE_DIR";
@@ -35,6 +34,7 @@ pub struct Plan {
     pub image_start: u64,
     pub table_bits: u32,
     pub counter_count: u64,
+    /// Those that [`Plan::read_functions`] has read.
     pub functions: Vec<FunctionPlan>,
 }
 
@@ -51,6 +51,15 @@ pub struct FunctionPlan {
     pub calls: Vec<PlannedCall>,
     /// Where indirect jumps land in the instrumented code, ascending, and in which block.
     pub landings: Vec<(u64, u32)>,
+}
+
+/// A function's plan on its way to the file, in a tenth of the memory.
+pub struct PackedFunction {
+    /// All but the landings, which have yet to get their addresses.
+    record: Vec<u8>,
+    landings: Vec<(u64, u32)>,
+    counter_count: u64,
+    pub first_counter: u64,
     /// Not stored.
     pub expected_transfers: u64,
 }
@@ -156,11 +165,11 @@ impl PlannedEdge {
 
 impl Plan {
     /// Numbers the counters.
-    pub fn new(binary: &Binary, table_bits: u32, mut functions: Vec<FunctionPlan>) -> Self {
+    pub fn new(binary: &Binary, table_bits: u32, functions: &mut [PackedFunction]) -> Self {
         let mut counter_count = 0;
-        for function in &mut functions {
+        for function in functions {
             function.first_counter = counter_count;
-            counter_count += function.probes.len() as u64;
+            counter_count += function.counter_count;
         }
         Self {
             identity: binary.identity(),
@@ -168,17 +177,7 @@ impl Plan {
             image_start: binary.image().start,
             table_bits,
             counter_count,
-            functions,
-        }
-    }
-
-    /// Turns the landings from offsets into addresses.
-    pub fn locate(&mut self, map: &AddressMap) {
-        for (function, mapped) in self.functions.iter_mut().zip(&map.functions) {
-            function
-                .landings
-                .iter_mut()
-                .for_each(|(place, _)| *place += mapped.new_entry());
+            functions: Vec::new(),
         }
     }
 
@@ -201,19 +200,15 @@ impl Plan {
     }
 
     /// The plan's id, which is a hash of it, and its file.
-    pub fn encode(&self) -> (u64, Vec<u8>) {
+    pub fn encode(&self, functions: &[PackedFunction]) -> (u64, Vec<u8>) {
         let mut body = Vec::new();
         body.put_counted_bytes(&self.identity);
         body.extend(self.machine.0.to_le_bytes());
         [self.image_start, self.table_bits.into(), self.counter_count]
             .into_iter()
             .for_each(|number| body.put_uleb(number));
-        body.extend(chunks::pack(&self.functions, |out, function| {
-            let mut record = Vec::new();
-            function.encode(&mut record);
-            out.put_uleb(function.first_counter);
-            out.put_uleb(function.probes.len() as u64);
-            out.put_counted_bytes(&record);
+        body.extend(chunks::pack(functions, |out, function| {
+            function.encode(out)
         }));
         let id = xxh3_64(&body);
         (id, [header(WITH_MACHINE, PLAN_KIND, id), body].concat())
@@ -274,8 +269,42 @@ impl Plan {
     }
 }
 
-impl FunctionPlan {
+impl PackedFunction {
+    /// Turns the landings from offsets into addresses.
+    pub fn locate(&mut self, new_entry: u64) {
+        (self.landings.iter_mut()).for_each(|(place, _)| *place += new_entry);
+    }
+
     fn encode(&self, out: &mut Vec<u8>) {
+        let mut landings = Vec::new();
+        landings.put_uleb(self.landings.len() as u64);
+        for &(address, block) in &self.landings {
+            landings.put_uleb(address);
+            landings.put_uleb(block.into());
+        }
+        out.put_uleb(self.first_counter);
+        out.put_uleb(self.counter_count);
+        out.put_uleb((self.record.len() + landings.len()) as u64);
+        out.extend(&self.record);
+        out.extend(landings);
+    }
+}
+
+impl FunctionPlan {
+    pub fn pack(self, expected_transfers: u64) -> PackedFunction {
+        let mut record = Vec::with_capacity(self.shape.name.len() + 32 * self.shape.blocks.len());
+        self.encode_all_but_landings(&mut record);
+        PackedFunction {
+            // A copy has no slack.
+            record: record.clone(),
+            landings: self.landings,
+            counter_count: self.probes.len() as u64,
+            first_counter: self.first_counter,
+            expected_transfers,
+        }
+    }
+
+    fn encode_all_but_landings(&self, out: &mut Vec<u8>) {
         self.shape.encode(out);
         out.extend(
             self.is_open
@@ -311,11 +340,6 @@ impl FunctionPlan {
             out.put_uleb((call.block - std::mem::replace(&mut previous, call.block)).into());
             out.put_uleb(call.site - self.shape.blocks[call.block as usize].code.start);
             out.put_uleb(call.callee);
-        }
-        out.put_uleb(self.landings.len() as u64);
-        for &(address, block) in &self.landings {
-            out.put_uleb(address);
-            out.put_uleb(block.into());
         }
     }
 
@@ -366,7 +390,6 @@ impl FunctionPlan {
             first_counter,
             calls,
             landings,
-            expected_transfers: 0,
         })
     }
 }

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::base::sorted::within;
 use crate::ir::Flow;
 use crate::ir::FunctionId;
 use crate::ir::origin::ProfileFacts;
@@ -261,8 +262,7 @@ fn by_part<'t>(
 
 /// Those of the sorted `transfers` that start in `range`.
 pub fn transfers_from(transfers: &[Transfer], range: std::ops::Range<u64>) -> &[Transfer] {
-    let rest = &transfers[transfers.partition_point(|transfer| transfer.from < range.start)..];
-    &rest[..rest.partition_point(|transfer| transfer.from < range.end)]
+    within(transfers, range, |transfer| transfer.from)
 }
 
 pub fn sample_weight(count: u64) -> u64 {

@@ -136,7 +136,10 @@ pub fn executed<'a>(
     skipped: &[FunctionId],
 ) -> Result<Selection<'a>> {
     let program = input.program;
-    let by_function = loaded.profile.by_function(program);
+    let mut profile = loaded.profile;
+    let (by_function, facts) = rayon::join(|| profile.by_function(program), || profile.facts());
+    // The graphs can use their memory.
+    (profile.jumps, profile.calls) = Default::default();
     let mut results: Vec<Result<_, LeftAlone>> = by_function
         .par_iter()
         .map(|records| {
@@ -161,16 +164,15 @@ pub fn executed<'a>(
         .filter(|(_, records)| records.profile.is_sampled())
         .filter_map(|(result, records)| Some((&mut result.as_mut().ok()?.0, &records.profile)))
         .collect();
-    let calibration = super::add_samples(program, &mut sampled, &loaded.profile.observed_branches);
+    let calibration = super::add_samples(program, &mut sampled, &profile.observed_branches);
 
-    let facts = loaded.profile.facts();
     let sample_count = facts.samples;
     let mut selection = Selection {
         fit: loaded.fit,
         facts,
         sample_count,
         has_branch_samples: loaded.has_branch_samples,
-        is_partial: sample_count != 0 || loaded.profile.is_carried_over,
+        is_partial: sample_count != 0 || profile.is_carried_over,
         own_samples: loaded.own_samples,
         elsewhere: loaded.elsewhere,
         warnings: loaded.warnings,
@@ -201,7 +203,7 @@ pub fn executed<'a>(
         ));
     }
     if selection.is_partial || selection.cfgs.iter().any(|cfg| cfg.keeps_order) {
-        selection.add_unseen_callees(program, &loaded.profile.observed_branches, &calibration);
+        selection.add_unseen_callees(program, &profile.observed_branches, &calibration);
         super::provenance::doubt_callees_of_unrecorded(program, &mut selection.cfgs);
     }
     Ok(selection)

@@ -84,6 +84,44 @@ pub enum ProfileFile {
     Native(Native),
 }
 
+/// The profiles of a folder of counters, which can be read before the program is known.
+pub struct ReadAhead {
+    profiles: Vec<(ProfileFile, Option<PathBuf>)>,
+    warnings: Vec<String>,
+}
+
+impl ReadAhead {
+    /// `None` unless `sources` are just such a folder, and it can be read.
+    pub fn of(sources: &Sources) -> Option<Self> {
+        let [folder] = sources.paths else {
+            return None;
+        };
+        let is_of_counters = |path: &PathBuf| counter_header(path).is_some();
+        list(folder)
+            .ok()?
+            .iter()
+            .all(is_of_counters)
+            .then_some(())?;
+        let (mut profiles, mut warnings) = (Vec::new(), Vec::new());
+        let keep = |profile, name| {
+            profiles.push((profile, name));
+            Ok(())
+        };
+        read_all(folder, None, &mut warnings, keep).ok()?;
+        Some(Self { profiles, warnings })
+    }
+
+    /// In place of [`read_all`].
+    pub fn hand_over(
+        mut self,
+        warnings: &mut Vec<String>,
+        mut take: impl FnMut(ProfileFile, Option<PathBuf>) -> Result<()>,
+    ) -> Result<()> {
+        warnings.append(&mut self.warnings);
+        (self.profiles.into_iter()).try_for_each(|(profile, name)| take(profile, name))
+    }
+}
+
 /// Hands `take` each profile in the file or folder `named` in turn, so that only one is in memory. With counters
 /// comes the name of their program.
 pub fn read_all(

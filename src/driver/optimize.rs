@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::base::error::Result;
 use crate::base::output::{check_files, create_output, finish_output};
+use crate::counts::ReadAhead;
 use crate::counts::select::{self, Selection};
 use crate::driver::options::Options;
 use crate::emit::{self, Planned};
@@ -11,7 +12,7 @@ use crate::improve::{Reach, improve};
 use crate::ir::Cfg;
 use crate::ir::FunctionId;
 use crate::ir::origin::Origin;
-use crate::lift::{Input, with_input};
+use crate::lift::{Input, with_input_and};
 use crate::order::{self, Budget, Layout};
 use crate::report::{Outcome, Report, Stopwatch};
 use crate::verify::verify_as;
@@ -80,10 +81,12 @@ fn attempt<'a>(
     let mut watch = Stopwatch::start(options.progress);
     check_files(&super::files::of_rewriting(input, output, options))?;
     let file = output.map(create_output).transpose()?;
-    let (mut report, debug, functions, function_count) = with_input(input, |input| {
+    let sources = options.sources();
+    let read_ahead = || ReadAhead::of(&sources);
+    let written = with_input_and(input, read_ahead, |input, ahead| {
         input.release_pages();
         watch.lap("find functions");
-        let mut selection = select_functions(input, options, skipped, &mut watch)?;
+        let mut selection = select_functions(input, options, ahead, skipped, &mut watch)?;
         let budget = Budget::apply(&mut selection, options.compact);
         reach.restrict(input.program, &mut selection);
         let described = dwarf::Coverage::find(input.program.binary, &options.debug);
@@ -106,6 +109,7 @@ fn attempt<'a>(
                 Origin::Shuffled { seed }
             }),
         };
+        input.release_pages();
         watch.lap("graphs and counts");
         let lay_out = || lay_out(input, &selection, &described, budget, options);
         let mut layout = match &file {
@@ -113,9 +117,9 @@ fn attempt<'a>(
             None => lay_out(),
         };
         watch.lap("order and split");
+        let emit = || emit::optimized(input.program, &mut selection, &mut layout, &choices);
         let (mut linked, emitted) =
-            emit::optimized(input.program, &mut selection, &mut layout, &choices)
-                .inspect_err(|_| reach.note_failure(input.program))?;
+            (input.releasing_pages(emit)).inspect_err(|_| reach.note_failure(input.program))?;
         selection.warnings.append(&mut linked.warnings);
         watch.lap("emit");
         let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;
@@ -156,7 +160,8 @@ fn attempt<'a>(
             selection.cfgs.iter().map(|cfg| cfg.function).collect(),
             input.program.function_count(),
         ))
-    })?;
+    });
+    let (mut report, debug, functions, function_count) = written?;
     watch.lap("report");
     let file = file.zip(output);
     if let Some((file, output)) = &file
@@ -178,6 +183,7 @@ fn attempt<'a>(
 fn select_functions<'a>(
     input: &Input<'a>,
     options: &Options,
+    ahead: Option<ReadAhead>,
     also_skipped: &[FunctionId],
     watch: &mut Stopwatch,
 ) -> Result<Selection<'a>> {
@@ -191,7 +197,7 @@ fn select_functions<'a>(
     } else if options.is_member && options.profiles.is_empty() {
         Selection::default()
     } else {
-        let loaded = counts::load(&options.sources(), input)?;
+        let loaded = counts::load_with(&options.sources(), ahead, input)?;
         watch.lap("read profiles");
         select::executed(input, loaded, &options.profiles, &skipped)?
     };

@@ -247,6 +247,12 @@ impl<'a> Binary<'a> {
             .map(|load| load.address + (offset - load.offset))
     }
 
+    /// The address and the bytes of the segment that holds `address`.
+    pub fn segment_around(&self, address: u64) -> Option<(u64, &'a [u8])> {
+        let start = self.load_at(address)?.address;
+        Some((start, self.cursor(start)?.rest()))
+    }
+
     /// Reads from `address` to the end of its segment's bytes.
     pub fn cursor(&self, address: u64) -> Option<Cursor<'a>> {
         let load = self.load_at(address)?;

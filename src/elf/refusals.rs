@@ -46,10 +46,9 @@ pub fn check_rewritable(binary: &Binary) -> Result<()> {
         return Err(Error::unsupported(cause));
     }
     for symbol in binary.all_symbols().filter(|symbol| symbol.is_defined) {
-        let name = symbol.name();
         if let Some((_, cause)) = MARKER_SYMBOLS
             .iter()
-            .find(|(marker, _)| marker.as_bytes() == name)
+            .find(|(marker, _)| symbol.is_named(marker))
         {
             return Err(Error::unsupported(cause));
         }

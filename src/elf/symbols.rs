@@ -30,6 +30,16 @@ impl<'a> Symbol<'a> {
             .unwrap_or_default()
     }
 
+    /// These two read no more of the name than they must, and so suit a search of all symbols.
+    pub fn starts_with(&self, prefix: &str) -> bool {
+        self.name_onward.first() == prefix.as_bytes().first()
+            && self.name_onward.starts_with(prefix.as_bytes())
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.starts_with(name) && self.name_onward.get(name.len()) == Some(&0)
+    }
+
     /// For one of Arm's mapping symbols, which say where code (`$x`) or data (`$d`) starts: its letter.
     pub fn mapping(&self) -> Option<u8> {
         match (self.kind, self.is_local) {

@@ -46,6 +46,7 @@ pub struct Fragment {
     pub(super) heat: Vec<Heat>,
 }
 
+#[derive(Clone)]
 pub(super) struct PlacedFixup {
     pub offset: u32,
     pub field: Field,
@@ -87,6 +88,16 @@ pub fn assemble<'a>(
 }
 
 impl Object<'_> {
+    /// Without its lists' spare room, which counts where every function has an object.
+    pub fn shrunk(mut self) -> Self {
+        for fragment in &mut self.fragments {
+            // Shrinking in place would leave most of it with the allocator.
+            fragment.fixups = fragment.fixups.clone();
+            fragment.spans = fragment.spans.clone();
+        }
+        self
+    }
+
     /// Its blocks' places in the fragments of `mapped`, to which linking may have added a lead.
     pub fn into_places(mut self, mapped: &MappedFunction) -> Vec<Place> {
         let fragments = self.fragments.iter().zip(&mapped.fragments);

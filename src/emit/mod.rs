@@ -6,6 +6,7 @@ mod assemble;
 mod far_patches;
 mod huge_heap;
 mod huge_pages;
+mod instrumented;
 mod link;
 mod optimized;
 mod padding;

@@ -89,7 +89,7 @@ impl<'p, 'a> Placement<'p, 'a> {
                 .map(|it| it.address)
                 .collect(),
             has_mangled_names: (program.binary.all_symbols())
-                .any(|symbol| symbol.name().starts_with(b"_Z")),
+                .any(|symbol| symbol.starts_with("_Z")),
         };
         setting
             .frozen

@@ -8,7 +8,7 @@ use rbolt_passes::flow::{self, counters::choose_probes};
 
 use crate::arch::Probes;
 use crate::counts::plan::{Link, PlannedEdge};
-use crate::ir::{Block, BlockId, Cfg, Edge, Exit, Role, Target};
+use crate::ir::{BlockId, Cfg, Edge, Exit, Role, Target};
 use crate::lift::Program;
 
 const PROBE_COST: u32 = 2;
@@ -30,6 +30,16 @@ pub struct Probe {
     /// The old address of what runs next.
     pub before: u64,
     pub keeps_flags: bool,
+    is_barred: bool,
+}
+
+impl Probe {
+    fn cost(&self) -> u32 {
+        PROBE_COST
+            + u32::from(self.is_barred) * BARRED_COST
+            + u32::from(self.keeps_flags) * KEEP_FLAGS_COST
+            + u32::from(matches!(self.spot, Spot::Detour(..))) * DETOUR_COST
+    }
 }
 
 pub struct Counting {
@@ -42,8 +52,15 @@ pub struct Counting {
 /// `None` if the counts would need a probe where none may come.
 pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Counting> {
     let is_barred = |address| code.is_barred(program.binary, address);
-    let has_live_flags = |block: &Block| !program.are_flags_dead(block.start());
-    let live_in: Vec<_> = cfg.blocks.iter().map(has_live_flags).collect();
+    let probe_before = |before: u64, spot: Spot| Probe {
+        spot,
+        before,
+        keeps_flags: !program.are_flags_dead(before),
+        is_barred: is_barred(before),
+    };
+    let at_starts: Vec<_> = (cfg.ids())
+        .map(|id| probe_before(cfg[id].start(), Spot::Start(id)))
+        .collect();
     let is_dead_end = |edge: &Edge| matches!(edge.to, Target::Old(_));
     let is_open: Vec<_> = cfg
         .blocks
@@ -90,19 +107,10 @@ pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Countin
         let block = past_mark
             .filter(|_| block == BlockId::ENTRY)
             .unwrap_or(block);
-        Probe {
-            spot: Spot::Start(block),
-            before: cfg[block].start(),
-            keeps_flags: live_in[block.index()],
-        }
+        at_starts[block.index()]
     };
-    let cost = |probe: &Probe| {
-        PROBE_COST
-            + u32::from(is_barred(probe.before)) * BARRED_COST
-            + u32::from(probe.keeps_flags) * KEEP_FLAGS_COST
-            + u32::from(matches!(probe.spot, Spot::Detour(..))) * DETOUR_COST
-    };
-    let (mut edges, mut spots) = (Vec::new(), Vec::new());
+    let mut edges = Vec::with_capacity(2 * cfg.blocks.len());
+    let mut spots = Vec::with_capacity(edges.capacity());
     for id in cfg.ids() {
         let (block, is_closed) = (&cfg[id], !is_open[id.index()]);
         if is_entered[id.index()] {
@@ -125,9 +133,16 @@ pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Countin
             .enumerate()
             .filter(|(_, edge)| !is_dead_end(edge))
         {
-            let (link, before, keeps_flags) = match edge.to {
-                Target::Block(to) => (Link::To(to.0), cfg[to].start(), live_in[to.index()]),
-                Target::Code(to) => (Link::Leaves(to), to, !program.are_flags_dead(to)),
+            let spot = Spot::Detour(id, number);
+            let (link, detour) = match edge.to {
+                Target::Block(to) => (
+                    Link::To(to.0),
+                    Probe {
+                        spot,
+                        ..at_starts[to.index()]
+                    },
+                ),
+                Target::Code(to) => (Link::Leaves(to), probe_before(to, spot)),
                 _ => continue,
             };
             let is_only_exit = matches!(block.exit, Exit::Goto(_));
@@ -137,36 +152,26 @@ pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Countin
                     .map(start),
                 is_only_exit.then_some(Probe {
                     spot: Spot::End(id),
-                    before,
-                    keeps_flags,
+                    ..detour
                 }),
                 (is_only_exit && is_closed).then(|| start(id)),
             ];
             edges.push(PlannedEdge { block: id.0, link });
-            spots.push(
-                options
-                    .into_iter()
-                    .flatten()
-                    .min_by_key(cost)
-                    .unwrap_or(Probe {
-                        spot: Spot::Detour(id, number),
-                        before,
-                        keeps_flags,
-                    }),
-            );
+            let cheapest = options.into_iter().flatten().min_by_key(Probe::cost);
+            spots.push(cheapest.unwrap_or(detour));
         }
     }
     let graph: Vec<flow::Edge> = PlannedEdge::flow_graph(&edges, &is_open);
-    let costs: Vec<_> = spots.iter().map(|probe| Some(cost(probe))).collect();
+    let costs: Vec<_> = spots.iter().map(|probe| Some(probe.cost())).collect();
     let probes: Vec<_> = choose_probes(cfg.blocks.len(), &graph, &costs)
         .into_iter()
         .map(|edge| (edge, spots[edge as usize]))
         .collect();
     // The old entry and each trampoline lead to an entry check.
     let checks = cfg.trampolines.iter().map(|&block| cfg[block].start());
-    let checks = checks.chain([program.entry(cfg.function)]);
-    let mut places = probes.iter().map(|(_, probe)| probe.before).chain(checks);
-    (!places.any(is_barred)).then_some(Counting {
+    let is_possible = !probes.iter().any(|(_, probe)| probe.is_barred)
+        && !checks.chain([program.entry(cfg.function)]).any(is_barred);
+    is_possible.then_some(Counting {
         edges,
         is_open,
         probes,

@@ -18,7 +18,7 @@ use self::runtime_data::RuntimeData;
 use crate::arch::{Naming, Sharing};
 use crate::base::error::{Error, Result};
 use crate::base::rules::Rule;
-use crate::counts::plan::{FunctionPlan, Plan};
+use crate::counts::plan::{PackedFunction, Plan};
 use crate::counts::select::{lift_unless_skipped, no_functions};
 use crate::elf::{COUNTER_SECTION, RUNTIME_SECTION};
 use crate::emit::{self, Linked, Object, Planned, Setting};
@@ -75,7 +75,7 @@ pub fn add_probes(
     } = *settings;
     let probing = probing(program, settings)?;
     let (code, layout) = (probing.code, probing.code.layout());
-    let (objects, functions, left_alone) =
+    let (objects, mut functions, left_alone) =
         instrument_functions(input, &probing, skip_functions, reach)?;
     let transfers: u64 = functions
         .iter()
@@ -85,32 +85,39 @@ pub fn add_probes(
         .next_power_of_two()
         .ilog2()
         .clamp(*TABLE_BITS.start(), *TABLE_BITS.end());
-    let mut plan = Plan::new(binary, table_bits, functions);
+    let plan = Plan::new(binary, table_bits, &mut functions);
+    let counters_from = |counter_file: u64| -> Vec<_> {
+        let firsts = functions.iter().map(|function| function.first_counter);
+        firsts
+            .map(|first| counter_file + plan.counter_offset(first))
+            .collect()
+    };
 
-    // The probes hold their counters' addresses, which lie past the code. So a first link only finds the sizes.
-    let draft = link(
-        &probing,
-        &objects,
-        &plan,
-        probing.runtime,
-        &vec![0; layout.frame_program_size],
-    )
-    .inspect_err(|_| reach.note_failure(program))?;
-    plan.locate(&draft.map);
-    let data_start = draft.end();
-    drop(draft);
-    let data =
-        RuntimeData::new(&plan, probing.sharing, input.path, place).named(naming, input, place);
-    let state = address_after_additions(binary, data_start + data.size());
-    let (runtime, zeroed) = data.runtime(data_start, &probing, &plan, state)?;
-    let frame_program = code.frame_program(&runtime, program.frames.new_rows());
+    // The counters lie past all the rest, so their addresses and the run-time code are filled in after linking.
+    let offsets = counters_from(0);
+    let blank_program = vec![u8::MAX; layout.frame_program_size];
     let mut linked = link(
         &probing,
         &objects,
-        &plan,
-        state + layout.state_size,
-        &frame_program,
-    )?;
+        &counters_from(probing.runtime),
+        &blank_program,
+    )
+    .inspect_err(|_| reach.note_failure(program))?;
+    for (function, mapped) in functions.iter_mut().zip(&linked.map.functions) {
+        function.locate(mapped.new_entry());
+    }
+    let encoded = plan.encode(&functions);
+    drop(functions);
+    let data_start = linked.end();
+    let data =
+        RuntimeData::new(encoded, probing.sharing, input.path, place).named(naming, input, place);
+    let state = address_after_additions(binary, data_start + data.size());
+    let (runtime, zeroed) = data.runtime(data_start, &probing, &plan, state)?;
+    let frame_program = code.frame_program(&runtime, program.frames.new_rows());
+    linked.replace_frame_program(&blank_program, &frame_program);
+    linked.move_counters(binary, &objects, |index| {
+        state + layout.state_size + offsets[index]
+    })?;
 
     initializer::add(binary, &probing, &mut linked);
     linked.sections.insert(
@@ -126,7 +133,7 @@ pub fn add_probes(
         probes: plan.counter_count,
         left_alone,
     };
-    drop(objects);
+    objects.into_par_iter().for_each(drop);
     let stale_link = binary
         .sections
         .iter()
@@ -172,28 +179,22 @@ fn probing<'a>(program: &'a Program<'a>, settings: &Settings) -> Result<Probing<
     })
 }
 
-/// `counter_file` is the address at which that is mapped.
+/// `counters` has the address of each object's first.
 fn link<'a>(
     probing: &Probing<'a>,
     objects: &[Object<'a>],
-    plan: &Plan,
-    counter_file: u64,
+    counters: &[u64],
     frame_program: &[u8],
 ) -> Result<Linked> {
     let layout = probing.code.layout();
     let order: Vec<_> = (0..objects.len() as u32).map(|index| (index, 0)).collect();
-    let counters: Vec<_> = plan
-        .functions
-        .iter()
-        .map(|function| counter_file + plan.counter_offset(function.first_counter))
-        .collect();
     let setting = Setting {
         start: probing.runtime + layout.code_size + layout.initializer_size,
         order: &order,
         margin: 0,
         frozen: &[],
         padding_price: f32::INFINITY,
-        counters: Some(&counters),
+        counters: Some(counters),
         origin: Origin::Instrumented,
         is_compact: false,
         runtime_frame: Some(NewFde {
@@ -207,7 +208,7 @@ fn link<'a>(
     emit::link(probing.program, objects, &setting)
 }
 
-type Functions<'a> = (Vec<Object<'a>>, Vec<FunctionPlan>, Vec<Reason>);
+type Functions<'a> = (Vec<Object<'a>>, Vec<PackedFunction>, Vec<Reason>);
 
 fn instrument_functions<'a>(
     input: &Input<'a>,
@@ -216,7 +217,10 @@ fn instrument_functions<'a>(
     reach: &mut Reach,
 ) -> Result<Functions<'a>> {
     let program = input.program;
-    program.are_flags_dead_at_calls();
+    rayon::join(
+        || program.are_flags_dead_at_calls(),
+        || input.names.prepare(),
+    );
     let skipped = input.names.matching(skip_functions)?;
     reach.foresee(program);
     let has_copy = |address| {
@@ -229,6 +233,7 @@ fn instrument_functions<'a>(
             (cfg.and_then(|cfg| probing.instrument(cfg, &input.names, reach.far(), &has_copy)))
                 .map_or_else(|reason| Either::Right((function, reason)), Either::Left)
         });
+    input.release_pages();
     let sizes = (objects.iter()).map(|it| (it.function, it.fragments[0].size().into()));
     reach.leave_alone(left_alone.iter().copied(), sizes)?;
     let left_alone = left_alone.into_iter().map(|(_, reason)| reason).collect();

@@ -4,7 +4,7 @@
 use super::edges::{self, Probe, Spot};
 use crate::arch::{FarJumps, Keeping, Probes, Sharing};
 use crate::base::rules::Rule;
-use crate::counts::plan::{FunctionPlan, PlannedCall};
+use crate::counts::plan::{FunctionPlan, PackedFunction, PlannedCall};
 use crate::counts::{OUTSIDE, Shape};
 use crate::emit::{self, Object};
 use crate::improve::{add_restoring_stubs, bridge};
@@ -16,6 +16,8 @@ use crate::order::FragmentPlan;
 
 /// How many targets an indirect call is expected to have, for sizing their table.
 const TARGETS_PER_CALL: u64 = 4;
+/// About, for sizing a block's list of pieces.
+const SNIPPETS_PER_PROBE: usize = 6;
 
 pub struct Probing<'a> {
     pub program: &'a Program<'a>,
@@ -123,7 +125,7 @@ impl<'a> Probing<'a> {
         names: &Names,
         far: Option<&dyn FarJumps>,
         has_copy: &dyn Fn(u64) -> bool,
-    ) -> Result<(Object<'a>, FunctionPlan), Reason> {
+    ) -> Result<(Object<'a>, PackedFunction), Reason> {
         let program = self.program;
         if (cfg.rows.as_ref()).is_some_and(|rows| !self.code.can_describe(rows)) {
             return Err(Reason::UnwindTable);
@@ -188,7 +190,7 @@ impl<'a> Probing<'a> {
         landings.dedup();
         let probes = counting.probes.iter().map(|&(edge, _)| edge).collect();
         Ok((
-            object,
+            object.shrunk(),
             FunctionPlan {
                 shape,
                 ends_in_jump: cfg.blocks[..counting.is_open.len()]
@@ -201,8 +203,8 @@ impl<'a> Probing<'a> {
                 calls,
                 landings,
                 first_counter: 0,
-                expected_transfers,
-            },
+            }
+            .pack(expected_transfers),
         ))
     }
 
@@ -324,10 +326,15 @@ impl<'a> Probing<'a> {
     /// Records the targets of the block's indirect calls and jumps, and checks for a fork after what may have made
     /// one. Gives the number of targets to expect.
     fn watch_transfers(&self, cfg: &mut Cfg, id: BlockId) -> u64 {
-        if cfg[id].pieces.iter().all(|piece| piece.role == Role::Plain) {
+        let (program, mut expected) = (self.program, 0);
+        let calls_stub = |piece: &Piece| {
+            (piece.callee()).is_some_and(|callee| program.imports.slot_of_stub(callee).is_some())
+        };
+        let needs_nothing =
+            |piece: &Piece| matches!(piece.role, Role::Plain | Role::Call) && !calls_stub(piece);
+        if cfg[id].pieces.iter().all(needs_nothing) {
             return 0;
         }
-        let (program, mut expected) = (self.program, 0);
         let target_count = match cfg[id].exit {
             Exit::Indirect {
                 targets: Some(set), ..
@@ -336,6 +343,7 @@ impl<'a> Probing<'a> {
         };
         let old = std::mem::take(&mut cfg[id].pieces);
         let mut writer = Writer::new(cfg, old[0]);
+        writer.pieces.reserve(old.len() + SNIPPETS_PER_PROBE);
         for piece in old {
             writer.like = piece;
             let reads_import = reads_import(program, &piece);
@@ -357,10 +365,8 @@ impl<'a> Probing<'a> {
                             .may_clone(writer.cfg.bytes_of(program.binary, last))
                 });
             writer.pieces.push(piece);
-            let calls_import = piece
-                .callee()
-                .is_some_and(|callee| program.imports.slot_of_stub(callee).is_some())
-                || (reads_import && piece.role == Role::IndirectCall);
+            let calls_import =
+                calls_stub(&piece) || (reads_import && piece.role == Role::IndirectCall);
             if self.watches_forks && (calls_import || clones) {
                 let after = program.binary.cursor(piece.origin + u64::from(piece.size));
                 if let Some(mark) = after.and_then(|it| program.arch.return_mark(it.rest())) {

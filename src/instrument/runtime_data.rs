@@ -24,8 +24,13 @@ pub struct RuntimeData {
 }
 
 impl RuntimeData {
-    pub fn new(plan: &Plan, sharing: Sharing, program: &Path, folder: &Path) -> Self {
-        let (id, bytes) = plan.encode();
+    /// It starts with what [`Plan::encode`] gave.
+    pub fn new(
+        (id, bytes): (u64, Vec<u8>),
+        sharing: Sharing,
+        program: &Path,
+        folder: &Path,
+    ) -> Self {
         let name = program.file_name().unwrap_or_default().as_bytes();
         let stem = [
             &name[..name.len().min(NAME_LIMIT)],

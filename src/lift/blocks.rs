@@ -36,13 +36,11 @@ pub fn build_cfg<'a>(
     cloned: &Clones,
     trampolines: &[usize],
 ) -> Option<Cfg<'a>> {
-    let mut reachable: Vec<_> = skeleton
-        .order
-        .iter()
-        .map(|&node| node as usize)
-        .filter(|&node| node < skeleton.block_count)
-        .collect();
-    reachable.sort_unstable();
+    let reached = skeleton.reached();
+    let reachable: Vec<_> = (reached
+        .ones()
+        .take_while(|&node| node < skeleton.block_count))
+    .collect();
     let mut ids = vec![None; skeleton.block_count];
     for (id, &node) in reachable.iter().enumerate() {
         ids[node] = Some(BlockId(id as u32));
@@ -103,8 +101,9 @@ pub fn build_cfg<'a>(
             actions,
         }
     });
+    let mut pieces = Vec::new();
     for node in reachable {
-        let block = builder.block(&skeleton.nodes[node])?;
+        let block = builder.block(&skeleton.nodes[node], &mut pieces)?;
         builder.cfg.blocks.push(block);
     }
     builder.cfg.trampolines = (trampolines.iter())
@@ -148,7 +147,8 @@ impl Builder<'_, '_> {
         self.listing.program.constant_callee(instruction.slot()?)
     }
 
-    fn block(&mut self, node: &Node) -> Option<Block> {
+    /// `pieces` is scratch space, so that the block's own list is allocated once and has no slack.
+    fn block(&mut self, node: &Node, pieces: &mut Vec<Piece>) -> Option<Block> {
         let listing = self.listing;
         let (first, last) = (node.instructions.start, node.instructions.end - 1);
         let instruction = &listing.instructions()[last];
@@ -193,18 +193,17 @@ impl Builder<'_, '_> {
                 (Exit::Goto(self.fall_through(last)), false)
             }
         };
-        let mut pieces = Vec::new();
+        pieces.clear();
         let mut next = first;
         while next < last + usize::from(!has_branch) {
-            next += self.add_instruction(&mut pieces, next)?;
+            next += self.add_instruction(pieces, next)?;
         }
-        let after = listing.program.binary.cursor(instruction.end());
         if let (Flow::Call(_) | Flow::IndirectCall, Some(call)) = (instruction.flow, pieces.last())
-            && let Some(mark) = after.and_then(|it| listing.program.arch.return_mark(it.rest()))
+            && let Some(after) = listing.program.binary.cursor(instruction.end())
+            && let Some(mark) = listing.program.arch.return_mark(after.rest())
         {
             pieces.push(self.cfg.add_code(mark, call));
         }
-        pieces.shrink_to_fit();
         // Leading padding goes with the block, as that is where branches to it may point.
         let part = listing.part_around(first);
         let padded = (part.start..first)
@@ -215,7 +214,7 @@ impl Builder<'_, '_> {
         let origin = listing.instructions()[padded].address..instruction.end();
         Some(Block {
             origin,
-            pieces,
+            pieces: pieces.clone(),
             exit,
             exit_origin,
             exit_row,

@@ -18,6 +18,16 @@ pub struct Input<'a> {
 
 /// Analyzes the program at `path` and hands it to `work`. An error that names no other file names this one.
 pub fn with_input<T>(path: &Path, work: impl FnOnce(&Input) -> Result<T>) -> Result<T> {
+    with_input_and(path, || (), |input, ()| work(input))
+}
+
+/// The same, and `work` also gets the result of `meanwhile`, which fills the time in which the analysis leaves threads
+/// idle.
+pub fn with_input_and<T, M: Send>(
+    path: &Path,
+    meanwhile: impl FnOnce() -> M + Send,
+    work: impl FnOnce(&Input, M) -> Result<T>,
+) -> Result<T> {
     let analyze = || {
         let file = MappedFile::open(path)?;
         let binary = arch::parse(&file.bytes)?;
@@ -34,14 +44,18 @@ pub fn with_input<T>(path: &Path, work: impl FnOnce(&Input) -> Result<T>) -> Res
             .and_then(|bytes| binary.parse_companion(bytes).ok())
             .map(|debug| debug.symbols());
         check_rewritable(&binary)?;
-        let program = Program::analyze(&binary)?;
+        let (program, other) = rayon::join(|| Program::analyze(&binary), meanwhile);
+        let program = program?;
         let names = Names::new(&program, debug_symbols);
-        work(&Input {
-            path,
-            file: &file,
-            program: &program,
-            names,
-        })
+        work(
+            &Input {
+                path,
+                file: &file,
+                program: &program,
+                names,
+            },
+            other,
+        )
     };
     analyze().map_err(|error| error.in_file(path))
 }

@@ -1,5 +1,6 @@
 //! One function's instructions, each with its unwind row and its exception handler.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
@@ -41,6 +42,7 @@ pub struct Listing<'a> {
     pub(super) indirect_jumps: Vec<usize>,
     /// Whether anything may be an address in the function, other than its entry.
     pub(super) has_inner_references: bool,
+    jumps_to_thunk: OnceCell<bool>,
 }
 
 impl<'a> Listing<'a> {
@@ -62,6 +64,7 @@ impl<'a> Listing<'a> {
             dead_ends: FixedBitSet::new(),
             indirect_jumps: Vec::new(),
             has_inner_references: false,
+            jumps_to_thunk: OnceCell::new(),
         };
         listing.decode()?;
         listing.read_rows().ok_or(Reason::UnwindTable)?;
@@ -147,16 +150,14 @@ impl<'a> Listing<'a> {
 
     /// Whether it jumps to code that at once makes an indirect jump of that, as a retpoline does.
     pub fn jumps_to_thunk(&self) -> bool {
-        self.instructions()
-            .iter()
-            .any(|instruction| match instruction.flow {
-                Flow::Jump(target) | Flow::Branch(_, target) if !self.holds(target) => {
-                    (self.program.binary.cursor(target)).is_some_and(|code| {
-                        self.program.arch.starts_with(Idiom::Thunk, code.rest())
-                    })
-                }
-                _ => false,
-            })
+        let leads_to_thunk = |instruction: &Instruction| match instruction.flow {
+            Flow::Jump(target) | Flow::Branch(_, target) if !self.holds(target) => {
+                (self.program.binary.cursor(target))
+                    .is_some_and(|code| self.program.arch.starts_with(Idiom::Thunk, code.rest()))
+            }
+            _ => false,
+        };
+        *(self.jumps_to_thunk).get_or_init(|| self.instructions().iter().any(leads_to_thunk))
     }
 
     pub fn holds(&self, address: u64) -> bool {
@@ -206,7 +207,10 @@ impl<'a> Listing<'a> {
             }
             self.parts.push((addresses, first..self.instructions.len()));
         }
+        let (mut padding, mut longest_padding) = (0, 0);
         for (index, instruction) in self.instructions.iter().enumerate() {
+            padding = (padding + 1) * usize::from(instruction.flow == Flow::Padding);
+            longest_padding = longest_padding.max(padding);
             match instruction.flow {
                 Flow::IndirectJump => self.indirect_jumps.push(index),
                 Flow::Return if self.body.follows_call_for_more_stack(index) => {
@@ -228,8 +232,7 @@ impl<'a> Listing<'a> {
                 _ => {}
             }
         }
-        let mut runs = self.instructions().split(|it| it.flow != Flow::Padding);
-        if runs.any(|run| run.len() > PADDING_LIMIT) {
+        if longest_padding > PADDING_LIMIT {
             return Err(Reason::ListedByAddress);
         }
         self.arrival(self.entry()).map(drop).ok_or(Reason::Empty)

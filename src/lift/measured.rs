@@ -1,6 +1,8 @@
 //! Finds the code that the program reads or measures, which must run where it is; and the functions whose addresses
 //! it computes with, which must keep them.
 
+use std::cell::LazyCell;
+
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -51,8 +53,9 @@ pub fn judge_takers(binary: &Binary, imports: &Imports, parts: &mut Parts, scan:
         .into_iter()
         .for_each(|taken| keep_ranges(parts, taken));
     // Rust's backtraces start at the frame whose function is the one that captured them.
-    let is_finder = |name: &[u8]| name == b"_Unwind_FindEnclosingFunction";
-    let finds_functions = binary.all_symbols().any(|symbol| is_finder(symbol.name()));
+    let finds_functions = LazyCell::new(|| {
+        (binary.all_symbols()).any(|symbol| symbol.is_named("_Unwind_FindEnclosingFunction"))
+    });
     let known = scan.references.len();
     for Judged {
         place,
@@ -68,7 +71,7 @@ pub fn judge_takers(binary: &Binary, imports: &Imports, parts: &mut Parts, scan:
             parts[index].start
         );
         let is_entry = parts[index].start == target;
-        let seeks_itself = finds_functions && is_entry && parts.at(place) == Some(index);
+        let seeks_itself = is_entry && parts.at(place) == Some(index) && *finds_functions;
         let reason = match handling {
             Handling::Read => Some(Reason::DataInCode),
             _ => (handling == Handling::Measured || seeks_itself).then_some(Reason::BoundsInUse),

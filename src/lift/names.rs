@@ -95,6 +95,11 @@ impl<'a> Names<'a> {
             .get_or_init(|| Index::new(self.program, self.table))
     }
 
+    /// Makes the index now, for a pass whose threads would else all wait for it.
+    pub fn prepare(&self) {
+        self.index();
+    }
+
     pub fn symbol(&self, function: FunctionId) -> Option<&'a [u8]> {
         self.index()
             .by_address

@@ -280,6 +280,13 @@ impl<'o, 'a> Overwriter<'o, 'a> {
             .filter_map(|&(pad, _)| pad)
             .collect();
         pads.sort_unstable();
+        // Most functions have none, which saves three searches of the program's lists for each block.
+        let has_obstacles = listing.parts.iter().any(|(code, _)| {
+            let (program, inside) = (listing.program, code.start + 1..code.end);
+            !program.landings(inside.clone()).is_empty()
+                || !program.references(inside).is_empty()
+                || !program.probes(code.clone()).is_empty()
+        });
         for id in cfg.ids() {
             let (start, end) = (cfg[id].start(), cfg[id].start() + self.jump_size);
             let Some(first) = listing.arrival(start) else {
@@ -294,7 +301,7 @@ impl<'o, 'a> Overwriter<'o, 'a> {
                 && next_pad.is_none_or(|&pad| pad >= end)
                 && !self.is_barred(first)
                 && !covered.any(|index| self.is_fallback(index))
-                && self.is_clear(start);
+                && (!has_obstacles || self.is_clear(start));
         }
     }
 }

@@ -223,7 +223,7 @@ impl Parts {
                 });
             }
             // V8 finds a builtin by its offset in a blob, which it may checksum or map elsewhere.
-            if part.fde.is_none() && symbol.name().starts_with(b"Builtins_") {
+            if part.fde.is_none() && symbol.starts_with("Builtins_") {
                 part.skip_reason = Some(Reason::Embedded);
             }
             let is_object = symbol.kind == object::elf::STT_OBJECT && symbol.size != 0;

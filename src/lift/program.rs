@@ -15,6 +15,7 @@ use super::references::{self, Reference};
 use super::scan::{self, DirectCall, Scan};
 use crate::arch::{self, Arch, Probes};
 use crate::base::error::Result;
+use crate::base::sorted::within;
 use crate::elf::{Binary, Relocation, RelocationKind};
 use crate::ir::{Flow, FunctionId, Instruction};
 use crate::unwind::{Fde, Frame, Frames};
@@ -370,9 +371,4 @@ fn table_landings(binary: &Binary, parts: &Parts, scan: &Scan) -> Vec<u64> {
     };
     let anchors = scan.anchors.par_iter().enumerate();
     anchors.flat_map_iter(entries).collect()
-}
-
-fn within<T>(sorted: &[T], range: Range<u64>, key: impl Fn(&T) -> u64) -> &[T] {
-    let rest = &sorted[sorted.partition_point(|item| key(item) < range.start)..];
-    &rest[..rest.partition_point(|item| key(item) < range.end)]
 }

@@ -107,8 +107,11 @@ impl Listing<'_> {
 
     /// The next instruction of the same part that isn't padding.
     pub fn following(&self, index: usize) -> Option<usize> {
-        let has_next = index + 1 < self.part_around(index).end;
-        has_next.then(|| self.arrival(self.instructions()[index].end()))?
+        let later = &self.instructions()[index + 1..self.part_around(index).end];
+        match later.first()?.flow {
+            Flow::Padding => self.arrival(later[0].address),
+            _ => Some(index + 1),
+        }
     }
 }
 
@@ -164,6 +167,9 @@ impl Skeleton {
             };
             node.successors
                 .extend(targets.into_iter().flatten().map(|target| node_of[target]));
+            if listing.handlers.is_empty() {
+                continue;
+            }
             let calls = node.instructions.clone().filter(|&index| {
                 matches!(instructions[index].flow, Flow::Call(_) | Flow::IndirectCall)
             });
@@ -176,23 +182,15 @@ impl Skeleton {
             ..Node::default()
         }));
 
-        let mut edges = Vec::with_capacity(2 * nodes.len());
-        for (from, node) in nodes.iter().enumerate() {
-            let pads = node.landing_pads.iter().map(|(_, pad)| pad);
-            edges.extend(
-                node.successors
-                    .iter()
-                    .chain(pads)
-                    .map(|&to| (BlockId(from as u32), BlockId(to))),
-            );
-        }
+        let mut graph = Adjacency::with_capacity(nodes.len(), 2 * nodes.len());
         // A label gets a copy even if the jumps to it are reached only from labels.
-        edges.extend(
-            destinations
-                .labels
-                .map(|labels| (BlockId(0), BlockId(set_node(labels)))),
-        );
-        let order: Vec<u32> = reverse_postorder(&Adjacency::from_edges(nodes.len(), &edges))
+        let mut labels = destinations.labels.map(set_node);
+        for node in &nodes {
+            let pads = node.landing_pads.iter().map(|&(_, pad)| pad);
+            let onward = node.successors.iter().copied().chain(pads);
+            graph.push(onward.chain(labels.take()).map(BlockId));
+        }
+        let order: Vec<u32> = reverse_postorder(&graph)
             .into_iter()
             .map(|node| node.0)
             .collect();

@@ -7,6 +7,7 @@
 //! A wrong answer costs only speed. A clone's entry leads to the copy of where the old entry led, or else is unchanged,
 //! so reading too far is harmless; and a jump that gets no clone goes on in the old body.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use fixedbitset::FixedBitSet;
@@ -47,11 +48,16 @@ pub struct Resolution {
     pub jumps: Vec<TableJump>,
     /// The jumps that may land anywhere in the old body.
     pub computed: Vec<usize>,
+    reaches_all: OnceCell<bool>,
 }
 
 impl Resolution {
     /// Whether the graph holds all of the function's code that may run.
     pub fn reaches_all(&self, listing: &Listing) -> bool {
+        *(self.reaches_all).get_or_init(|| self.has_only_dead_code_left(listing))
+    }
+
+    fn has_only_dead_code_left(&self, listing: &Listing) -> bool {
         let skeleton = &self.skeleton;
         let mut is_reached = skeleton.reached();
         // A compiler that doesn't know a callee never to return puts code after the call, and that code is dead.
@@ -126,6 +132,7 @@ pub fn resolve(listing: &Listing, leaders: &FixedBitSet, labels: Vec<usize>) -> 
         tables: findings.tables,
         jumps: findings.jumps,
         computed: findings.computed,
+        reaches_all: OnceCell::new(),
     }
 }
 

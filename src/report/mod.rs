@@ -19,6 +19,7 @@ mod stopwatch;
 mod terminal;
 pub(crate) mod wording;
 
+use rbolt_passes::layout::cdsplit;
 use serde::Serialize;
 
 pub(crate) use build::Outcome;
@@ -382,9 +383,7 @@ impl FunctionReport {
 impl Candidate {
     /// What it adds to LocalScore, CoverCallScore and their sum, against leaving the function `whole`.
     fn gains(&self, whole: &Self) -> [f64; 3] {
-        /// The share of a score within which the splitter sees a tie, as the difference is from rounding.
-        const ROUNDING: f64 = 1e-13;
-        let noise = ROUNDING * (whole.local_score + whole.cover_call_score);
+        let noise = cdsplit::TIE * (whole.local_score + whole.cover_call_score);
         let gain = |difference: f64| {
             if difference.abs() <= noise {
                 0.0

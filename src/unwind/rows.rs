@@ -50,7 +50,7 @@ pub struct Frame {
     pub saved: SmallVec<[(u8, i32); 7]>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RowId(u32);
 
 /// One function's distinct rows. The default id is [`Row::at_entry`].
@@ -59,6 +59,8 @@ pub struct Rows<'a> {
     rows: Vec<Row<'a>>,
     /// Filled only when there are too many rows to search.
     ids: FxHashMap<Row<'a>, RowId>,
+    /// The answers of [`Rows::lowered`], which every probe asks several times.
+    lowered: FxHashMap<(RowId, i32, bool), RowId>,
     section: &'a [u8],
     pub(super) abi: &'static FrameAbi,
 }
@@ -111,6 +113,7 @@ impl<'a> Rows<'a> {
         Self {
             rows: vec![Row::at_entry(abi)],
             ids: FxHashMap::default(),
+            lowered: FxHashMap::default(),
             section,
             abi,
         }
@@ -151,6 +154,9 @@ impl<'a> Rows<'a> {
     /// The row that holds after the stack pointer is lowered by `bytes`, where [`Rows::can_be_lowered`]. A landing
     /// pad expects the stack pointer as it was, so for one the bytes count as arguments.
     pub fn lowered(&mut self, id: RowId, bytes: i32, has_landing_pad: bool) -> RowId {
+        if let Some(&known) = self.lowered.get(&(id, bytes, has_landing_pad)) {
+            return known;
+        }
         let mut row = self[id].clone();
         match &mut row.cfa {
             Cfa::Register(base, offset) if *base == self.abi.stack_pointer => {
@@ -164,7 +170,9 @@ impl<'a> Rows<'a> {
         if has_landing_pad {
             row.argument_size = row.argument_size.wrapping_add_signed(bytes);
         }
-        self.intern(&row)
+        let lowered = self.intern(&row);
+        self.lowered.insert((id, bytes, has_landing_pad), lowered);
+        lowered
     }
 
     /// The row that holds once added code has saved the link register this far above the stack pointer, where

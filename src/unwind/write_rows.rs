@@ -144,6 +144,19 @@ fn write_difference(out: &mut Vec<u8>, rows: &Rows, from: &Row, to: &Row) {
             out.put_uleb(offset as u64);
         }
     }
+    if from.rules != to.rules {
+        write_changed_rules(out, rows, from, to);
+    }
+    if from.is_signed != to.is_signed {
+        out.push(NEGATE_RA_STATE);
+    }
+    if from.argument_size != to.argument_size {
+        out.push(ARGS_SIZE);
+        out.put_uleb(to.argument_size.into());
+    }
+}
+
+fn write_changed_rules(out: &mut Vec<u8>, rows: &Rows, from: &Row, to: &Row) {
     for &(register, _) in from
         .rules
         .iter()
@@ -160,13 +173,6 @@ fn write_difference(out: &mut Vec<u8>, rows: &Rows, from: &Row, to: &Row) {
         .filter(|&&(register, rule)| from.rule(register) != Some(rule))
     {
         write_rule(out, rows, register, rule);
-    }
-    if from.is_signed != to.is_signed {
-        out.push(NEGATE_RA_STATE);
-    }
-    if from.argument_size != to.argument_size {
-        out.push(ARGS_SIZE);
-        out.put_uleb(to.argument_size.into());
     }
 }
 

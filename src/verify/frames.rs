@@ -248,21 +248,28 @@ impl<'a> FrameIndex<'a> {
         read().map_err(unreadable)
     }
 
+    fn fde_at(&self, address: u64) -> Checked<Option<Fde<'a>>> {
+        let earlier = &self.entries[..self.entries.partition_point(|&(start, _)| start <= address)];
+        let fde = earlier.last().map(|&(_, offset)| self.fde(offset));
+        Ok(fde.transpose()?.filter(|fde| fde.contains(address)))
+    }
+
+    /// Those of the code that shares an unwind entry with `address`.
+    pub fn landing_pads(&self, address: u64) -> Checked<Vec<u64>> {
+        let sites = self.fde_at(address)?.map(|fde| self.call_sites(&fde));
+        let sites = sites.transpose()?.into_iter().flatten().flatten();
+        Ok(sites.filter_map(|site| site.landing_pad).collect())
+    }
+
     /// The frame that covers `address`, if one does.
     pub fn frame_at(
         &self,
         address: u64,
         context: &mut UnwindContext<usize>,
     ) -> Checked<Option<Frame>> {
-        let Some(&(_, offset)) =
-            self.entries[..self.entries.partition_point(|&(start, _)| start <= address)].last()
-        else {
+        let Some(fde) = self.fde_at(address)? else {
             return Ok(None);
         };
-        let fde = self.fde(offset)?;
-        if !fde.contains(address) {
-            return Ok(None);
-        }
         let code = fde.initial_address()..fde.end_address();
         let argument_sizes = self.argument_sizes(&fde).map_err(unreadable)?;
         let reader = RowReader {
@@ -271,7 +278,7 @@ impl<'a> FrameIndex<'a> {
             link_register: self.image.abi.link_register,
             is_signal_frame: fde.is_signal_trampoline(),
         };
-        let mut rows = Vec::new();
+        let mut rows = Vec::with_capacity(fde.entry_len() / 3);
         let mut table = fde
             .rows(&self.section, &self.bases, context)
             .map_err(unreadable)?;
@@ -282,29 +289,24 @@ impl<'a> FrameIndex<'a> {
                 .map_or(0, |&(_, size)| size);
             rows.push(reader.read(row, argument_size));
         }
-        let table = fde
-            .lsda()
-            .map(Pointer::pointer)
-            .filter(|&table| self.image.load_at(table).is_some() && self.has_table(&fde, table));
-        let call_sites = table
-            .map(|table| {
-                let next = self
-                    .tables
-                    .get(self.tables.partition_point(|&other| other <= table));
-                read_call_sites(
-                    self.image,
-                    table..next.copied().unwrap_or(u64::MAX),
-                    code.clone(),
-                )
-                .ok_or_else(|| format!("the exception table at {table:#x} can't be read"))
-            })
-            .transpose()?;
         Ok(Some(Frame {
             code,
             rows,
             personality: fde.personality(),
-            call_sites,
+            call_sites: self.call_sites(&fde)?,
         }))
+    }
+
+    fn call_sites(&self, fde: &Fde) -> Checked<Option<Vec<CallSite>>> {
+        let table = (fde.lsda().map(Pointer::pointer))
+            .filter(|&table| self.image.load_at(table).is_some() && self.has_table(fde, table));
+        let read = |table: u64| {
+            let next = (self.tables).get(self.tables.partition_point(|&other| other <= table));
+            let code = fde.initial_address()..fde.end_address();
+            read_call_sites(self.image, table..next.copied().unwrap_or(u64::MAX), code)
+                .ok_or_else(|| format!("the exception table at {table:#x} can't be read"))
+        };
+        table.map(read).transpose()
     }
 
     /// A stored zero means no table, but gimli adds the field's own address to it.
@@ -316,6 +318,11 @@ impl<'a> FrameIndex<'a> {
     /// libgcc keeps this value across `DW_CFA_restore_state`, and gimli's rows don't.
     fn argument_sizes(&self, fde: &Fde<'a>) -> gimli::Result<Vec<(u64, u64)>> {
         let mut sizes = Vec::new();
+        // Few entries have that opcode's byte at all. A length field takes at most 12 bytes.
+        let entry = self.bytes[fde.offset()..].get(..fde.entry_len() + 12);
+        if entry.is_some_and(|entry| !entry.contains(&gimli::DW_CFA_GNU_args_size.0)) {
+            return Ok(sizes);
+        }
         let mut address = fde.initial_address();
         let mut instructions = fde.instructions(&self.section, &self.bases);
         while let Some(instruction) = instructions.next()? {

@@ -128,25 +128,27 @@ fn compare(
     let mut loaded = form::check(old, new)?;
     huge_heap::check_hooks(old, new, &mut loaded.kept)?;
     let mut counterparts = Counterparts::new(old, new, map)?;
-    let (frames, patched) = rayon::join(
+    // Each of these has stretches that only one thread can work on.
+    let (of_input, (new_frames, patched)) = rayon::join(
         || -> Checked<_> {
-            let (old_frames, new_frames) = rayon::join(
-                || FrameIndex::from_section(old),
-                || FrameIndex::from_header(new),
-            );
-            let frames = (old_frames?, new_frames?);
-            Ok((frames.0.check_kept_in(&frames.1)?, frames))
+            let frames = FrameIndex::from_section(old)?;
+            Ok((Census::take(old, frames.extents()?, release_pages), frames))
         },
-        || old_bytes::check(old, new, &loaded.kept, &counterparts, release_pages),
+        || {
+            rayon::join(
+                || FrameIndex::from_header(new),
+                || old_bytes::check(old, new, &loaded.kept, &counterparts, release_pages),
+            )
+        },
     );
-    let ((replaced, (old_frames, new_frames)), mut findings) = (frames?, patched?);
+    let ((census, old_frames), new_frames) = (of_input?, new_frames?);
+    let (replaced, mut findings) = (old_frames.check_kept_in(&new_frames)?, patched?);
     routines::check_entry(old, new)?;
     let runtime = routines::check_runtime(old, new, &new_frames)?;
     routines::check_initializer(old, new, runtime.as_ref())?;
     if let Some(runtime) = &runtime {
         counterparts.add_ways_past_checks(new, runtime);
     }
-    let census = Census::take(old, old_frames.extents()?, release_pages);
     inspected::check_holes(old, &census, &loaded.holes)?;
     inspected::check_code(old, new, &census, &counterparts)?;
     findings.absorb(old.isa.check_copies(&walk::Files {

@@ -53,7 +53,7 @@ pub fn check(old: &Image, frames: &FrameIndex, census: &Census, findings: &Findi
                     let ways = match &hidden_ways {
                         Some(known) => known,
                         None => hidden_ways.insert(HiddenWays {
-                            landing_pads: unwinder.landing_pads(jump)?.into_iter().collect(),
+                            landing_pads: frames.landing_pads(jump)?.into_iter().collect(),
                             rows: rows_of_unknown_jumps(
                                 old,
                                 unwinder,
@@ -64,7 +64,7 @@ pub fn check(old: &Image, frames: &FrameIndex, census: &Census, findings: &Findi
                         }),
                     };
                     is_reached |= ways.landing_pads.contains(&inside)
-                        || ways.rows.contains(&unwinder.at(inside)?.row);
+                        || (!ways.rows.is_empty() && ways.rows.contains(&unwinder.at(inside)?.row));
                 }
                 if is_reached {
                     return Err(format!(

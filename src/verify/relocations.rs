@@ -205,6 +205,22 @@ impl<'a> Image<'a> {
     }
 }
 
+/// Headers for the parts of a table of relocations that can be read each alone.
+pub fn parts_of_table(table: &SectionHeader) -> impl Iterator<Item = SectionHeader> {
+    let step = match table.sh_type {
+        SHT_RELA => 24 << 14,
+        _ => table.sh_size.max(1),
+    };
+    (0..table.sh_size)
+        .step_by(step as usize)
+        .map(move |start| SectionHeader {
+            sh_offset: table.sh_offset + start,
+            sh_addr: table.sh_addr + start,
+            sh_size: step.min(table.sh_size - start),
+            ..table.clone()
+        })
+}
+
 fn triples(bytes: &[u8]) -> &[[[u8; 8]; 3]] {
     bytes.as_chunks().0.as_chunks().0
 }

@@ -130,7 +130,12 @@ impl<'a> RowReader<'a> {
         let (mut basis, mut rules) = (RowBasis::default(), 0u64);
         basis.link_register = self.link_register;
         for (register, rule) in row.registers() {
-            let (rule, is_link) = (self.rule(rule), Some(register.0) == self.link_register);
+            let is_link = Some(register.0) == self.link_register;
+            if let (&RegisterRule::Offset(offset), false) = (rule, is_link) {
+                rules = rules.wrapping_add(hash_of((register.0, Rule::Offset(offset))));
+                continue;
+            }
+            let rule = self.rule(rule);
             match rule {
                 // These say what no rule does: that the return address is unsigned, and where it came.
                 Rule::Constant(0) => continue,
@@ -220,6 +225,7 @@ fn with_offsets(hash: u64, cfa_offset: u64, argument_size: u64) -> u64 {
 }
 
 /// Mixed well enough to be summed.
+#[inline(always)]
 pub fn hash_of(value: impl Hash) -> u64 {
     let mut hasher = FxHasher::default();
     value.hash(&mut hasher);

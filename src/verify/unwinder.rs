@@ -7,7 +7,7 @@ use gimli::UnwindContext;
 
 use super::Checked;
 use super::frames::{Frame, FrameIndex};
-use super::rows::RowBasis;
+use super::rows::{Row, RowBasis};
 
 /// What exceptions do at an address.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,8 +33,13 @@ pub struct Unwinding {
 pub struct Unwinder<'a> {
     index: &'a FrameIndex<'a>,
     context: Box<UnwindContext<usize>>,
-    /// Those seen in the current function, by their starts.
-    frames: BTreeMap<u64, Frame>,
+    /// Those seen in the current function, and their indexes by their starts.
+    frames: Vec<Frame>,
+    starts: BTreeMap<u64, usize>,
+    /// The next question is mostly near the last. This is its frame, that frame's code, and how many rows had started.
+    current: usize,
+    covered: Range<u64>,
+    rows_before: usize,
 }
 
 impl Handling {
@@ -51,47 +56,68 @@ impl<'a> Unwinder<'a> {
         Self {
             index,
             context: Box::default(),
-            frames: BTreeMap::new(),
+            frames: Vec::new(),
+            starts: BTreeMap::new(),
+            current: 0,
+            covered: 0..0,
+            rows_before: 0,
         }
     }
 
     pub fn forget_frames(&mut self) {
         self.frames.clear();
+        self.starts.clear();
+        self.covered = 0..0;
     }
 
-    fn known_frame(&self, address: u64) -> Option<&Frame> {
-        let (_, frame) = self.frames.range(..=address).next_back()?;
-        frame.code.contains(&address).then_some(frame)
+    /// Makes the frame that covers `address` the current one, if there is one.
+    fn turn_to(&mut self, address: u64) -> Checked<bool> {
+        if self.covered.contains(&address) {
+            return Ok(true);
+        }
+        let known = self.starts.range(..=address).next_back().map(|it| *it.1);
+        self.current = match known.filter(|&it| self.frames[it].code.contains(&address)) {
+            Some(known) => known,
+            None => {
+                let Some(frame) = self.index.frame_at(address, &mut self.context)? else {
+                    return Ok(false);
+                };
+                self.starts.insert(frame.code.start, self.frames.len());
+                self.frames.push(frame);
+                self.frames.len() - 1
+            }
+        };
+        // Of entries that overlap, the later one counts.
+        let next = self.starts.range(address..).find(|it| *it.0 > address);
+        let code = &self.frames[self.current].code;
+        self.covered = code.start..next.map_or(code.end, |it| code.end.min(*it.0));
+        Ok(true)
     }
 
-    /// Those of the code that shares an unwind entry with `address`.
-    pub fn landing_pads(&mut self, address: u64) -> Checked<Vec<u64>> {
-        self.at(address)?;
-        let frames = self.known_frame(address).into_iter();
-        let sites = frames.flat_map(|frame| frame.call_sites.iter().flatten());
-        Ok(sites.filter_map(|site| site.landing_pad).collect())
-    }
-
+    #[inline]
     pub fn at(&mut self, address: u64) -> Checked<Unwinding> {
         let passes_through = Handling::Unwind {
             landing_pad: None,
             actions: 0,
         };
-        if self.known_frame(address).is_none() {
-            let Some(frame) = self.index.frame_at(address, &mut self.context)? else {
-                return Ok(Unwinding {
-                    code: address..self.index.next_start(address).unwrap_or(u64::MAX),
-                    row: None,
-                    basis: RowBasis::default(),
-                    personality: None,
-                    handling: passes_through,
-                });
-            };
-            self.frames.insert(frame.code.start, frame);
+        if !self.turn_to(address)? {
+            return Ok(Unwinding {
+                code: address..self.index.next_start(address).unwrap_or(u64::MAX),
+                row: None,
+                basis: RowBasis::default(),
+                personality: None,
+                handling: passes_through,
+            });
         }
-        let frame = (self.known_frame(address))
-            .ok_or_else(|| format!("the unwind entries around {address:#x} overlap"))?;
-        let next = frame.rows.partition_point(|row| row.start <= address);
+        let frame = &self.frames[self.current];
+        let has_started = |row: &Row| row.start <= address;
+        let is_next = |&next: &usize| {
+            (frame.rows.get(next.wrapping_sub(1))).is_some_and(has_started)
+                && !frame.rows.get(next).is_some_and(has_started)
+        };
+        let next = ((self.rows_before..).take(2).find(is_next))
+            .unwrap_or_else(|| frame.rows.partition_point(has_started));
+        self.rows_before = next;
         let (row, later) = (frame.rows[..next].last(), frame.rows.get(next));
         let mut code = row.map_or(frame.code.start, |row| row.start)
             ..later.map_or(frame.code.end, |later| later.start.min(frame.code.end));

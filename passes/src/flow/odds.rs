@@ -17,7 +17,8 @@ pub struct Shape<'a> {
     pub order: Vec<usize>,
     /// Each node's place in `order`.
     pub ranks: Vec<Option<u32>>,
-    loops: LoopForest,
+    /// `None` if the graph has no cycle, which is the rule and saves most of the work.
+    loops: Option<LoopForest>,
 }
 
 /// Counts for one entry into the function.
@@ -40,12 +41,18 @@ impl<'a> Shape<'a> {
         for (rank, &node) in (0..).zip(&order) {
             ranks[node] = Some(rank);
         }
+        let leads_back =
+            |&(from, to): &(BlockId, BlockId)| ranks[from.index()] >= ranks[to.index()];
+        let loops = inner
+            .iter()
+            .any(leads_back)
+            .then(|| LoopForest::new(&graph));
         Self {
             edges,
             leaving: Incidence::by(block_count + 1, edges, Edge::source),
             order,
             ranks,
-            loops: LoopForest::new(&graph),
+            loops,
         }
     }
 
@@ -60,14 +67,14 @@ impl<'a> Shape<'a> {
     /// The chance that each edge is taken once its source has run.
     pub fn static_chances(&self) -> Vec<f64> {
         let odds = |edge: &Edge| {
-            let innermost = self.loops.innermost(BlockId::new(edge.source()));
-            let stays = |id| self.loops.contains(id, BlockId::new(edge.target()));
-            edge.odds
-                * if innermost.is_none_or(stays) {
-                    1.0
-                } else {
-                    LEAVING_LOOP
-                }
+            let leaves = |loops: &LoopForest| {
+                (loops.innermost(BlockId::new(edge.source())))
+                    .is_some_and(|id| !loops.contains(id, BlockId::new(edge.target())))
+            };
+            match self.loops.as_ref().is_some_and(leaves) {
+                true => edge.odds * LEAVING_LOOP,
+                false => edge.odds,
+            }
         };
         self.normalized(self.edges.iter().map(odds).collect())
     }
@@ -88,13 +95,15 @@ impl<'a> Shape<'a> {
             nodes: vec![0.0; self.node_count()],
             trips: vec![1.0; self.node_count()],
         };
-        for (index, found) in self.loops.loops().iter().enumerate().rev() {
-            if found.depth <= DEEPEST_LOOP {
-                let blocks = self.loops.blocks(LoopId(index as u32));
-                let mut body: Vec<usize> = blocks.iter().map(|block| block.index()).collect();
-                body.sort_unstable_by_key(|&node| self.ranks[node]);
-                let returning = self.propagate(&body, chances, &mut frequencies);
-                frequencies.trips[body[0]] = 1.0 / (1.0 - returning).max(1.0 / MOST_TRIPS);
+        if let Some(loops) = &self.loops {
+            for (index, found) in loops.loops().iter().enumerate().rev() {
+                if found.depth <= DEEPEST_LOOP {
+                    let blocks = loops.blocks(LoopId(index as u32));
+                    let mut body: Vec<usize> = blocks.iter().map(|block| block.index()).collect();
+                    body.sort_unstable_by_key(|&node| self.ranks[node]);
+                    let returning = self.propagate(&body, chances, &mut frequencies);
+                    frequencies.trips[body[0]] = 1.0 / (1.0 - returning).max(1.0 / MOST_TRIPS);
+                }
             }
         }
         self.propagate(&self.order, chances, &mut frequencies);

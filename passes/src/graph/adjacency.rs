@@ -21,6 +21,16 @@ impl Default for Adjacency {
 }
 
 impl Adjacency {
+    /// An empty graph that can grow to this size without moving.
+    pub fn with_capacity(block_count: usize, edge_count: usize) -> Self {
+        let mut starts = Vec::with_capacity(block_count + 1);
+        starts.push(0);
+        Self {
+            starts,
+            targets: Vec::with_capacity(edge_count),
+        }
+    }
+
     /// Adds the next block. Its successors may be blocks that are still to come.
     pub fn push(&mut self, successors: impl IntoIterator<Item = BlockId>) -> BlockId {
         self.targets.extend(successors);

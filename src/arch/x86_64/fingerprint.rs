@@ -4,32 +4,65 @@
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::plain::{plain, plain_branch};
 use crate::arch::Fingerprint;
+use crate::ir::Flow;
 
-pub fn fingerprint(code: &[u8]) -> Fingerprint {
+/// An instruction's size, and how many of its bytes count. None do of padding and of branches, which are widened and
+/// inverted as the code around them changes.
+type Parts = (usize, Option<usize>);
+
+/// Those of the instruction that `code` starts with.
+#[inline]
+fn parts(code: &[u8]) -> Parts {
+    let padded = code.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; 16];
+        padded[..code.len()].copy_from_slice(code);
+        padded
+    });
+    if let Some(plain) = plain(&padded).filter(|plain| plain.size <= code.len()) {
+        return (plain.size, Some(plain.numbers));
+    }
+    match plain_branch(code, 0) {
+        Some(branch) => (
+            branch.size.into(),
+            matches!(branch.flow, Flow::Call(_) | Flow::Return).then_some(1),
+        ),
+        None => decoded_parts(code),
+    }
+}
+
+pub(super) fn decoded_parts(code: &[u8]) -> Parts {
     let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
-    let mut raw = iced_x86::Instruction::default();
+    let raw = decoder.decode();
+    let is_branch = matches!(
+        raw.flow_control(),
+        FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch
+    );
+    let offsets = decoder.get_constant_offsets(&raw);
+    let constants = if raw.is_call_near() {
+        4
+    } else {
+        offsets.displacement_size() + offsets.immediate_size() + offsets.immediate_size2()
+    };
+    let counts = !is_branch && raw.mnemonic() != Mnemonic::Nop;
+    (
+        raw.len(),
+        counts.then_some(raw.len().saturating_sub(constants)),
+    )
+}
+
+pub fn fingerprint(mut code: &[u8]) -> Fingerprint {
     let (mut print, mut strict, mut opcodes) = (Fingerprint::default(), 0, [0u8; 32]);
-    while decoder.can_decode() {
-        decoder.decode_out(&mut raw);
+    while !code.is_empty() {
+        let (size, counted) = parts(code);
+        let instruction;
+        (instruction, code) = code.split_at(size.clamp(1, code.len()));
         print.instruction_count += 1;
-        print.last_size = raw.len() as u8;
-        // Branches are widened and inverted as the code around them changes.
-        if raw.mnemonic() == Mnemonic::Nop
-            || matches!(
-                raw.flow_control(),
-                FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch
-            )
-        {
+        print.last_size = size as u8;
+        let Some(bytes) = counted.and_then(|counted| instruction.get(..counted)) else {
             continue;
-        }
-        let offsets = decoder.get_constant_offsets(&raw);
-        let constants = if raw.is_call_near() {
-            4
-        } else {
-            offsets.displacement_size() + offsets.immediate_size() + offsets.immediate_size2()
         };
-        let bytes = &code[raw.ip() as usize..][..raw.len().saturating_sub(constants)];
         strict = xxh3_64_with_seed(bytes, strict);
         let is_prefix = |byte: u8| matches!(byte, 0x40..=0x4f | 0x0f | 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
         // These opcodes hold a register's number.

@@ -3,6 +3,8 @@
 //! No calling convention is believed. A value is dead only if every path overwrites it before reading it, in the
 //! callees too. A path that we lose sight of, at a return or an indirect jump, counts as a read.
 
+use std::ops::Range;
+
 use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
     OpAccess, OpKind, Register, RflagsBits,
@@ -42,6 +44,36 @@ pub(super) fn instruction_at(binary: &Binary, address: u64) -> Instruction {
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode()
 }
 
+/// Decodes at any address. Making a decoder costs more than using it, so this keeps the last segment's.
+pub(super) struct Reader<'r> {
+    binary: &'r Binary<'r>,
+    addresses: Range<u64>,
+    decoder: Decoder<'r>,
+}
+
+impl<'r> Reader<'r> {
+    /// It starts with the segment that holds `address`.
+    pub fn new(binary: &'r Binary<'r>, address: u64) -> Self {
+        let (start, bytes) = binary.segment_around(address).unwrap_or((address, &[]));
+        Self {
+            binary,
+            addresses: start..start + bytes.len() as u64,
+            decoder: Decoder::new(64, bytes, DecoderOptions::NONE),
+        }
+    }
+
+    /// As [`instruction_at`].
+    pub fn at(&mut self, address: u64) -> Instruction {
+        if !self.addresses.contains(&address) {
+            *self = Self::new(self.binary, address);
+        }
+        let position = (address - self.addresses.start) as usize;
+        self.decoder.set_ip(address);
+        (self.decoder.set_position(position))
+            .map_or_else(|_| Instruction::new(), |()| self.decoder.decode())
+    }
+}
+
 /// The status flags that `raw` always replaces.
 pub(super) fn overwritten_flags(raw: &Instruction) -> u32 {
     use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
@@ -62,22 +94,23 @@ pub(super) fn overwritten_flags(raw: &Instruction) -> u32 {
 
 /// Asks of many addresses, and walks the code that their paths share only once.
 pub struct Search<'s> {
-    binary: &'s Binary<'s>,
+    reader: Reader<'s>,
     subject: Subject,
     dead: FxHashSet<Path>,
 }
 
 impl<'s> Search<'s> {
-    pub fn new(binary: &'s Binary<'s>, subject: Subject) -> Self {
+    /// The first question is likely to be `near` this address.
+    pub fn new(binary: &'s Binary<'s>, subject: Subject, near: u64) -> Self {
         Self {
-            binary,
+            reader: Reader::new(binary, near),
             subject,
             dead: FxHashSet::default(),
         }
     }
 
     pub fn is_dead(&mut self, address: u64) -> bool {
-        let is_dead = search(self.binary, self.subject, address, &mut self.dead);
+        let is_dead = search(&mut self.reader, self.subject, address, &mut self.dead);
         if !is_dead {
             self.dead = FxHashSet::default();
         }
@@ -85,7 +118,7 @@ impl<'s> Search<'s> {
     }
 }
 
-fn search(binary: &Binary, subject: Subject, address: u64, seen: &mut FxHashSet<Path>) -> bool {
+fn search(reader: &mut Reader, subject: Subject, address: u64, seen: &mut FxHashSet<Path>) -> bool {
     let is_lenient = matches!(subject, Subject::FlagsAtEntry | Subject::FlagsAtReturn);
     let (ends_at_calls, dispatching) = match subject {
         Subject::FlagsAtLabel(start, end) => (true, start..end),
@@ -105,7 +138,7 @@ fn search(binary: &Binary, subject: Subject, address: u64, seen: &mut FxHashSet<
     }];
     'paths: while let Some(mut path) = paths.pop() {
         loop {
-            let raw = instruction_at(binary, path.address);
+            let raw = reader.at(path.address);
             work -= 1;
             if work == 0 || (raw.is_invalid() && !is_lenient) {
                 return false;
@@ -138,7 +171,7 @@ fn search(binary: &Binary, subject: Subject, address: u64, seen: &mut FxHashSet<
             path.address = raw.next_ip();
             match flow {
                 _ if is_system_call => continue,
-                FlowControl::Next if ends_at_calls && is_jump_by_return(binary, &raw) => {
+                FlowControl::Next if ends_at_calls && is_jump_by_return(reader, &raw) => {
                     return false;
                 }
                 FlowControl::IndirectCall | FlowControl::Return if ends_at_calls => continue 'paths,
@@ -151,7 +184,7 @@ fn search(binary: &Binary, subject: Subject, address: u64, seen: &mut FxHashSet<
                 }
                 FlowControl::IndirectBranch if dispatching.contains(&raw.ip()) => continue 'paths,
                 FlowControl::Next => {
-                    if touches_stack(&raw) {
+                    if !path.returns.is_empty() && touches_stack(&raw) {
                         path.returns.clear();
                     }
                     continue;
@@ -199,20 +232,21 @@ fn search(binary: &Binary, subject: Subject, address: u64, seen: &mut FxHashSet<
 }
 
 pub fn starts_jump_by_return(binary: &Binary, address: u64) -> bool {
-    let raw = instruction_at(binary, address);
+    let mut reader = Reader::new(binary, address);
+    let raw = reader.at(address);
     matches!(
         raw.mnemonic(),
         Mnemonic::Push | Mnemonic::Mov | Mnemonic::Xchg
-    ) && is_jump_by_return(binary, &raw)
+    ) && is_jump_by_return(&mut reader, &raw)
 }
 
 /// Whether `raw` gives the return that follows it its target, as in a retpoline.
-fn is_jump_by_return(binary: &Binary, raw: &Instruction) -> bool {
+fn is_jump_by_return(reader: &mut Reader, raw: &Instruction) -> bool {
     let writes_top = raw.mnemonic() == Mnemonic::Push
         || (raw.op0_kind() == OpKind::Memory
             && raw.memory_base() == Register::RSP
             && raw.memory_displacement64() == 0);
-    writes_top && instruction_at(binary, raw.next_ip()).mnemonic() == Mnemonic::Ret
+    writes_top && reader.at(raw.next_ip()).mnemonic() == Mnemonic::Ret
 }
 
 fn loads_narrow_entry(raw: &Instruction) -> bool {

@@ -60,7 +60,7 @@ impl Analyze for X86_64 {
     }
 
     fn is_dead(&self, binary: &Binary, subject: Subject, address: u64) -> bool {
-        liveness::Search::new(binary, subject).is_dead(address)
+        liveness::Search::new(binary, subject, address).is_dead(address)
     }
 
     fn dead_finder<'b>(
@@ -68,7 +68,7 @@ impl Analyze for X86_64 {
         binary: &'b Binary<'b>,
         subject: Subject,
     ) -> Box<dyn FnMut(u64) -> bool + 'b> {
-        let mut search = liveness::Search::new(binary, subject);
+        let mut search = liveness::Search::new(binary, subject, binary.entry());
         Box::new(move |address| search.is_dead(address))
     }
 

@@ -53,11 +53,37 @@ const FORMS: [[Form; 256]; 2] = {
     forms
 };
 
-/// The size of the instruction that `code` starts with, if it is known to do no more than go on to the next, and to
-/// hold no number within `absolute`.
+/// An instruction that does no more than go on to the next.
+pub struct Plain {
+    pub size: usize,
+    /// Where its displacement and its immediate start, which are its last bytes.
+    pub numbers: usize,
+    displacement: usize,
+}
+
+/// The size of the instruction that `code` starts with, if it is known to be [`Plain`], and to hold no number within
+/// `absolute`.
 #[inline]
 pub fn plain_size(code: &[u8], absolute: &Range<u64>) -> Option<usize> {
     let code: &[u8; 16] = code.first_chunk()?;
+    let Plain {
+        size,
+        numbers,
+        displacement,
+    } = plain(code)?;
+    let is_address = |start: usize, end: usize| {
+        let number = i32::from_le_bytes(std::array::from_fn(|byte| code[start + byte]));
+        end - start == 4
+            && (absolute.contains(&(number as u64)) || absolute.contains(&(number as u32).into()))
+    };
+    let immediate = numbers + displacement;
+    (absolute.is_empty() || !(is_address(numbers, immediate) || is_address(immediate, size)))
+        .then_some(size)
+}
+
+/// The instruction that `code` starts with, if it is known to be that.
+#[inline(always)]
+pub fn plain(code: &[u8; 16]) -> Option<Plain> {
     let has_prefix = code[0] & 0xf0 == 0x40;
     let is_wide = has_prefix & (code[0] & 0x08 != 0);
     let is_escaped = code[usize::from(has_prefix)] == ESCAPE;
@@ -81,18 +107,11 @@ pub fn plain_size(code: &[u8], absolute: &Range<u64>) -> Option<usize> {
     }
     let displacement = usize::from(has_operands) * [0, 1, 4, 0][usize::from(mode)];
     let numbers = at + 1 + usize::from(has_operands) * (1 + usize::from(has_scale));
-    let immediate = usize::from(form & IMMEDIATE);
-    let is_address = |start: usize, size: usize| {
-        let number = i32::from_le_bytes(std::array::from_fn(|byte| code[start + byte]));
-        size == 4
-            && (absolute.contains(&(number as u64)) || absolute.contains(&(number as u32).into()))
-    };
-    if !absolute.is_empty()
-        && (is_address(numbers, displacement) || is_address(numbers + displacement, immediate))
-    {
-        return None;
-    }
-    Some(numbers + displacement + immediate)
+    Some(Plain {
+        size: numbers + displacement + usize::from(form & IMMEDIATE),
+        numbers,
+        displacement,
+    })
 }
 
 /// The direct branch, call or return that `code` starts with, if it has no prefix.
@@ -135,6 +154,7 @@ pub fn plain_branch(code: &[u8], address: u64) -> Option<Instruction> {
 mod tests {
     use super::*;
     use crate::arch::x86_64::decode::{decode_one, decode_raw};
+    use crate::arch::x86_64::fingerprint::decoded_parts;
 
     #[test]
     fn every_branch_agrees_with_the_decoder() {
@@ -183,6 +203,12 @@ mod tests {
                         ))
                     });
                     assert_eq!(found, [(size, Flow::Next, 0)], "{code:02x?}");
+                    let numbers = super::plain(code.first_chunk().unwrap()).unwrap().numbers;
+                    assert_eq!(
+                        decoded_parts(&code[..size]),
+                        (size, Some(numbers)),
+                        "{code:02x?}"
+                    );
                     plain += 1;
                 }
             }

@@ -2,10 +2,19 @@
 
 use goblin::elf::SectionHeader;
 use goblin::elf::sym::{STT_SECTION, STT_TLS};
+use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::{Census, ReferenceKind};
-use crate::verify::relocations::{Relocation, RelocationKind, Symbol, Symbols};
+use super::{Census, Reference, ReferenceKind};
+use crate::verify::relocations::{Relocation, RelocationKind, Symbol, Symbols, parts_of_table};
+
+/// What a part of the linker's relocations shows.
+#[derive(Default)]
+struct Shown {
+    references: Vec<Reference>,
+    /// See [`Census::read_linker_relocations`].
+    places: Vec<u64>,
+}
 
 impl Census<'_> {
     pub(super) fn read_loader_relocations(&mut self, relocations: &[Relocation]) {
@@ -40,25 +49,36 @@ impl Census<'_> {
     /// kept the relocations that tell.
     pub(super) fn read_linker_relocations(&mut self) -> Option<FxHashSet<u64>> {
         let (old, tables) = (self.old, self.old.linker_tables());
-        let (mut relocated, symbols) = (FxHashSet::default(), old.symbols());
-        for table in &tables {
+        let symbols = old.symbols();
+        let read = |table: SectionHeader| {
             let is_in_code = old.sections[table.sh_info as usize].is_executable();
-            old.each_relocation(table, |relocation| {
-                let names_code = self.read_linker_relocation(&relocation, symbols, is_in_code);
+            let mut shown = Shown::default();
+            old.each_relocation(&table, |relocation| {
+                let found = &mut shown.references;
+                let names_code =
+                    self.read_linker_relocation(&relocation, symbols, is_in_code, found);
                 if names_code && is_in_code && old.is_fixed() {
-                    relocated.insert(relocation.place);
+                    shown.places.push(relocation.place);
                 }
             });
+            shown
+        };
+        let parts: Vec<_> = tables.iter().copied().flat_map(parts_of_table).collect();
+        let mut relocated = FxHashSet::default();
+        for shown in parts.into_par_iter().map(read).collect::<Vec<_>>() {
+            relocated.extend(shown.places);
+            (shown.references.into_iter()).for_each(|it| self.add(it.target, it.place, it.kind));
         }
         (!tables.is_empty()).then_some(relocated)
     }
 
     /// Gives whether it names code in a way that the census needs.
     fn read_linker_relocation(
-        &mut self,
+        &self,
         relocation: &Relocation,
         symbols: Symbols,
         is_in_code: bool,
+        found: &mut Vec<Reference>,
     ) -> bool {
         use RelocationKind::{Absolute32, Absolute64, Call, Distance};
         let (old, place, kind) = (self.old, relocation.place, relocation.kind);
@@ -77,20 +97,27 @@ impl Census<'_> {
             return false;
         };
         let target = symbol.address.wrapping_add(offset);
+        let mut add = |target, kind| {
+            found.push(Reference {
+                target,
+                place,
+                kind,
+            })
+        };
         if offset != 0
             && symbol.kind != STT_SECTION
             && (is_absolute || old.isa.takes_address(old, place))
         {
             for pinned in [symbol.address, target] {
                 if self.is_function_start(pinned) {
-                    self.add(pinned, place, ReferenceKind::Pinned);
+                    add(pinned, ReferenceKind::Pinned);
                 }
             }
         }
         if is_absolute && !is_in_code && old.is_fixed() && self.relocation_at(place).is_none() {
             match kind {
-                Absolute64 => self.add(target, place, ReferenceKind::Word),
-                _ => self.add(target, place, ReferenceKind::Pinned),
+                Absolute64 => add(target, ReferenceKind::Word),
+                _ => add(target, ReferenceKind::Pinned),
             }
         }
         true

@@ -6,18 +6,19 @@
 //! and all relocations are read. An entry too many can only make verification fail.
 
 mod data;
+mod marks;
 mod returns;
 mod sweep;
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 pub use sweep::{Ending, Operand, Sweep};
 
+use self::marks::Marks;
 use super::image::Image;
 use super::relocations::{Relocation, RelocationKind, Symbol};
 
@@ -49,12 +50,11 @@ pub struct TakenAddress {
     pub entry: u64,
 }
 
-/// One bit for each byte of the file.
-struct Marks(Vec<AtomicU64>);
-
 pub struct Census<'a> {
     old: &'a Image<'a>,
     instruction_starts: Marks,
+    /// See [`Sweep::note_plain`].
+    plain_starts: Marks,
     branch_targets: Marks,
     /// To code, ascending.
     references: Vec<Reference>,
@@ -77,29 +77,6 @@ pub struct Census<'a> {
     prefixed: FxHashSet<u64>,
 }
 
-impl Marks {
-    fn new(image: &Image) -> Self {
-        let words = image
-            .loads
-            .iter()
-            .map(|load| load.file_range().end / 64 + 1);
-        Self((0..words.max().unwrap_or(0)).map(|_| 0.into()).collect())
-    }
-
-    fn set(&self, offset: u64) {
-        self.set_in_word(offset / 64, 1 << (offset % 64));
-    }
-
-    #[inline]
-    fn set_in_word(&self, word: u64, bits: u64) {
-        self.0[word as usize].fetch_or(bits, Relaxed);
-    }
-
-    fn has(&self, offset: u64) -> bool {
-        self.0[offset as usize / 64].load(Relaxed) >> (offset % 64) & 1 != 0
-    }
-}
-
 impl<'a> Census<'a> {
     /// `described` is the code of the unwind entries.
     pub fn take(
@@ -113,6 +90,7 @@ impl<'a> Census<'a> {
             stray_calls: Vec::new(),
             old,
             instruction_starts: Marks::new(old),
+            plain_starts: Marks::new(old),
             branch_targets: Marks::new(old),
             references: Vec::new(),
             anchors: Vec::new(),
@@ -155,8 +133,23 @@ impl<'a> Census<'a> {
     }
 
     pub fn references(&self, targets: Range<u64>) -> &[Reference] {
-        let before = |end| self.references.partition_point(|it| it.target < end);
-        &self.references[before(targets.start)..before(targets.end.max(targets.start))]
+        let rest = &self.references[self
+            .references
+            .partition_point(|it| it.target < targets.start)..];
+        // Most ranges have none.
+        match rest.first() {
+            Some(first) if first.target < targets.end => {
+                &rest[..rest.partition_point(|it| it.target < targets.end)]
+            }
+            _ => &[],
+        }
+    }
+
+    /// The addresses between the last target of a reference below `address` and the next.
+    pub fn unreferenced_around(&self, address: u64) -> Range<u64> {
+        let (earlier, later) =
+            (self.references).split_at(self.references.partition_point(|it| it.target < address));
+        earlier.last().map_or(0, |it| it.target + 1)..later.first().map_or(u64::MAX, |it| it.target)
     }
 
     /// Whether bytes that start in `places` hold `target` as an address that can be changed.
@@ -216,6 +209,20 @@ impl<'a> Census<'a> {
         (self.old.offset_of(address)).is_some_and(|offset| self.instruction_starts.has(offset))
     }
 
+    /// The sizes of the [plain](Sweep::note_plain) instructions in a row from `offset` in the file, or of the first few.
+    #[inline]
+    pub fn plain_sizes(&self, offset: u64) -> impl Iterator<Item = usize> + use<> {
+        let mut plain = self.plain_starts.window(offset);
+        let mut starts = self.instruction_starts.window(offset);
+        std::iter::from_fn(move || {
+            let size = (starts & !1).trailing_zeros();
+            (plain & 1 != 0 && size < u64::BITS).then(|| {
+                (plain, starts) = (plain >> size, starts >> size);
+                size as usize
+            })
+        })
+    }
+
     /// Whether a branch, a function's start or an entry of something like a jump table leads here.
     pub fn is_branch_target(&self, address: u64) -> bool {
         (self.old.offset_of(address)).is_some_and(|offset| self.branch_targets.has(offset))
@@ -227,7 +234,9 @@ impl<'a> Census<'a> {
     }
 
     pub fn function_index(&self, address: u64) -> Option<usize> {
-        (address < self.functions.last()?.end).then_some(())?;
+        (self.functions.first()?.start..self.functions.last()?.end)
+            .contains(&address)
+            .then_some(())?;
         let index = self.functions.partition_point(|code| code.end <= address);
         self.functions
             .get(index)?

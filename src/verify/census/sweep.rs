@@ -58,6 +58,7 @@ pub struct Sweep<'s> {
     /// cost as much as decoding.
     word: u64,
     starts: u64,
+    plain_starts: u64,
     found: Found,
 }
 
@@ -98,6 +99,7 @@ impl Census<'_> {
                 first_offset: 0,
                 word: 0,
                 starts: 0,
+                plain_starts: 0,
                 found: Found::default(),
             };
             for stretch in stretches {
@@ -176,10 +178,9 @@ impl Sweep<'_> {
 
     #[inline]
     fn flush_starts(&mut self) {
-        let starts = std::mem::take(&mut self.starts);
-        self.census
-            .instruction_starts
-            .set_in_word(self.word, starts);
+        let (census, word) = (self.census, self.word);
+        (census.instruction_starts).set_in_word(word, std::mem::take(&mut self.starts));
+        (census.plain_starts).set_in_word(word, std::mem::take(&mut self.plain_starts));
     }
 
     /// An instruction starts this far into the stretch.
@@ -191,6 +192,15 @@ impl Sweep<'_> {
             self.word = offset / 64;
         }
         self.starts |= 1 << (offset % 64);
+    }
+
+    /// The instruction that was last noted, at `position`, does the same wherever it stands, names no address, and goes
+    /// on to the next, which is in the stretch. A copy of it needs no other proof than that it has its bytes.
+    #[inline]
+    pub fn note_plain(&mut self, position: usize) {
+        let offset = self.first_offset + position as u64;
+        debug_assert_eq!(offset / 64, self.word);
+        self.plain_starts |= 1 << (offset % 64);
     }
 
     #[inline]

@@ -18,6 +18,7 @@
 //! own instructions, in a [`Step`].
 
 mod paths;
+mod plain;
 mod unwinding;
 
 use std::ops::Range;
@@ -108,6 +109,8 @@ pub struct Walk<'a> {
     agreed: Option<unwinding::Agreement>,
     /// The current function's spans after their new addresses, ascending. It is filled when first needed.
     spans: Vec<(u64, Span)>,
+    /// Addresses around the last return address, to none of which anything refers.
+    unreferenced: Range<u64>,
 }
 
 struct Fragment {
@@ -121,6 +124,8 @@ struct Fragment {
 pub struct Position {
     address: u64,
     index: usize,
+    /// How many bytes of its fragment there are from here on.
+    room: usize,
 }
 
 /// Walks every copy. The error is that of the first function that has one.
@@ -183,6 +188,7 @@ impl<'a> Walk<'a> {
             entered: FxHashSet::default(),
             agreed: None,
             spans: Vec::new(),
+            unreferenced: 0..0,
         }
     }
 
@@ -273,7 +279,12 @@ impl<'a> Walk<'a> {
             .iter()
             .find(|it| it.code.contains(&address))?;
         let index = fragment.first_index + (address - fragment.code.start) as usize;
-        Some(Position { address, index })
+        let room = (fragment.code.end - address) as usize;
+        Some(Position {
+            address,
+            index,
+            room,
+        })
     }
 
     pub fn is_in_copy(&self, address: u64) -> bool {
@@ -381,8 +392,14 @@ impl<'a> Walk<'a> {
     }
 
     /// The program may compare a return address with any address that the file refers to, so such a call can't move.
-    pub fn check_return_address(&self, call: &Outline) -> Checked {
+    pub fn check_return_address(&mut self, call: &Outline) -> Checked {
         let (census, end) = (self.files.census, call.end);
+        if !self.unreferenced.contains(&end) {
+            self.unreferenced = census.unreferenced_around(end);
+        }
+        if self.unreferenced.contains(&end) {
+            return Ok(());
+        }
         // A case of a switch often follows a call that never returns.
         let is_case = |it: &Reference| !self.files.old.is_in_code_section(it.place);
         let references = census.references(end..end + 1);

@@ -19,7 +19,7 @@ use shape::Shape;
 /// Smaller functions are left whole.
 const FEWEST_BLOCKS: usize = 3;
 /// Scores within this share of each other differ by rounding, and the later split wins.
-const TIE: f64 = 1e-13;
+pub const TIE: f64 = 1e-13;
 
 /// The sizes of an instruction set's direct jumps and conditional branches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

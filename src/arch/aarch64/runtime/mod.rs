@@ -17,7 +17,7 @@ use super::assembler::Assembler;
 use super::word::{SIZE, words};
 use crate::arch::{Runtime, RuntimeLayout};
 use crate::ir::Flow;
-use crate::unwind::{RowWriter, Rows};
+use crate::unwind::Rows;
 
 pub const LAYOUT: RuntimeLayout = RuntimeLayout {
     check: 0,
@@ -87,15 +87,5 @@ pub fn frame_program(code: &[u8], mut rows: Rows) -> Vec<u8> {
             None => {}
         }
     }
-    let mut writer = RowWriter::new(&rows);
-    starts
-        .into_iter()
-        .for_each(|(offset, row)| writer.set(offset, row));
-    let mut program = writer.finish();
-    assert!(
-        program.len() <= LAYOUT.frame_program_size,
-        "the frames outgrew their room"
-    );
-    program.resize(LAYOUT.frame_program_size, 0);
-    program
+    LAYOUT.frame_program(&rows, &starts)
 }

@@ -4,7 +4,7 @@ use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, OpKind, Register};
 use rustc_hash::FxHashMap;
 
 use super::LAYOUT;
-use crate::unwind::{RowWriter, Rows};
+use crate::unwind::Rows;
 
 /// DWARF's numbers of the registers, in the order of their encodings.
 const NUMBERS: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
@@ -30,15 +30,5 @@ pub fn frame_program(code: &[u8], mut rows: Rows) -> Vec<u8> {
             _ => {}
         }
     }
-    let mut writer = RowWriter::new(&rows);
-    starts
-        .into_iter()
-        .for_each(|(offset, row)| writer.set(offset, row));
-    let mut program = writer.finish();
-    assert!(
-        program.len() <= LAYOUT.frame_program_size,
-        "the frames outgrew their room"
-    );
-    program.resize(LAYOUT.frame_program_size, 0);
-    program
+    LAYOUT.frame_program(&rows, &starts)
 }

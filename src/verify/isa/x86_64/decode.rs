@@ -163,7 +163,17 @@ pub fn wide_immediate(instruction: &Instruction) -> Option<u64> {
     is_wide.then(|| instruction.immediate(last))
 }
 
+#[inline]
+pub fn uses_gs(instruction: &Instruction) -> bool {
+    instruction.segment_prefix() == Register::GS
+        || matches!(
+            instruction.mnemonic(),
+            Mnemonic::Rdgsbase | Mnemonic::Wrgsbase
+        )
+}
+
 /// How far `instruction` moves the stack pointer, if it is a `lea` that does just that.
+#[inline]
 pub fn stack_move(instruction: &Instruction) -> Option<i64> {
     let is_move = instruction.code() == Code::Lea_r64_m
         && instruction.op0_register() == Register::RSP

@@ -82,9 +82,15 @@ impl<'a> Liveness<'a> {
 
     /// Just before the instruction at `address`.
     pub fn are_flags_dead(&self, address: u64) -> bool {
-        self.search(Question::Flags, address)
-            || (self.search(Question::FlagsInFunction, address)
-                && self.are_flags_dead_at_calls(address))
+        self.are_flags_dead_by(&mut Reader::new(self.old), address)
+    }
+
+    /// The same for a caller that asks often, and so keeps a reader of the input.
+    pub fn are_flags_dead_by(&self, reader: &mut Reader, address: u64) -> bool {
+        let mut search =
+            |question| self.search_beyond(reader, question, address, &mut FxHashSet::default());
+        search(Question::Flags)
+            || (search(Question::FlagsInFunction) && self.are_flags_dead_at_calls(address))
     }
 
     /// The same at a label of the function in `code`. It holds only if it does for all of those.
@@ -97,7 +103,9 @@ impl<'a> Liveness<'a> {
     /// Whether the flags at `address` are dead if they reach only returns and calls through pointers. For the returns,
     /// that is left to prove.
     pub fn are_flags_dead_at_calls(&self, address: u64) -> bool {
-        self.counts_on_returns.fetch_min(address, Relaxed);
+        if address < self.counts_on_returns.load(Relaxed) {
+            self.counts_on_returns.fetch_min(address, Relaxed);
+        }
         self.do_entries_ignore_flags()
     }
 
@@ -128,8 +136,13 @@ impl<'a> Liveness<'a> {
 
     /// Whether the code at a return address reads none of the flags before the next one. `harmless` keeps what
     /// earlier answers have shown.
-    pub fn ignores_returned_flags(&self, address: u64, harmless: &mut FxHashSet<Visit>) -> bool {
-        let ignores = self.search_beyond(Question::ReturnFlags, address, harmless);
+    pub fn ignores_returned_flags(
+        &self,
+        reader: &mut Reader,
+        address: u64,
+        harmless: &mut FxHashSet<Visit>,
+    ) -> bool {
+        let ignores = self.search_beyond(reader, Question::ReturnFlags, address, harmless);
         if !ignores {
             *harmless = FxHashSet::default();
         }
@@ -138,9 +151,12 @@ impl<'a> Liveness<'a> {
 
     /// Whether every function that a pointer may call ignores them.
     fn do_entries_ignore_flags(&self) -> bool {
-        let mut harmless = FxHashSet::default();
-        let ignores = |&entry: &u64| self.search_beyond(Question::EntryFlags, entry, &mut harmless);
-        let all_ignore = || self.pointed_at.iter().all(ignores);
+        let all_ignore = || {
+            let (mut reader, mut harmless) = (Reader::new(self.old), FxHashSet::default());
+            (self.pointed_at.iter()).all(|&entry| {
+                self.search_beyond(&mut reader, Question::EntryFlags, entry, &mut harmless)
+            })
+        };
         *self.entries_ignore_flags.get_or_init(all_ignore)
     }
 
@@ -154,11 +170,17 @@ impl<'a> Liveness<'a> {
     }
 
     fn search(&self, question: Question, start: u64) -> bool {
-        self.search_beyond(question, start, &mut FxHashSet::default())
+        self.search_beyond(
+            &mut Reader::new(self.old),
+            question,
+            start,
+            &mut FxHashSet::default(),
+        )
     }
 
     fn search_beyond(
         &self,
+        reader: &mut Reader,
         question: Question,
         start: u64,
         visited: &mut FxHashSet<Visit>,
@@ -168,7 +190,7 @@ impl<'a> Liveness<'a> {
             unwritten: STATUS_FLAGS,
             returns: [None; 2],
         }];
-        let (mut reader, mut factory) = (Reader::new(self.old), None);
+        let mut factory = None;
         let is_lenient = matches!(question, Question::EntryFlags | Question::ReturnFlags);
         let mut steps_left = if is_lenient {
             LONG_STEP_LIMIT
@@ -197,8 +219,7 @@ impl<'a> Liveness<'a> {
             if left == 0 {
                 continue;
             }
-            let Some(ways) = self.ways_on(&mut reader, &instruction, visit.returns, question)
-            else {
+            let Some(ways) = self.ways_on(reader, &instruction, visit.returns, question) else {
                 if is_lenient {
                     continue;
                 }
@@ -274,7 +295,9 @@ impl<'a> Liveness<'a> {
             FlowControl::ConditionalBranch => {
                 return Some([Some((target, returns)), Some((next, returns))]);
             }
-            FlowControl::Next if uses_stack(instruction) => (next, [None; 2]),
+            FlowControl::Next if returns != [None; 2] && uses_stack(instruction) => {
+                (next, [None; 2])
+            }
             FlowControl::IndirectCall | FlowControl::IndirectBranch
                 if question == Question::ReturnFlags =>
             {

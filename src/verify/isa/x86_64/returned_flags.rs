@@ -6,7 +6,7 @@ use iced_x86::Mnemonic;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::decode::{decoder, outline};
+use super::decode::{Reader, outline};
 use super::liveness::Liveness;
 use crate::verify::Checked;
 use crate::verify::census::Census;
@@ -18,12 +18,19 @@ pub fn check(old: &Image, census: &Census, liveness: &Liveness) -> Checked {
         return Ok(());
     };
     let find_reader = |code: &Range<u64>| {
-        let mut harmless = FxHashSet::default();
-        let mut instructions = decoder(old.range(code.clone())?, code.start).into_iter();
+        let (mut reader, mut harmless) = (Reader::new(old), FxHashSet::default());
+        let (mut lines, mut next) = (Reader::new(old), code.start);
+        let mut instructions = std::iter::from_fn(|| {
+            // No call is plain.
+            next += census.plain_sizes(old.offset_of(next)?).sum::<usize>() as u64;
+            let instruction = (next < code.end).then(|| lines.decode(next))?;
+            next += instruction.len().max(1) as u64;
+            Some(instruction)
+        });
         instructions.find(|call| {
             call.mnemonic() == Mnemonic::Call
                 && call.next_ip() < code.end
-                && !liveness.ignores_returned_flags(call.next_ip(), &mut harmless)
+                && !liveness.ignores_returned_flags(&mut reader, call.next_ip(), &mut harmless)
                 && census.may_return(&outline(call))
         })
     };

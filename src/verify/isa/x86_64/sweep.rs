@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::decode::{Reader, decoder, extent, wide_immediate};
+use super::decode::{Reader, decoder, extent, stack_move, uses_gs, wide_immediate};
 use crate::verify::census::{Ending, Operand, ReferenceKind, Sweep};
 
 /// `nopl 0(%rax,%rax)`, which has a jump's size. Programs and tracers replace it by a jump or a call.
@@ -28,10 +28,9 @@ pub fn sweep(code: &[u8], address: u64, sweep: &mut Sweep) -> Ending {
             Mnemonic::Int3 if !is_function => continue,
             _ => {}
         }
-        let goes_on = matches!(
-            instruction.flow_control(),
-            FlowControl::Next | FlowControl::ConditionalBranch
-        ) && instruction.mnemonic() != Mnemonic::Hlt;
+        let flow = instruction.flow_control();
+        let goes_on = matches!(flow, FlowControl::Next | FlowControl::ConditionalBranch)
+            && instruction.mnemonic() != Mnemonic::Hlt;
         ending = match goes_on || !is_function {
             true => Ending::Open,
             false => Ending::Closed,
@@ -41,11 +40,27 @@ pub fn sweep(code: &[u8], address: u64, sweep: &mut Sweep) -> Ending {
                 true => sweep.note_call(extent(&instruction), instruction.near_branch64()),
                 false => sweep.note_branch(instruction.near_branch64()),
             }
-        } else if instruction.memory_base() == Register::RIP || is_fixed {
-            note_operands(&decoder, &instruction, sweep);
+            continue;
+        }
+        let names_address = (instruction.memory_base() == Register::RIP || is_fixed)
+            && note_operands(&decoder, &instruction, sweep);
+        if flow == FlowControl::Next
+            && !names_address
+            && decoder.can_decode()
+            && !needs_a_look(&instruction)
+        {
+            sweep.note_plain(position);
         }
     }
     ending
+}
+
+/// Whether the walk has a rule for it, though it only goes on to the next: it counts from `eip`, or concerns probes.
+#[inline]
+fn needs_a_look(instruction: &Instruction) -> bool {
+    instruction.memory_base() == Register::EIP
+        || uses_gs(instruction)
+        || stack_move(instruction).is_some()
 }
 
 /// `rest` starts with a `nop` that ends at `end`.
@@ -56,13 +71,14 @@ fn is_patch_site(rest: &[u8], end: u64, sweep: &Sweep) -> bool {
         && Reader::new(sweep.old).decode(end).mnemonic() != Mnemonic::Nop
 }
 
-fn note_operands(decoder: &Decoder, instruction: &Instruction, sweep: &mut Sweep) {
+/// Gives whether it has any.
+fn note_operands(decoder: &Decoder, instruction: &Instruction, sweep: &mut Sweep) -> bool {
     let (address, displacement) = (instruction.ip(), instruction.memory_displacement64());
     let is_relative = instruction.memory_base() == Register::RIP;
     let offsets = || decoder.get_constant_offsets(instruction);
-    if is_relative
-        || (instruction.memory_displ_size() >= 4 && sweep.absolute.contains(&displacement))
-    {
+    let has_displacement = is_relative
+        || (instruction.memory_displ_size() >= 4 && sweep.absolute.contains(&displacement));
+    if has_displacement {
         let is_taken = matches!(
             instruction.mnemonic(),
             Mnemonic::Lea | Mnemonic::Prefetchit0 | Mnemonic::Prefetchit1
@@ -86,7 +102,8 @@ fn note_operands(decoder: &Decoder, instruction: &Instruction, sweep: &mut Sweep
             sweep.note_load(address, displacement);
         }
     }
-    if let Some(target) = wide_immediate(instruction).filter(|it| sweep.absolute.contains(it)) {
+    let immediate = wide_immediate(instruction).filter(|it| sweep.absolute.contains(it));
+    if let Some(target) = immediate {
         sweep.note_operand(Operand {
             instruction: address,
             place: address + offsets().immediate_offset() as u64,
@@ -95,4 +112,5 @@ fn note_operands(decoder: &Decoder, instruction: &Instruction, sweep: &mut Sweep
             is_relative: false,
         });
     }
+    has_displacement || immediate.is_some()
 }

@@ -63,6 +63,9 @@ impl<'a> Step<'a> for Walker<'a> {
 
     fn step(&mut self, mut pair: Pair) -> Checked<Option<Pair>> {
         let (mut hops, awaited) = (0, self.tables.awaited.take());
+        if awaited.is_none() {
+            (self.walk).pass_plain(&mut pair, |pair| self.tables.note_plain(pair))?;
+        }
         let (new, position) = loop {
             let Some(position) = self.walk.position(pair.new) else {
                 if awaited.is_some() {

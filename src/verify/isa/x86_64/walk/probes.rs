@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::Walker;
 use crate::verify::Checked;
 use crate::verify::isa::x86_64::abi::{RED_ZONE, RED_ZONE_WORDS, dwarf_bit};
-use crate::verify::isa::x86_64::decode::{Memory, stack_move};
+use crate::verify::isa::x86_64::decode::{Memory, stack_move, uses_gs};
 use crate::verify::isa::x86_64::symbolic::{RAX, State};
 use crate::verify::rows::Borrowed;
 use crate::verify::values::{Stepped, Value};
@@ -46,6 +46,7 @@ struct Seen {
 
 impl Walker<'_> {
     /// If a probe starts with `first`: checks it, and gives its end.
+    #[inline]
     pub(super) fn pass_probe(&mut self, pair: &Pair, first: &Instruction) -> Checked<Option<u64>> {
         let Some(runtime) = self.files.runtime else {
             return Ok(None);
@@ -54,9 +55,7 @@ impl Walker<'_> {
             || (first.is_ip_rel_memory_operand()
                 && runtime.counters.contains(&first.memory_displacement64()));
         if !may_start || self.walk.suggested_origin(first.ip()).is_none() {
-            let uses_segment = first.segment_prefix() == Register::GS
-                || matches!(first.mnemonic(), Mnemonic::Rdgsbase | Mnemonic::Wrgsbase);
-            return match uses_segment && runtime.greatest_counter_base != 0 {
+            return match uses_gs(first) && runtime.greatest_counter_base != 0 {
                 true => Err(format!(
                     "the instruction at {:#x} uses gs, which the counters have taken",
                     first.ip()
@@ -64,6 +63,12 @@ impl Walker<'_> {
                 false => Ok(None),
             };
         }
+        self.check_probe(pair, first)
+    }
+
+    /// `None` if it turns out to be the program's own code.
+    #[inline(never)]
+    fn check_probe(&mut self, pair: &Pair, first: &Instruction) -> Checked<Option<u64>> {
         let fault = |what: &str| format!("the probe at {:#x} {what}", first.ip());
         let (mut state, mut seen) = (State::at_entry(), Seen::default());
         let end = match self.run_probe(*first, &mut state, &mut seen) {
@@ -76,7 +81,7 @@ impl Walker<'_> {
         {
             return Err(fault("reads the program's memory"));
         }
-        if !state.keeps_flags() && !self.liveness.are_flags_dead(pair.old) {
+        if !state.keeps_flags() && !self.liveness.are_flags_dead_by(&mut self.old, pair.old) {
             return Err(fault("changes flags that may be live"));
         }
         let before = self.walk.state_for_added(pair)?;

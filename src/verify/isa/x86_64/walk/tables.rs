@@ -65,6 +65,14 @@ impl<'a> Tables<'a> {
         }
     }
 
+    /// Adds the edge by which `pair` comes to an instruction that is its origin unchanged.
+    #[inline]
+    pub(super) fn note_plain(&mut self, pair: &Pair) {
+        if !self.clones.is_empty() {
+            self.graph.paths.add(pair.old, pair.source);
+        }
+    }
+
     /// Adds the edge by which `pair` comes to `new`, which stands for `old` or guards it.
     pub(super) fn note_arrival(&mut self, pair: &Pair, old: &Instruction, new: &Instruction) {
         if !self.clones.is_empty() {
