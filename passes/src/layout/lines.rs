@@ -33,7 +33,10 @@ const TIED_SHARE: f64 = 0.9;
 /// In runs.
 const LONGEST_STRETCH: usize = 6;
 /// Code that misses the cache in a smaller share of its turnovers is not worth the search.
-const RAREST: f64 = 0.001;
+const RAREST: f64 = 0.003;
+/// A move is taken to close at most this share of the gaps at its seams, and to save at most this much further on.
+const HOPE_AT_SEAMS: f64 = 0.5;
+const HOPE_BEYOND: f64 = 0.02 * LINE_COST;
 const PASSES: usize = 3;
 const NONE: u32 = u32::MAX;
 
@@ -60,7 +63,7 @@ pub fn pack_lines(blocks: &[Node], jumps: &[Jump], order: Vec<u32>, turnovers: f
     let fewest_walks = f64::from(Walks::BITS) * rarest / misses;
     for _ in 0..PASSES {
         for head in 1..list.runs.len() as u32 {
-            if !list[head].is_settled && f64::from(list[head].walks.count_ones()) > fewest_walks {
+            if !list[head].is_settled && f64::from(list[head].walk_count) > fewest_walks {
                 list.improve(head);
             }
         }
@@ -106,7 +109,10 @@ struct Run {
     /// In the given order.
     positions: Range<usize>,
     size: u32,
+    /// With the jump that it needs where it now is.
+    extent: u32,
     walks: Walks,
+    walk_count: u32,
     /// The runs that its last block may fall into, with what that saves.
     exits: SmallVec<[(u32, f64); 2]>,
     /// The runs that may fall into it.
@@ -120,18 +126,23 @@ struct Run {
 }
 
 impl Run {
-    fn fall_through(&self) -> Option<f64> {
-        let exit = self.exits.iter().find(|exit| exit.0 == self.next);
+    /// What it saves by falling into `next`, if it can.
+    fn fall_through(&self, next: u32) -> Option<f64> {
+        let exit = self.exits.iter().find(|exit| exit.0 == next);
         exit.map(|exit| exit.1)
     }
 
-    fn jump_size(&self) -> u32 {
-        JUMP_SIZE * u32::from(!self.exits.is_empty() && self.fall_through().is_none())
+    fn jump_size(&self, next: u32) -> u32 {
+        JUMP_SIZE * u32::from(!self.exits.is_empty() && self.fall_through(next).is_none())
     }
 
-    /// The cost that depends on which run is next, besides the gaps.
-    fn seam(&self) -> f64 {
-        f64::from(self.jump_size() * self.walks.count_ones()) - self.fall_through().unwrap_or(0.0)
+    /// The cost that depends on which run is `next`, besides the gaps.
+    fn seam(&self, next: u32) -> f64 {
+        f64::from(self.jump_size(next) * self.walk_count) - self.fall_through(next).unwrap_or(0.0)
+    }
+
+    fn set_next(&mut self, next: u32) {
+        (self.next, self.extent) = (next, self.size + self.jump_size(next));
     }
 }
 
@@ -159,7 +170,7 @@ impl List {
             };
             (exits[from].iter()).any(|jump| jump.to == second && jump.count as f64 >= least)
         };
-        let (mut runs, mut starting_at) = (Vec::new(), vec![NONE; blocks.len()]);
+        let (mut runs, mut starting_at) = (Vec::<Run>::new(), vec![NONE; blocks.len()]);
         let mut end = 0;
         for (number, members) in (0u32..).zip(order.chunk_by(is_tied)) {
             starting_at[members[0] as usize] = number;
@@ -187,6 +198,10 @@ impl List {
                 }
             }
         }
+        for run in &mut runs {
+            run.walk_count = run.walks.count_ones();
+            run.set_next(run.next);
+        }
         let mut list = Self { runs };
         for run in 0..list.runs.len() {
             list.runs[run].gaps = list.gaps(run as u32);
@@ -201,21 +216,23 @@ impl List {
 
     fn gaps(&self, run: u32) -> u32 {
         let (mut walks, mut before) = (self[run].walks, self[run].previous);
-        let (mut room, mut total) = (LINE_SIZE, 0);
-        while walks != 0 && room != 0 {
-            let mut skipped = room;
-            if let Some(run) = self.runs.get(before as usize) {
-                skipped = room.min(run.size + run.jump_size());
-                (walks, before) = (walks & !run.walks, run.previous);
+        let (mut room, mut total, mut count) = (LINE_SIZE, 0, self[run].walk_count);
+        while let Some(run) = self.runs.get(before as usize).filter(|_| room != 0) {
+            // Counting bits is slow, and most runs have all of these walks or none.
+            match walks & !run.walks {
+                0 => return total,
+                left if left != walks => (walks, count) = (left, left.count_ones()),
+                _ => {}
             }
-            total += skipped * walks.count_ones();
-            room -= skipped;
+            let skipped = room.min(run.extent);
+            total += skipped * count;
+            (room, before) = (room - skipped, run.previous);
         }
-        total
+        total + room * count
     }
 
     fn link(&mut self, first: u32, second: u32) {
-        self.runs[first as usize].next = second;
+        self.runs[first as usize].set_next(second);
         if let Some(second) = self.runs.get_mut(second as usize) {
             second.previous = first;
         }
@@ -227,14 +244,14 @@ impl List {
         self.link(after, head);
     }
 
-    /// The runs whose gaps may reach back to one of the `seams`, with what they now are.
-    fn gaps_after(&self, seams: [u32; 3]) -> SmallVec<[(u32, u32); 32]> {
-        let mut found = SmallVec::<[(u32, u32); 32]>::new();
+    /// The runs whose gaps may reach back to one of the `seams`.
+    fn runs_after(&self, seams: [u32; 3]) -> SmallVec<[u32; 32]> {
+        let mut found = SmallVec::<[u32; 32]>::new();
         for seam in seams {
-            let mut distance = 0;
+            let (mut distance, known) = (0, found.len());
             for run in self.onward(self[seam].next) {
-                if found.iter().all(|known| known.0 != run) {
-                    found.push((run, self.gaps(run)));
+                if !found[..known].contains(&run) {
+                    found.push(run);
                 }
                 distance += self[run].size;
                 if distance >= LINE_SIZE {
@@ -247,19 +264,25 @@ impl List {
 
     /// What it would save to put a stretch behind `after`, unless that is unlikely to be more than `least`.
     fn gain(&mut self, stretch: [u32; 2], after: u32, least: f64) -> f64 {
-        let seams = [self[stretch[0]].previous, stretch[1], after];
-        let cost = |list: &Self| seams.iter().map(|&run| list[run].seam()).sum::<f64>();
-        let followers = seams
-            .iter()
-            .filter_map(|&run| self.runs.get(self[run].next as usize));
-        let hope = f64::from(followers.map(|run| run.gaps).sum::<u32>());
-        let mut gain = cost(self);
+        let [head, tail] = stretch;
+        let seams = [self[head].previous, tail, after];
+        let followers = [self[tail].next, self[after].next, head];
+        let cost = |nexts: [u32; 3]| {
+            (0..3)
+                .map(|at| self[seams[at]].seam(nexts[at]))
+                .sum::<f64>()
+        };
+        let at_seams = cost(seams.map(|run| self[run].next)) - cost(followers);
+        let followers = || followers.into_iter().filter(|&run| run != NONE);
+        let gaps: u32 = followers().map(|run| self[run].gaps).sum();
+        if at_seams + HOPE_AT_SEAMS * f64::from(gaps) <= least {
+            return at_seams;
+        }
         self.splice(stretch, after);
-        gain -= cost(self);
-        if gain + hope > least {
-            for (run, gaps) in self.gaps_after(seams) {
-                gain += f64::from(self[run].gaps) - f64::from(gaps);
-            }
+        let saving = |run: u32| f64::from(self[run].gaps) - f64::from(self.gaps(run));
+        let mut gain = at_seams + followers().map(saving).sum::<f64>();
+        if gain + HOPE_BEYOND > least {
+            gain = at_seams + self.runs_after(seams).into_iter().map(saving).sum::<f64>();
         }
         self.splice(stretch, seams[0]);
         gain
@@ -269,7 +292,7 @@ impl List {
     fn places(&self, [head, tail]: [u32; 2]) -> SmallVec<[u32; 24]> {
         let mut places: SmallVec<_> = self.onward(self[tail].next).take(3).collect();
         for &source in self[head].entries.iter().take(3) {
-            let ends_chain = |&run: &u32| self[run].fall_through().is_none();
+            let ends_chain = |&run: &u32| self[run].fall_through(self[run].next).is_none();
             places.extend([source, self[source].previous]);
             places.extend(self.onward(source).take(12).find(ends_chain));
         }
@@ -303,7 +326,8 @@ impl List {
         };
         let seams = [self[head].previous, tail, after];
         self.splice([head, tail], after);
-        for (run, gaps) in self.gaps_after(seams) {
+        for run in self.runs_after(seams) {
+            let gaps = self.gaps(run);
             let run = &mut self.runs[run as usize];
             (run.gaps, run.is_settled) = (gaps, false);
         }

@@ -10,7 +10,7 @@ mod repair;
 mod simplex;
 
 use super::odds::Shape;
-use super::{Edge, OUTSIDE, UNLIKELY};
+use super::{Edge, Incidence, OUTSIDE, UNLIKELY};
 use crate::graph::{Adjacency, BlockId, Components};
 use repair::Routes;
 use simplex::{Arc, Cost};
@@ -25,6 +25,8 @@ const MOST_SIGHTINGS: f64 = 20.0;
 const COUNT_IN_SAMPLES: f64 = 1000.0;
 /// Larger counts are scaled down meanwhile, so that sums of them fit.
 const COUNT_BITS: u32 = 44;
+/// The least [toll](Arc::toll) of an edge.
+const TOLL: f64 = 1024.0;
 
 /// What was seen of a block or an edge.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -139,8 +141,23 @@ fn inflows(node_count: usize, edges: &[Edge], flows: &[u64]) -> Vec<u64> {
     sums
 }
 
+/// Whether each block has a path to the outside.
+fn can_all_leave(block_count: usize, edges: &[Edge]) -> bool {
+    let arriving = Incidence::by(block_count + 1, edges, Edge::target);
+    let (mut can_leave, mut open) = (vec![false; block_count + 1], vec![OUTSIDE]);
+    while let Some(node) = open.pop() {
+        if !std::mem::replace(&mut can_leave[node], true) {
+            open.extend(arriving.of(node).map(|edge| edges[edge].source()));
+        }
+    }
+    !can_leave.contains(&false)
+}
+
 /// `edges`, and one to the outside from each part of the graph that nothing leaves.
 fn with_exits(block_count: usize, edges: &[Edge]) -> Vec<Edge> {
+    if can_all_leave(block_count, edges) {
+        return edges.to_vec();
+    }
     let inner: Vec<_> = (edges.iter())
         .filter_map(|edge| Some((BlockId(edge.from?), BlockId(edge.to?))))
         .collect();
@@ -172,13 +189,14 @@ struct Problem<'a> {
 impl Problem<'_> {
     fn solve(&self, earlier: Option<Vec<u64>>) -> Vec<u64> {
         let (chances, worth) = self.chances();
-        let routes = Routes::new(&self.shape, &chances, &self.node_costs, &self.edge_costs);
-        let by_chance: Vec<Cost> = chances.iter().map(|&chance| Cost::slight(chance)).collect();
-        let mut flows = match earlier.or_else(|| self.cheapest_flow(&by_chance, &routes)) {
+        let bits: Vec<f64> = chances.iter().map(|&chance| -libm::log2(chance)).collect();
+        let routes = Routes::new(&self.shape, &bits, &self.node_costs, &self.edge_costs);
+        let mut flows = match earlier.or_else(|| self.cheapest_flow(&[], &bits, &routes, &[])) {
             Some(mut first) => {
                 routes.balance(&mut first);
                 let priors = self.priors(&chances, &worth, &first);
-                self.cheapest_flow(&priors, &routes).unwrap_or(first)
+                self.cheapest_flow(&priors, &bits, &routes, &first)
+                    .unwrap_or(first)
             }
             None => self.rough_flow(&chances, &routes),
         };
@@ -211,34 +229,73 @@ impl Problem<'_> {
         )
     }
 
-    /// `defaults` are the costs of the edges without hints. `None` if it would take too long.
-    fn cheapest_flow(&self, defaults: &[Cost], routes: &Routes) -> Option<Vec<u64>> {
+    /// An edge without a hint costs its prior, or failing that a toll for its unlikeliness in `bits`. The search starts
+    /// from the flows in `start`. Either list may be empty. `None` if it would take too long.
+    fn cheapest_flow(
+        &self,
+        priors: &[Option<Cost>],
+        bits: &[f64],
+        routes: &Routes,
+        start: &[u64],
+    ) -> Option<Vec<u64>> {
         let (shape, edges) = (&self.shape, self.shape.edges);
-        // A node's own count is the flow on an arc from its first half to its second.
-        let halves = |node: usize| match self.node_costs[node] {
-            Some(_) => [2 * node, 2 * node + 1],
-            None => [2 * node; 2],
-        };
-        let mut arcs = Vec::new();
-        let mut arc_of_edge = vec![None; edges.len()];
-        for &node in shape.order.iter().rev() {
-            let [first, second] = halves(node);
-            for edge in shape.leaving.of(node) {
-                let cost = self.edge_costs[edge].unwrap_or(defaults[edge]);
-                let ends = [second, halves(edges[edge].target())[0]];
-                arc_of_edge[edge] = Some(arcs.len());
-                arcs.push(Arc::new(ends, cost, routes.way_out(node) == Some(edge)));
-            }
-            let own = self.node_costs[node].map(|cost| Arc::new([first, second], cost, true));
-            arcs.extend(own);
+        // By node: how many edges lead in, and the last of them.
+        let mut ways_in = vec![(0u32, 0); shape.node_count()];
+        for edge in shape.order.iter().flat_map(|&node| shape.leaving.of(node)) {
+            let ways = &mut ways_in[edges[edge].target()];
+            *ways = (ways.0 + 1, edge);
         }
-        let flows = simplex::circulate(2 * shape.node_count(), arcs)?;
+        // What always carries the same flow is one arc, which shortens the cycles. So a node's own cost goes to its
+        // only way in or out, and else to an arc from its first half to its second.
+        let mut arcs: Vec<Arc> = Vec::with_capacity(edges.len());
+        let mut arc_of_edge = vec![None; edges.len()];
+        let mut halves = shape.node_count();
+        for &node in &shape.order {
+            let (leaving, own) = (shape.leaving.of(node), self.node_costs[node]);
+            let (count, last) = ways_in[node];
+            let way_in: Option<usize> = arc_of_edge[last].filter(|_| count == 1 && node != OUTSIDE);
+            let (mut tail, mut cost) = (node, Cost::default());
+            match (own, way_in) {
+                (None, _) => {}
+                (Some(own), Some(arc)) => arcs[arc].cost = arcs[arc].cost.plus(own),
+                (Some(own), None) if leaving.len() == 1 => cost = own,
+                (Some(own), None) => {
+                    (tail, halves) = (halves, halves + 1);
+                    arcs.push(Arc {
+                        ends: [node, tail],
+                        cost: own,
+                        toll: 0,
+                        flow: leaving.clone().filter_map(|edge| start.get(edge)).sum(),
+                        is_in_tree: true,
+                    });
+                }
+            }
+            for edge in leaving.clone() {
+                let index = way_in.filter(|_| leaving.len() == 1).unwrap_or_else(|| {
+                    arcs.push(Arc {
+                        ends: [tail; 2],
+                        cost,
+                        toll: 0,
+                        flow: start.get(edge).copied().unwrap_or(0),
+                        is_in_tree: routes.way_out(node) == Some(edge),
+                    });
+                    arcs.len() - 1
+                });
+                let arc = &mut arcs[index];
+                (arc.ends[1], arc_of_edge[edge]) = (edges[edge].target(), Some(index));
+                match self.edge_costs[edge].or_else(|| *priors.get(edge)?) {
+                    Some(cost) => arc.cost = arc.cost.plus(cost),
+                    None => arc.toll += (TOLL * (1.0 + 8.0 * bits[edge])) as u64,
+                }
+            }
+        }
+        let flows = simplex::circulate(halves, arcs)?;
         let flow = |arc: &Option<usize>| arc.map_or(0, |arc| flows[arc]);
         Some(arc_of_edge.iter().map(flow).collect())
     }
 
     /// For each edge of a branch, its share by the static odds of what the branch seems to get.
-    fn priors(&self, chances: &[f64], worth: &[f64], flows: &[u64]) -> Vec<Cost> {
+    fn priors(&self, chances: &[f64], worth: &[f64], flows: &[u64]) -> Vec<Option<Cost>> {
         let shape = &self.shape;
         let found = inflows(shape.node_count(), shape.edges, flows);
         let trips = shape.frequencies(chances).trips;
@@ -249,7 +306,7 @@ impl Problem<'_> {
                 returning[edge.target()] += flow as f64;
             }
         }
-        let mut priors: Vec<Cost> = chances.iter().map(|&chance| Cost::slight(chance)).collect();
+        let mut priors = vec![None; chances.len()];
         for &node in &shape.order {
             let found = found[node] as f64;
             let by_odds = (arriving[node] * trips[node]).max(arriving[node] + returning[node]);
@@ -267,7 +324,7 @@ impl Problem<'_> {
                 let (edge, expected) = (&shape.edges[index], count * chances[index]);
                 if is_branch && count.max(found) >= 1.0 {
                     let trust = worth[node] / count.max(found);
-                    priors[index] = Cost { expected, trust };
+                    priors[index] = Some(Cost { expected, trust });
                 }
                 if shape.is_forward(edge) {
                     arriving[edge.target()] += match self.edge_costs[index] {

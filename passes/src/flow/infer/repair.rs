@@ -38,7 +38,9 @@ impl Paths {
                 paths.inward.push(node);
                 for edge in onward.of(node) {
                     let next = inner_end(&shape.edges[edge]);
-                    heap.push(Reverse((distance + lengths[edge], next, Some(edge))));
+                    if !is_done[next] {
+                        heap.push(Reverse((distance + lengths[edge], next, Some(edge))));
+                    }
                 }
             }
         }
@@ -65,14 +67,15 @@ pub struct Routes<'a> {
 }
 
 impl<'a> Routes<'a> {
+    /// `unlikeliness` is each edge's, in bits.
     pub fn new(
         shape: &Shape<'a>,
-        chances: &[f64],
+        unlikeliness: &[f64],
         node_costs: &[Option<Cost>],
         edge_costs: &[Option<Cost>],
     ) -> Self {
         let length = |(index, edge): (usize, &Edge)| {
-            let by_odds = -libm::log2(chances[index]);
+            let by_odds = unlikeliness[index];
             let bits = match edge_costs[index].or(node_costs[edge.target()]) {
                 Some(Cost { expected: 0.0, .. }) => by_odds + SILENCE_BITS,
                 Some(_) => by_odds / SILENCE_BITS,

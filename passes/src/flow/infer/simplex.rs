@@ -6,25 +6,28 @@
 //! that stop the flow together, the last from the cycle's apex leaves, which rules out endless
 //! pivoting (Cunningham's strongly feasible trees).
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
 /// Steps along cycles, for each arc and in any case.
 const WORK_PER_ARC: u64 = 1000;
 const LEAST_WORK: u64 = 20_000_000;
 /// A flow that has had this many sweeps is close to the best, and is used if the work runs out.
 const ENOUGH_SWEEPS: usize = 8;
-/// Slopes are summed as integers, so that a small one beside large ones is not lost.
-const SLOPE_UNIT: f64 = (1u128 << 80) as f64;
+/// Slopes are summed as integers, so that a small one beside large ones is not lost. They have twice this many
+/// bits after the point.
+const HALF_BITS: u32 = 40;
+const HALF_UNIT: f64 = (1u64 << HALF_BITS) as f64;
+/// The slope of a way that can't be taken.
+const BARRED: i128 = i128::MAX / 2;
 
 /// Where the pieces of a cost meet, as multiples of the expected flow.
 const BREAKS: [f64; 24] = [
     0.0, 1e-12, 1e-10, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 0.004, 0.016, 0.06, 0.125, 0.25, 0.5, 0.7,
     0.85, 1.0, 1.2, 1.45, 2.0, 3.0, 5.0, 12.0, 64.0,
 ];
+/// Where 1 is among them.
+const AT_EXPECTED: usize = 16;
 
 /// `trust * (flow - expected * ln(flow))`: the negative log-likelihood of a Poisson draw.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Cost {
     pub expected: f64,
     /// Samples for each unit of flow.
@@ -32,62 +35,108 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// Too small to outweigh any evidence; it picks the likelier of paths that are otherwise equal.
-    pub fn slight(chance: f64) -> Self {
-        Self {
-            expected: 0.0,
-            trust: 1e-21 * (1.0 - 8.0 * libm::log2(chance)),
+    /// The sum of two, which has the same form.
+    pub fn plus(self, other: Self) -> Self {
+        let trust = self.trust + other.trust;
+        match trust {
+            0.0 => self,
+            _ => Self {
+                expected: self.expected * (self.trust / trust)
+                    + other.expected * (other.trust / trust),
+                trust,
+            },
         }
     }
 
     /// Where a piece starts. The last one has no end.
     fn start(&self, piece: usize) -> u64 {
-        (BREAKS.get(piece)).map_or(u64::MAX, |ratio| (self.expected * ratio + 0.5) as u64)
+        // Signed, as that converts in one instruction.
+        (BREAKS.get(piece)).map_or(u64::MAX, |ratio| {
+            (self.expected * ratio + 0.5) as i64 as u64
+        })
     }
 
-    /// The piece that holds the unit from `flow` to `flow + 1`.
-    fn piece_above(&self, flow: u64) -> Piece {
-        let next = match self.expected {
-            0.0 => BREAKS.len(),
-            expected => BREAKS.partition_point(|ratio| (expected * ratio + 0.5) as u64 <= flow),
+    /// The piece that holds the unit from `flow` to `flow + 1`. The search starts at the piece `near`.
+    fn piece_above(&self, flow: u64, near: usize) -> Piece {
+        let mut index = if self.expected == 0.0 {
+            BREAKS.len() - 1
+        } else {
+            near
         };
-        let (start, end) = (self.start(next - 1), self.start(next));
+        let (mut start, mut end) = (self.start(index), self.start(index + 1));
+        while flow < start {
+            index -= 1;
+            (start, end) = (self.start(index), start);
+        }
+        while flow >= end {
+            index += 1;
+            (start, end) = (end, self.start(index + 1));
+        }
         let middle = (start as f64 + end as f64) / 2.0;
-        let slope = self.trust * (1.0 - self.expected / middle);
+        let slope = (self.trust * (1.0 - self.expected / middle)).max(-1e6) * HALF_UNIT;
+        // In two halves, as no instruction converts to 128 bits.
+        let high = slope as i64;
+        let low = ((slope - high as f64) * HALF_UNIT) as i64;
         Piece {
             start,
             end,
-            slope: (slope.max(-1e6) * SLOPE_UNIT) as i128,
+            index,
+            slope: (i128::from(high) << HALF_BITS) + i128::from(low),
         }
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Piece {
     start: u64,
     end: u64,
+    /// Of its start, in [`BREAKS`].
+    index: usize,
     slope: i128,
 }
 
+#[derive(Clone, Copy, Default)]
 pub struct Arc {
-    ends: [usize; 2],
-    cost: Cost,
-    flow: u64,
-    /// Holds the flow, at one of its ends unless the arc is in the tree.
-    piece: Piece,
-    is_in_tree: bool,
+    pub ends: [usize; 2],
+    pub cost: Cost,
+    /// Added to the slope. It is too small to outweigh any evidence, and picks the likelier of paths that are otherwise
+    /// equal.
+    pub toll: u64,
+    /// Where the search starts. The arcs' flows must make a circulation.
+    pub flow: u64,
+    /// The arcs that start in the tree must lead from every node in use to node 0.
+    pub is_in_tree: bool,
 }
 
-impl Arc {
-    /// The arcs that start in the tree must lead from every node in use to node 0.
-    pub fn new(ends: [usize; 2], cost: Cost, is_in_tree: bool) -> Self {
-        Self {
-            ends,
-            cost,
-            flow: 0,
-            piece: cost.piece_above(0),
-            is_in_tree,
+/// An arc, and the piece of its cost that holds its flow.
+struct Priced {
+    arc: Arc,
+    piece: Piece,
+    /// Off the tree: the slopes for a rise and for a fall of the flow.
+    slopes: [i128; 2],
+}
+
+impl Priced {
+    fn new(arc: Arc) -> Self {
+        let mut priced = Self {
+            arc,
+            piece: Piece {
+                index: if arc.flow == 0 { 0 } else { AT_EXPECTED },
+                ..Piece::default()
+            },
+            slopes: [0; 2],
+        };
+        priced.piece = priced.piece_above(arc.flow);
+        if !arc.is_in_tree {
+            priced.leave_tree();
         }
+        priced
+    }
+
+    fn piece_above(&self, flow: u64) -> Piece {
+        let mut piece = self.arc.cost.piece_above(flow, self.piece.index);
+        piece.slope += i128::from(self.arc.toll);
+        piece
     }
 
     /// The piece that the flow would move into from `flow`.
@@ -95,15 +144,32 @@ impl Arc {
         let unit = if rises { flow } else { flow.checked_sub(1)? };
         match (self.piece.start..self.piece.end).contains(&unit) {
             true => Some(self.piece),
-            false => (unit < u64::MAX).then(|| self.cost.piece_above(unit)),
+            false => (unit < u64::MAX).then(|| self.piece_above(unit)),
         }
+    }
+
+    fn leave_tree(&mut self) {
+        self.arc.is_in_tree = false;
+        self.slopes = [true, false].map(|rises| {
+            let next = self.next_piece(self.arc.flow, rises);
+            next.map_or(BARRED, |piece| signed(piece.slope, rises))
+        });
+    }
+
+    /// Whether its flow had better rise or fall, and the slope of that, if the rest of its cycle has `slope` for a rise.
+    fn way_down(&self, slope: i128) -> Option<(bool, i128)> {
+        let ways = [
+            (true, self.slopes[0] + slope),
+            (false, self.slopes[1] - slope),
+        ];
+        ways.into_iter().find(|&(_, slope)| slope < 0)
     }
 
     /// How far the flow can move before it leaves its piece.
     fn room(&self, rises: bool) -> u64 {
         match rises {
-            true => self.piece.end - self.flow,
-            false => self.flow - self.piece.start,
+            true => self.piece.end - self.arc.flow,
+            false => self.arc.flow - self.piece.start,
         }
     }
 }
@@ -117,14 +183,15 @@ pub fn circulate(node_count: usize, arcs: Vec<Arc>) -> Option<Vec<u64>> {
     let budget = LEAST_WORK + WORK_PER_ARC * arcs.len() as u64;
     let mut parents = vec![None; node_count];
     for (index, arc) in arcs.iter().enumerate().filter(|(_, arc)| arc.is_in_tree) {
-        parents[arc.ends[0]] = Some((arc.ends[1], index));
+        parents[arc.ends[0]] = Some(Step::new(arc.ends[1], index, true));
     }
     let mut simplex = Simplex {
-        arcs,
+        arcs: arcs.into_iter().map(Priced::new).collect(),
         parents,
         visits: vec![(0, 0); node_count],
         paths: Default::default(),
         cycle: Vec::new(),
+        stops: Vec::new(),
         work: 0,
     };
     'sweeps: for sweep in 0.. {
@@ -134,29 +201,54 @@ pub fn circulate(node_count: usize, arcs: Vec<Arc>) -> Option<Vec<u64>> {
                 (sweep >= ENOUGH_SWEEPS).then_some(())?;
                 break 'sweeps;
             }
-            has_changed |= !simplex.arcs[arc].is_in_tree && simplex.improve(arc);
+            has_changed |= !simplex.arcs[arc].arc.is_in_tree && simplex.improve(arc);
         }
         if !has_changed {
             break;
         }
     }
-    Some(simplex.arcs.iter().map(|arc| arc.flow).collect())
+    Some(simplex.arcs.iter().map(|it| it.arc.flow).collect())
+}
+
+/// A node, and an arc between it and another.
+#[derive(Clone, Copy)]
+struct Step {
+    node: u32,
+    arc: u32,
+    /// Whether the arc points to the root.
+    is_upward: bool,
+}
+
+impl Step {
+    fn new(node: usize, arc: usize, is_upward: bool) -> Self {
+        Self {
+            node: node as u32,
+            arc: arc as u32,
+            is_upward,
+        }
+    }
 }
 
 struct Simplex {
-    arcs: Vec<Arc>,
+    arcs: Vec<Priced>,
     /// Each node's parent in the tree, and the arc between them.
-    parents: Vec<Option<(usize, usize)>>,
+    parents: Vec<Option<Step>>,
     /// When a walk last came by, and after how many steps.
     visits: Vec<(u64, usize)>,
     /// From each end of the entering arc up to the apex: a node, and the arc to its parent.
-    paths: [Vec<(usize, usize)>; 2],
+    paths: [Vec<Step>; 2],
     /// The arcs in the direction of the push from the apex, and whether their flow rises.
     cycle: Vec<(usize, bool)>,
+    /// How much can be pushed before each of those leaves its piece.
+    stops: Vec<u64>,
     work: u64,
 }
 
 impl Simplex {
+    fn upward_slope(&self, step: &Step) -> i128 {
+        signed(self.arcs[step.arc as usize].piece.slope, step.is_upward)
+    }
+
     /// Climbs from both `ends` in turn until one meets the other's track.
     fn find_paths(&mut self, mut ends: [usize; 2]) {
         self.work += 1;
@@ -166,84 +258,93 @@ impl Simplex {
             return;
         }
         ends.iter().for_each(|&end| self.visits[end] = (stamp, 0));
-        for side in [0, 1].into_iter().cycle() {
-            let Some((parent, arc)) = self.parents[ends[side]] else {
-                continue;
-            };
-            self.work += 1;
-            self.paths[side].push((ends[side], arc));
-            if self.visits[parent].0 == stamp {
-                return self.paths[1 - side].truncate(self.visits[parent].1);
+        loop {
+            for side in [0, 1] {
+                let Some(step) = self.parents[ends[side]] else {
+                    continue;
+                };
+                let parent = step.node as usize;
+                self.paths[side].push(Step {
+                    node: ends[side] as u32,
+                    ..step
+                });
+                if self.visits[parent].0 == stamp {
+                    self.work += (self.paths[0].len() + self.paths[1].len()) as u64;
+                    return self.paths[1 - side].truncate(self.visits[parent].1);
+                }
+                self.visits[parent] = (stamp, self.paths[side].len());
+                ends[side] = parent;
             }
-            self.visits[parent] = (stamp, self.paths[side].len());
-            ends[side] = parent;
         }
     }
 
     /// Pushes flow round the cycle of `entering`, if that gains in either direction.
     fn improve(&mut self, entering: usize) -> bool {
-        self.find_paths(self.arcs[entering].ends);
-        let [to_tail, from_head] = self.paths.each_ref().map(|path| {
-            let upward = |&(node, arc): &(usize, usize)| {
-                signed(self.arcs[arc].piece.slope, self.arcs[arc].ends[0] == node)
-            };
-            path.iter().map(upward).sum::<i128>()
+        self.find_paths(self.arcs[entering].arc.ends);
+        let [to_tail, from_head] = (self.paths.each_ref()).map(|path| {
+            path.iter()
+                .map(|step| self.upward_slope(step))
+                .sum::<i128>()
         });
-        for rises in [true, false] {
-            let arc = &mut self.arcs[entering];
-            let Some(piece) = arc.next_piece(arc.flow, rises) else {
-                continue;
-            };
-            let slope = signed(piece.slope + from_head - to_tail, rises);
-            if slope < 0 {
-                arc.piece = piece;
-                if !rises {
-                    self.paths.swap(0, 1);
-                }
-                self.pivot(entering, rises, slope);
-                return true;
-            }
+        let arc = &mut self.arcs[entering];
+        let Some((rises, slope)) = arc.way_down(from_head - to_tail) else {
+            return false;
+        };
+        arc.piece = arc.next_piece(arc.arc.flow, rises).unwrap_or(arc.piece);
+        if !rises {
+            self.paths.swap(0, 1);
         }
-        false
+        self.pivot(entering, rises, slope);
+        true
     }
 
     /// The flow goes down the first path, along `entering`, and up the second.
     fn pivot(&mut self, entering: usize, rises: bool, slope: i128) {
         let [down, up] = &self.paths;
-        let step = |end: usize| {
-            let arcs = &self.arcs;
-            move |&(node, arc): &(usize, usize)| (arc, arcs[arc].ends[end] == node)
-        };
         self.cycle.clear();
-        self.cycle.extend(down.iter().rev().map(step(1)));
+        (self.cycle).extend(
+            down.iter()
+                .rev()
+                .map(|step| (step.arc as usize, !step.is_upward)),
+        );
         self.cycle.push((entering, rises));
-        self.cycle.extend(up.iter().map(step(0)));
+        (self.cycle).extend(up.iter().map(|step| (step.arc as usize, step.is_upward)));
 
         let (middle, leaving) = (down.len(), self.push(slope));
-        if leaving == middle {
-            return;
-        }
-        self.arcs[entering].is_in_tree = true;
-        self.arcs[self.cycle[leaving].0].is_in_tree = false;
+        self.arcs[entering].arc.is_in_tree = true;
+        self.arcs[self.cycle[leaving].0].leave_tree();
         // The nodes below the leaving arc now hang from the entering one.
         let path = &self.paths[usize::from(leaving > middle)][..leaving.abs_diff(middle)];
-        let [tail, head] = self.arcs[entering].ends;
-        let mut parent = (tail + head - path[0].0, entering);
-        for &(node, arc) in path {
-            self.parents[node] = Some(parent);
-            parent = (node, arc);
+        let Some(first) = path.first().map(|step| step.node as usize) else {
+            return;
+        };
+        let [tail, head] = self.arcs[entering].arc.ends;
+        let mut parent = Step::new(tail + head - first, entering, first == tail);
+        for &step in path {
+            self.parents[step.node as usize] = Some(parent);
+            parent = Step {
+                is_upward: !step.is_upward,
+                ..step
+            };
         }
     }
 
     /// Pushes until the cycle's `slope` is no longer negative. Returns where in it the flow stopped.
     fn push(&mut self, mut slope: i128) -> usize {
-        let mut stops: BinaryHeap<_> = (self.cycle.iter().enumerate())
-            .map(|(place, &(arc, rises))| (Reverse(self.arcs[arc].room(rises)), place))
-            .collect();
+        self.stops.clear();
+        (self.stops).extend(
+            self.cycle
+                .iter()
+                .map(|&(arc, rises)| self.arcs[arc].room(rises)),
+        );
         let (amount, leaving) = loop {
-            self.work += 4;
-            let mut first = stops.peek_mut().expect("a cycle has an arc");
-            let (Reverse(amount), place) = *first;
+            self.work += 4 + self.stops.len() as u64 / 4;
+            let stops = self.stops.iter().copied().zip(0..);
+            let (amount, place) =
+                stops.fold(
+                    (u64::MAX, 0),
+                    |least, next| if next.0 <= least.0 { next } else { least },
+                );
             let (arc, rises) = (&mut self.arcs[self.cycle[place].0], self.cycle[place].1);
             let reached = if rises {
                 arc.piece.end
@@ -258,10 +359,10 @@ impl Simplex {
                 break (amount, place);
             }
             arc.piece = next;
-            first.0 = Reverse(arc.room(rises));
+            self.stops[place] = arc.room(rises);
         };
-        for &(arc, rises) in &self.cycle {
-            let flow = &mut self.arcs[arc].flow;
+        for &(arc, rises) in self.cycle.iter().filter(|_| amount != 0) {
+            let flow = &mut self.arcs[arc].arc.flow;
             *flow = if rises {
                 *flow + amount
             } else {
