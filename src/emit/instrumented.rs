@@ -6,7 +6,22 @@ use super::link::out_of_reach;
 use super::{Linked, Object};
 use crate::base::error::Result;
 use crate::elf::Binary;
-use crate::ir::Target;
+use crate::ir::{Field, Target};
+
+/// An instrumented function's references to its counters: each one's offset, its field, and the counter's number.
+pub struct CounterUses(Vec<(u32, Field, u32)>);
+
+impl Object<'_> {
+    /// All that is still needed of it once it is linked. It has one fragment.
+    pub fn into_counter_uses(self) -> CounterUses {
+        let fixups = self.fragments[0].fixups.iter();
+        let uses = fixups.filter_map(|fixup| match fixup.target {
+            Target::Counter(number) => Some((fixup.offset, fixup.field, number)),
+            _ => None,
+        });
+        CounterUses(uses.collect())
+    }
+}
 
 impl Linked {
     /// Puts `program` in place of `blank`, the last call-frame program that has those bytes.
@@ -21,29 +36,27 @@ impl Linked {
         }
     }
 
-    /// Points the probes of each of `objects`, by its index, at the counters from `first_counter` on. Each is one
-    /// fragment, and they lie in their order in the first section.
+    /// Points the probes of each function, by its index, at the counters from `first_counter` on. The functions lie in
+    /// their order in the first section.
     pub fn move_counters(
         &mut self,
         binary: &Binary,
-        objects: &[Object],
+        uses: &[CounterUses],
         first_counter: impl Fn(usize) -> u64 + Sync,
     ) -> Result<()> {
         let section = &mut self.sections[0];
         let (mut rest, start) = (section.bytes.as_mut_slice(), section.address);
-        let mut copies = Vec::with_capacity(objects.len());
+        let mut copies = Vec::with_capacity(uses.len());
         for mapped in self.map.functions.iter().rev() {
             let code;
             (rest, code) = rest.split_at_mut((mapped.new_entry() - start) as usize);
             copies.push((mapped.new_entry(), code));
         }
         let fill = |(index, (address, code)): (usize, (u64, &mut [u8]))| {
-            for fixup in &objects[index].fragments[0].fixups {
-                if let Target::Counter(number) = fixup.target {
-                    let counter = first_counter(index) + 8 * u64::from(number);
-                    let place = address + u64::from(fixup.offset);
-                    (fixup.field).write(&mut code[fixup.offset as usize..], place, counter)?;
-                }
+            for &(offset, field, number) in &uses[index].0 {
+                let counter = first_counter(index) + 8 * u64::from(number);
+                let place = address + u64::from(offset);
+                field.write(&mut code[offset as usize..], place, counter)?;
             }
             Some(())
         };

@@ -103,6 +103,7 @@ pub fn add_probes(
         &blank_program,
     )
     .inspect_err(|_| reach.note_failure(program))?;
+    let uses: Vec<_> = (objects.into_par_iter().map(Object::into_counter_uses)).collect();
     for (function, mapped) in functions.iter_mut().zip(&linked.map.functions) {
         function.locate(mapped.new_entry());
     }
@@ -115,7 +116,7 @@ pub fn add_probes(
     let (runtime, zeroed) = data.runtime(data_start, &probing, &plan, state)?;
     let frame_program = code.frame_program(&runtime, program.frames.new_rows());
     linked.replace_frame_program(&blank_program, &frame_program);
-    linked.move_counters(binary, &objects, |index| {
+    linked.move_counters(binary, &uses, |index| {
         state + layout.state_size + offsets[index]
     })?;
 
@@ -129,11 +130,10 @@ pub fn add_probes(
         NewSection::zeroed(COUNTER_SECTION, state, binary.page_size, zeroed),
     ]);
     let summary = Instrumented {
-        functions: objects.len(),
+        functions: uses.len(),
         probes: plan.counter_count,
         left_alone,
     };
-    objects.into_par_iter().for_each(drop);
     let stale_link = binary
         .sections
         .iter()
