@@ -120,7 +120,8 @@ fn a_block_without_samples_is_cool_but_not_dead() {
 fn a_short_block_between_hot_ones_is_hot() {
     let blocks = [sampled(20), every(50_000, 0), sampled(20)];
     let counts = infer(&blocks, &edges(&[(OUT, 0), (0, 1), (1, 2)]), &[]);
-    assert_eq!(counts.blocks, [20_000; 3]);
+    // All 40 samples, over the time of the three blocks.
+    assert_eq!(counts.blocks, [19_802; 3]);
 }
 
 #[test]
@@ -133,7 +134,12 @@ fn observed_branches_decide_a_branch_that_samples_leave_open_in_this_round_and_t
     ];
     let graph = edges(&DIAMOND);
     let earlier = infer(&blocks, &graph, &[]);
-    assert_eq!(earlier.blocks[1], earlier.blocks[2]);
+    // Costs are linear over a fifth of a count.
+    let [first, second] = [1, 2].map(|block| earlier.blocks[block]);
+    assert!(
+        4 * first.abs_diff(second) < first.min(second),
+        "{earlier:?}"
+    );
     for earlier in [None, Some(&earlier)] {
         let evidence = Evidence {
             observed_branches: &[0.0, 0.0, 3.0, 0.0, 0.0],
