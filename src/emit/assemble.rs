@@ -88,6 +88,12 @@ pub fn assemble<'a>(
 }
 
 impl Object<'_> {
+    /// By fragment.
+    pub(super) fn take_spans(&mut self) -> Vec<Vec<Span>> {
+        let fragments = self.fragments.iter_mut();
+        fragments.map(|it| std::mem::take(&mut it.spans)).collect()
+    }
+
     /// Without its lists' spare room, which counts where every function has an object.
     pub fn shrunk(mut self) -> Self {
         for fragment in &mut self.fragments {

@@ -35,15 +35,17 @@ impl Linked {
     }
 }
 
-/// `objects` are in the order of their functions.
+/// `objects` are in the order of their functions. Their spans move to the map.
 pub fn link<'a>(
     program: &'a Program<'a>,
-    objects: &[Object<'a>],
+    objects: &mut [Object<'a>],
     setting: &Setting,
 ) -> Result<Linked> {
     debug_assert!(objects.is_sorted_by_key(|object| object.function));
+    let spans = objects.par_iter_mut().map(Object::take_spans).collect();
+    let objects = &*objects;
     let placement = Placement::new(program, objects, setting);
-    let map = address_map(&placement);
+    let map = address_map(&placement, spans);
     let far = (objects.iter().any(|object| object.is_far))
         .then(|| FarPatches::new(&placement).ok_or_else(|| out_of_reach(program.binary)))
         .transpose()?;
@@ -176,9 +178,14 @@ fn table_section(placement: &Placement) -> Option<NewSection> {
     Some(NewSection::constant(".rodata.rbolt", start, 8, bytes))
 }
 
-fn address_map(placement: &Placement) -> AddressMap {
-    let map_function = |(index, object): (usize, &Object)| {
-        let fragments = object.fragments.iter().zip(&placement.fragments[index]);
+/// `spans` are by object and fragment.
+fn address_map(placement: &Placement, spans: Vec<Vec<Vec<Span>>>) -> AddressMap {
+    let map_function = |(index, (object, spans)): (usize, (&Object, Vec<Vec<Span>>))| {
+        let fragments = object
+            .fragments
+            .iter()
+            .zip(&placement.fragments[index])
+            .zip(spans);
         let tables = object
             .tables
             .iter()
@@ -196,17 +203,18 @@ fn address_map(placement: &Placement) -> AddressMap {
             old_entry,
             fragments: fragments
                 .enumerate()
-                .map(|(number, (fragment, &address))| {
+                .map(|(number, ((fragment, &address), mut spans))| {
                     let made = placement.lead(index, number);
                     let lead = (made != 0).then_some(Span {
                         origin: old_entry,
                         copied: 0,
                         made,
                     });
+                    spans.splice(..0, lead);
                     MappedFragment {
                         temperature: fragment.temperature,
                         address: address - u64::from(made),
-                        spans: lead.iter().chain(&fragment.spans).copied().collect(),
+                        spans,
                     }
                 })
                 .collect(),
@@ -219,6 +227,7 @@ fn address_map(placement: &Placement) -> AddressMap {
         functions: placement
             .objects
             .par_iter()
+            .zip(spans)
             .enumerate()
             .map(map_function)
             .collect(),

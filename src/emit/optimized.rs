@@ -81,7 +81,7 @@ fn emit<'a>(
         Some(assemble(program, cfg, leader, &function.fragments, price))
     };
     let followers: Vec<_> = cfgs.par_iter().zip(&layout.functions).map(follow).collect();
-    let (objects, figures): (Vec<_>, Vec<_>) = (cfgs, &layout.functions, followers)
+    let (mut objects, figures): (Vec<_>, Vec<_>) = (cfgs, &layout.functions, followers)
         .into_par_iter()
         .map(|(cfg, function, follower)| {
             let object = follower
@@ -111,7 +111,7 @@ fn emit<'a>(
         origin: choices.origin,
         is_compact: choices.is_compact,
     };
-    let mut linked = link(program, &objects, &setting)?;
+    let mut linked = link(program, &mut objects, &setting)?;
     start_up.add(program, &mut linked)?;
     let emitted = (objects, &linked.map.functions, figures)
         .into_par_iter()

@@ -75,7 +75,7 @@ pub fn add_probes(
     } = *settings;
     let probing = probing(program, settings)?;
     let (code, layout) = (probing.code, probing.code.layout());
-    let (objects, mut functions, left_alone) =
+    let (mut objects, mut functions, left_alone) =
         instrument_functions(input, &probing, skip_functions, reach)?;
     let transfers: u64 = functions
         .iter()
@@ -98,7 +98,7 @@ pub fn add_probes(
     let blank_program = vec![u8::MAX; layout.frame_program_size];
     let mut linked = link(
         &probing,
-        &objects,
+        &mut objects,
         &counters_from(probing.runtime),
         &blank_program,
     )
@@ -182,7 +182,7 @@ fn probing<'a>(program: &'a Program<'a>, settings: &Settings) -> Result<Probing<
 /// `counters` has the address of each object's first.
 fn link<'a>(
     probing: &Probing<'a>,
-    objects: &[Object<'a>],
+    objects: &mut [Object<'a>],
     counters: &[u64],
     frame_program: &[u8],
 ) -> Result<Linked> {
