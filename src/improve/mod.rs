@@ -2,6 +2,7 @@
 
 mod calls;
 mod cases;
+mod crash_logs;
 mod far;
 mod fold;
 mod guards;
@@ -69,7 +70,9 @@ pub fn improve(
     });
     let price =
         (all_calls / CALLS_PER_INLINED_BYTE).max(LEAST_RUNS / u64::from(inline::LEAST_SIZE));
-    let inliner = inline::Inliner::new(program, cfgs, (!is_shuffle).then_some(price), is_described);
+    let is_logged = crash_logs::needed_frames(program);
+    let stays_whole = |entry| is_described(entry) || is_logged(entry);
+    let inliner = inline::Inliner::new(program, cfgs, (!is_shuffle).then_some(price), stays_whole);
     cfgs.par_iter_mut().for_each(|cfg| {
         inliner.inline_calls(cfg);
         calls::skip_linkage_table(program, cfg, |block| is_shuffle || block.count != 0);

@@ -8,6 +8,7 @@ mod case;
 mod check;
 #[path = "../common/mod.rs"]
 mod common;
+mod crash_logs;
 mod far;
 #[path = "../../fuzz/bodies.rs"]
 mod fuzzing;
@@ -77,6 +78,7 @@ fn main() -> std::process::ExitCode {
         added_code::TESTS,
         bad_input::TESTS,
         check::TESTS,
+        crash_logs::TESTS,
         far::TESTS,
         huge_heap::TESTS,
         hugify::TESTS,
