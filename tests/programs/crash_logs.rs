@@ -8,7 +8,8 @@ const WORK: &str = r#"
 __attribute__((noipa)) int leaf(int *place) { return *place + 1; }
 __attribute__((noipa)) int work(int crashes) {
   int value = 1, sum = 0;
-  for (int i = 0; i < 200000; i++) sum += leaf(crashes && i == 199999 ? 0 : &value);
+  int *volatile places[] = {&value, 0};
+  for (int i = 0; i < 200000; i++) sum += leaf(places[i / 199999 * crashes]);
   return sum;
 }"#;
 
