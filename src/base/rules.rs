@@ -39,6 +39,8 @@ pub enum Rule {
     SkippedDispatch,
     /// Inlined code doesn't use the stack, where its return address is missing.
     InlinedStack,
+    /// It skips no function that is left alone, even one that only returns.
+    SkippedReturns,
     /// No trampoline enters the stretch that a table's proof covers.
     ProvedStretch,
     /// Nothing lands inside a jump that overwrites old code.

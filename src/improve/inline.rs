@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arch::Shortcuts;
+use crate::base::rules::Rule;
 use crate::ir::{
     Block, BlockId, Cfg, Edge, Exit, Fixup, Flow, IndirectCall, Piece, Role, Source, Target,
 };
@@ -75,19 +76,23 @@ impl<'i> Inliner<'i> {
             .collect();
         let symbols = program.binary.dynamic_symbols().iter();
         let exported: FxHashSet<_> = symbols.map(|it| it.address).collect();
+        let free: FxHashSet<_> = (cfgs.iter().filter(|cfg| !probed.contains(&cfg.function)))
+            .map(|cfg| program.entry(cfg.function))
+            .filter(|&entry| !stays_whole(entry))
+            .collect();
         let body_of = |cfg: &Cfg| {
             let entry = program.entry(cfg.function);
             let is_wanted = price
                 .is_none_or(|price| cfg.entry_count / u64::from(LEAST_SIZE) >= price)
                 && cfg.personality.is_none()
                 && cfg.exceptions.is_none()
-                && !probed.contains(&cfg.function)
-                && !stays_whole(entry);
+                && free.contains(&entry);
             let shortcuts = program.arch.shortcuts().filter(|_| is_wanted)?;
             let reader = Reader {
                 program,
                 shortcuts,
                 exported: &exported,
+                free: &free,
                 cfg,
             };
             Some((entry, reader.body(price.is_none())?))
@@ -222,6 +227,8 @@ struct Reader<'r> {
     program: &'r Program<'r>,
     shortcuts: &'r dyn Shortcuts,
     exported: &'r FxHashSet<u64>,
+    /// The entries of the functions that nothing patches, probes or stops in.
+    free: &'r FxHashSet<u64>,
     cfg: &'r Cfg<'r>,
 }
 
@@ -240,6 +247,11 @@ impl Reader<'_> {
         let (mut size, mut left_out) = (0, 0u64);
         if self.only_returns(cfg[BlockId::ENTRY].start())? {
             return self.empty_body().filter(|_| !is_shuffle);
+        }
+        // Branches may have been sent past these, and the old code still runs them.
+        for block in (cfg.blocks.iter()).filter(|it| it.pieces.is_empty() && !it.origin.is_empty())
+        {
+            self.only_returns(block.origin.start)?;
         }
         for number in 0.. {
             let Some(step) = steps.get_mut(number) else {
@@ -389,10 +401,13 @@ impl Reader<'_> {
         })
     }
 
-    /// Whether the old code at `address` comes to a return before it does anything. `None` if that takes too long.
+    /// Whether the old code at `address` comes to a return before it does anything. `None` if that takes too long,
+    /// or if it does so by way of code that must run.
     fn only_returns(&self, mut address: u64) -> Option<bool> {
         let program = self.program;
+        let mut may_skip = true;
         for _ in 0..HOP_LIMIT {
+            may_skip &= self.may_skip(address) || Rule::SkippedReturns.is_off();
             let code = program.binary.cursor(address)?.rest();
             let mut instruction = program.instruction_at(address)?;
             if instruction.flow == Flow::IndirectJump {
@@ -406,9 +421,19 @@ impl Reader<'_> {
             address = match instruction.flow {
                 Flow::Padding | Flow::BranchMark => instruction.end(),
                 Flow::Jump(target) => target,
-                _ => return Some(self.shortcuts.is_plain_return(code)),
+                _ if self.shortcuts.is_plain_return(code) => return may_skip.then_some(true),
+                _ => return Some(false),
             };
         }
         None
+    }
+
+    /// A function that does nothing may be there to be patched, or for a tracer or a debugger to stop in.
+    fn may_skip(&self, address: u64) -> bool {
+        let own = self.program.entry(self.cfg.function);
+        (self.program.part_at(address)).is_some_and(|part| {
+            part.start == own
+                || (self.free.contains(&part.start) && !self.exported.contains(&part.start))
+        })
     }
 }

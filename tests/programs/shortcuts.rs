@@ -6,6 +6,7 @@ use crate::common::Folder;
 crate::tests![
     small_callees_are_inlined,
     a_described_or_skipped_callee_is_still_called,
+    a_tail_call_still_reaches_an_empty_function_that_is_watched,
     exceptions_pass_through_inlined_code,
     damaged_inlined_code_fails_verification,
     usual_cases_are_tested_first,
@@ -179,6 +180,52 @@ fn a_described_or_skipped_callee_is_still_called() {
     assert!(is_called("gcc -g", ""));
     assert!(is_called("gcc", "--skip-funcs note"));
     assert!(!is_called("gcc -g", "--no-debug-update"));
+}
+
+fn a_tail_call_still_reaches_an_empty_function_that_is_watched() {
+    let source = r#"
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/sdt.h>
+#define KEEP __attribute__((noipa))
+static int hits;
+KEEP void tracer(void) { hits++; }
+KEEP __attribute__((patchable_function_entry(5))) void patched(void) {}
+KEEP void probed(void) { DTRACE_PROBE(app, tick); }
+KEEP void exported(void) {}
+KEEP void unwatched(void) {}
+KEEP void always(void) { patched(); }
+KEEP void sometimes(int x) { if (x & 1) patched(); }
+KEEP void to_probed(void) { probed(); }
+KEEP void to_exported(void) { exported(); }
+KEEP void to_unwatched(void) { unwatched(); }
+KEEP void work(void) {
+  for (int i = 0; i < 100000; i++) always(), sometimes(i), to_probed(), to_exported(), to_unwatched();
+}
+extern char *__start___patchable_function_entries[];
+int main(int argc, char **argv) {
+  char *site = __start___patchable_function_entries[0];
+  int distance = (char *)tracer - (site + 5);
+  mprotect((void *)((long)site & -4096), (long)site % 4096 + 5, PROT_READ | PROT_WRITE | PROT_EXEC);
+  if (argc > 1) *site = 0xe9, memcpy(site + 1, &distance, 4);
+  work();
+  printf("%d\n", hits);
+}"#;
+    let folder = optimized(source, "gcc -Wl,--export-dynamic-symbol=exported", "");
+    assert_eq!(folder.shell("./out unseen"), "150000\n");
+    let work = code(&folder, "work");
+    assert!(
+        calls(&work, "to_probed") && calls(&work, "to_exported"),
+        "{work}"
+    );
+    assert!(!work.contains("unwatched"), "{work}");
+    if cfg!(debug_assertions) {
+        for options in ["--shuffle 1", "--train {} --skip-funcs sometimes"] {
+            let command = format!("RBOLT_WITHOUT_RULE=SkippedReturns rbolt app -o out {options}");
+            folder.assert_refuses(&command, "has no copy, and was inlined");
+        }
+    }
 }
 
 fn exceptions_pass_through_inlined_code() {

@@ -68,7 +68,7 @@ impl Walker<'_> {
         };
         let first = self.new.decode(start);
         if is_placeholder(&first) && self.way_from(callee).last().is_some_and(is_return) {
-            self.check_has_copy(callee)?;
+            (self.way_from(callee).iter()).try_for_each(|it| self.check_has_copy(it.ip()))?;
             self.check_state_of_call(call, &first)?;
             self.walk.follow(Pair {
                 new: first.next_ip(),
@@ -96,6 +96,7 @@ impl Walker<'_> {
         let way = self.way_from(from);
         let (call, old) = (inlined.call, way[way.len() - 1]);
         if is_return(&old) {
+            way.iter().try_for_each(|it| self.check_has_copy(it.ip()))?;
             self.walk.follow(Pair {
                 new: address,
                 ..inlined.after
