@@ -130,8 +130,11 @@ fn new_loads(binary: &Binary, headroom: &Headroom, table: &SectionTable) -> Vec<
     {
         // With an alignment beyond its offset, no tool can move it down the file.
         let page_size = binary.page_size;
+        // Code on huge pages alone takes up four of them.
+        let is_huge = added.iter().any(|it| it.alignment >= GREATEST_ALIGNMENT);
+        let limit = GREATEST_ALIGNMENT * if is_huge { 8 } else { 1 };
         let alignment = Some(headers.offset.next_power_of_two())
-            .filter(|&it| it <= GREATEST_ALIGNMENT && binary.base().is_multiple_of(it));
+            .filter(|&it| it <= limit && binary.base().is_multiple_of(it));
         let first = segment_of(
             elf::PT_LOAD,
             padding,

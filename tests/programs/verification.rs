@@ -188,8 +188,12 @@ fn changed_unwind_rows() {
 
 fn changed_call_sites() {
     let subject = Subject::new("g++", "exceptions.cpp", "-O2");
-    let tables = subject.section(".gcc_except_table.rbolt");
-    let bytes = inspect::bytes_at(&subject.elf(), tables.clone());
+    let mut tables = subject.section(".gcc_except_table.rbolt");
+    let mut bytes = inspect::bytes_at(&subject.elf(), tables.clone());
+    // A table may have no call site.
+    while let Some(rest) = bytes.strip_prefix(&[0xff, 0xff, 1, 0]) {
+        (bytes, tables.start) = (rest, tables.start + 4);
+    }
     // After the first table's optional base, optional types, encoding and size come its call sites.
     let past_number = |at: usize| {
         at + 1
