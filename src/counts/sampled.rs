@@ -23,6 +23,8 @@ use crate::lift::{Program, lift_function};
 
 /// No real run of straight-line code is this long; such a pair of branches is a recording error.
 const RUN_LIMIT: u64 = 1 << 16;
+/// A table's load and its jump lie within this many instructions.
+const DISPATCH_LIMIT: usize = 64;
 
 /// The file that was sampled.
 struct Sampled<'s> {
@@ -37,6 +39,21 @@ impl Sampled<'_> {
         let span = self.spans[..self.spans.partition_point(|&(start, _)| start <= address)].last();
         span.filter(|(start, span)| address - start < span.size())
             .map_or(address, |(start, span)| span.origin_at(address - start))
+    }
+
+    /// Between old addresses. A copy's test for a usual case stands for its table's load, and the input took that way
+    /// by the jump after it.
+    fn transfer(&self, program: &Program, from: u64, to: u64, count: u64) -> Transfer {
+        let first = (!self.spans.is_empty()).then(|| program.instruction_at(from));
+        let in_line = std::iter::successors(first.flatten(), |it| {
+            program.instruction_at(Some(it.end()).filter(|_| it.flow == Flow::Next)?)
+        });
+        let jump = (in_line
+            .take(DISPATCH_LIMIT)
+            .find(|it| it.flow == Flow::IndirectJump))
+        .filter(|jump| !(from..=jump.address).contains(&to));
+        let from = jump.map_or(from, |jump| jump.address);
+        Transfer { from, to, count }
     }
 
     /// `address_of` turns the positions in `counts` into this file's addresses.
@@ -65,10 +82,13 @@ impl Sampled<'_> {
             };
             self.spans.is_empty() || (from != to && !(stays() && is_at_call()))
         };
-        let transfer = |branch: &Branch| Transfer {
-            from: origin(branch.from),
-            to: origin(branch.to),
-            count: branch.count,
+        let transfer = |branch: &Branch| {
+            self.transfer(
+                program,
+                origin(branch.from),
+                origin(branch.to),
+                branch.count,
+            )
         };
         if counts.branches.is_empty() && counts.runs.is_empty() {
             profile.samples.extend(
@@ -132,10 +152,8 @@ impl Sampled<'_> {
                     .flat_map(|&(_, start, end, is_return, count)| {
                         self.edges_of_run(start..end, is_return, &borders)
                             .into_iter()
-                            .map(move |(from, to)| Transfer {
-                                from: self.origin(from),
-                                to: self.origin(to),
-                                count,
+                            .map(move |(from, to)| {
+                                self.transfer(program, self.origin(from), self.origin(to), count)
                             })
                     })
                     .collect()

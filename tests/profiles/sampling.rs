@@ -126,7 +126,8 @@ fn record_timer_samples(folder: &Folder, script: &str) {
 
 #[test]
 fn timer_samples_find_the_hot_code_of_the_original_and_of_its_optimized_copy() {
-    let folder = ticks("");
+    // Here and below, debug information keeps small functions from being inlined.
+    let folder = ticks("-g");
     require(&["perf"]);
     folder.shell("rbolt record -o samples -- ./app long");
     folder.shell(
@@ -161,8 +162,8 @@ fn timer_samples_find_the_hot_code_of_the_original_and_of_its_optimized_copy() {
 fn registers_and_stack_show_the_target_of_an_indirect_call() {
     let folder = Folder::new();
     for (flags, name) in [
-        ("-O2", "app"),
-        ("-O2 -Wl,-z,separate-code,--build-id=0x1234", "next"),
+        ("-O2 -g", "app"),
+        ("-O2 -g -Wl,-z,separate-code,--build-id=0x1234", "next"),
     ] {
         folder.compile("gcc", "tests/profiles/pointers.c", flags, name);
     }
@@ -197,7 +198,7 @@ fn forecasts_follow_the_heap_through_calls_and_returns() {
     use rbolt_profile::cpu::perf;
 
     let folder = Folder::new();
-    folder.compile("gcc", "tests/profiles/settings.c", "-O2", "app");
+    folder.compile("gcc", "tests/profiles/settings.c", "-O2 -g", "app");
     require(&["perf"]);
     record_timer_samples(&folder, "rbolt record -F 2000 -o usual -- ./app");
     folder.shell(
