@@ -253,7 +253,10 @@ impl Output {
             &mut contents,
         );
         headers::write_second_table(binary, &headroom, &segments, &mut contents);
-        let at_stake = Packing::bytes_at_stake(binary).filter(|_| changes.packs_relocations);
+        let at_stake = (changes
+            .packs_relocations
+            .then(|| Packing::bytes_at_stake(binary)))
+        .flatten();
         Ok(Self {
             contents,
             separate,

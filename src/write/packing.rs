@@ -34,9 +34,10 @@ pub struct Packing {
 impl Packing {
     /// The bytes that relative relocations take, if they are enough to be worth packing.
     pub fn bytes_at_stake(binary: &Binary) -> Option<u64> {
-        let size = binary
-            .tag(elf::DT_RELACOUNT)?
-            .checked_mul(size_of::<Rela>() as u64)?;
+        let all = binary.dynamic_relocations().ok()?.into_iter();
+        let unpacked =
+            all.filter(|it| it.kind == RelocationKind::Relative && it.addend_address != it.place);
+        let size = (unpacked.count() * size_of::<Rela>()) as u64;
         (size >= least_saving(binary)).then_some(size)
     }
 

@@ -143,7 +143,7 @@ fn calls_that_ran_skip_the_plt() {
     for flags in ["-Wl,-z,lazy", "-Wl,-z,now", "-fcf-protection -Wl,-z,ibtplt"] {
         let main = code(&optimized(flags, ""), "main");
         assert!(
-            main.contains("<getenv@GLIBC") && !main.contains("getenv@plt"),
+            main.contains("<strlen@GLIBC") && !main.contains("strlen@plt"),
             "{main}"
         );
     }
