@@ -55,7 +55,7 @@ fn relocations_are_packed_and_survive_other_tools() {
         let runs = folder.shell(&format!(
             "gcc -O1 -DNEW app.c {flags} -o app; {REWRITE}; ./out; readelf -aW out 2>&1 >/dev/null
              for tool in strip llvm-strip eu-strip objcopy; do
-               cp out copy; $tool copy 2>&1; ./copy; rbolt verify app copy >log
+               cp out copy; $tool copy 2>&1; ./copy; rbolt verify app copy >verdict
              done
              cp out copy; patchelf --set-rpath /nowhere copy; ./copy"
         ));

@@ -31,7 +31,7 @@ KEEP int tail_call(int which, int x) { return table[which](x); }
 int main(int argc, char **argv) {
   unsigned sum = 0;
   for (int i = 0; i < 3000; i++)
-    sum += via_first(i) + via_second(i) + call(i % (argc + 1), i) + tail_call(i % (argc + 1), i) + strlen(argv[0] + i % 2) % 1;
+    sum += via_first(i) + via_second(i) + call(i % (argc + 1), i) + tail_call(i % (argc + 1), i) + strlen(argv[0] + i % 2) / 4096;
   printf("%u %d\n", sum, table[0] == usual && table[0] != table[1]);
   return 0;
 }
