@@ -121,10 +121,11 @@ fn trace_takers(binary: &Binary, imports: &Imports, parts: &Parts, scan: &mut Sc
             .references
             .partition_point(|it| it.target <= code.start)..]
             .iter();
-        let sure = inner
+        // Without relocations, a table of labels is only words that may be addresses.
+        let likely = inner
             .take_while(|it| it.target < code.end)
-            .filter(|it| it.usage.is_sure());
-        let mut labels: Vec<_> = sure.map(|it| it.target).collect();
+            .filter(|it| it.usage.is_sure() || it.usage == Use::Suspect);
+        let mut labels: Vec<_> = likely.map(|it| it.target).collect();
         labels.dedup();
         labels
     };

@@ -109,7 +109,7 @@ impl<'t> Tracer<'t> {
                 // All jumps lead to the same labels, so they meet in a path without an address.
                 Flow::IndirectJump
                     if !path.is_in_callee
-                        && after_call.held != 0
+                        && (after_call.held != 0 || path.slots != [None; 2])
                         && seen.insert(Path {
                             address: 0,
                             ..after_call

@@ -146,10 +146,14 @@ impl<'t> Tracer<'t> {
                         ..path
                     });
                 }
-                FlowControl::IndirectBranch if sure != 0 && !path.is_in_callee => {
+                FlowControl::IndirectBranch
+                    if (sure != 0 || path.slots != [None; 2]) && !path.is_in_callee =>
+                {
                     // All jumps lead to the same labels, so they meet in a path without an address.
                     let meeting = Path {
                         held: sure,
+                        slots: path.slots,
+                        is_frame_shared: path.is_frame_shared,
                         ..Path::default()
                     };
                     if !self.harmless.contains(&meeting) && seen.insert(meeting) {

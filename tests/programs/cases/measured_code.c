@@ -3,7 +3,7 @@
 //@ link: pie no-pie
 //@ code: O2 O0
 //@ flags: [gcc] -fno-toplevel-reorder
-//@ each: -DMINUS_ONE | -DIN_LOCALS | -DIN_GLOBALS | -DAROUND_ANOTHER | -DAFTER_LONG_PATH | -DAFTER_DISPATCH | -DCOPIED
+//@ each: -DMINUS_ONE | -DIN_LOCALS | -DIN_GLOBALS | -DAROUND_ANOTHER | -DAFTER_LONG_PATH | -DAFTER_DISPATCH | -DAFTER_DISPATCH -DSPILLED | -DCOPIED
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -47,12 +47,17 @@ KEEP int ask(void) {
   static void *const handlers[] = {&&call, &&check, &&halt};
   static volatile unsigned char code[] = {0, 1, 2};
   int hits = 0, next = 0;
+#ifdef SPILLED
+  volatile uintptr_t start = (uintptr_t)&&call;
+#else
+#define start (uintptr_t)&&call
+#endif
   goto *handlers[code[next++]];
 call:
   note(), hits += 100;
   goto *handlers[code[next++]];
 check:
-  hits += seen - (uintptr_t)&&call < 24;
+  hits += seen - start < 24;
   goto *handlers[code[next++]];
 halt:
   return hits;
