@@ -20,9 +20,9 @@ const SELDOM_SHARE: f64 = 0.001;
 const COMPACT_SELDOM_SHARE: f64 = 0.03;
 /// What a function's unwind entry and its part of the address map take, at least.
 const FUNCTION_OVERHEAD: u64 = 48;
-/// By default, a program that ran no more bytes than this has them all copied, and a larger one all but a sixth.
+/// By default, a program that ran no more bytes than this has them all copied, and a larger one all but a quarter.
 const SMALL_PROGRAM: u64 = 256 << 10;
-const STAYING_DIVISOR: u64 = 6;
+const STAYING_DIVISOR: u64 = 4;
 /// Linux maps this much of a file at each page fault.
 const FAULT_SIZE: u64 = 64 << 10;
 /// By default, cold code may take a sixteenth of what the other code does, or a page.

@@ -251,7 +251,7 @@ fn optimized(folder: &Folder, options: &str) -> (serde_json::Value, usize) {
 fn start_up_code_stays_only_in_a_large_program() {
     assert_eq!(optimized(&with_start_up(100), "").1, 0);
     let stay = optimized(&with_start_up(800), "").1;
-    assert!((60..=800 / 6 + 4).contains(&stay), "{stay}");
+    assert!((60..=800 / 4 + 8).contains(&stay), "{stay}");
 }
 
 fn compact_copies_only_what_runs_often() {

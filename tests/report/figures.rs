@@ -234,7 +234,8 @@ fn source_lines_agree_with_addr2line() {
         folder.shell("cp app original");
         let code_after = |script: &str| {
             folder.shell(&format!("cp original app; {script}"));
-            let report = report(&folder, "--dry-run --data data");
+            // Otherwise the same calls would not be inlined with a separate debug file as without.
+            let report = report(&folder, "--dry-run --data data --no-debug-update");
             function(&report, "_ZN4work6chooseEj")["code"].clone()
         };
         let code = code_after("");
