@@ -60,10 +60,17 @@ fn version_2_of_the_plan_is_read() {
     assert_eq!(explicit(converted(&folder, "counts", "app")), expected);
 }
 
-/// This one is of a shuffled `switches.c`, with blocks in old bodies.
+/// These are of a shuffled `switches.c`, with blocks in old bodies.
 #[test]
-fn version_2_of_the_address_map_is_read() {
-    assert!(rbolt::internals::AddressMap::from_note(include_bytes!("stored/2.note")).is_ok());
+fn versions_2_and_3_of_the_address_map_are_read() {
+    for note in [
+        &include_bytes!("stored/2.note")[..],
+        include_bytes!("stored/3.note"),
+    ] {
+        let map = rbolt::internals::AddressMap::from_note(note).unwrap();
+        assert!(map.functions.iter().any(|it| !it.tables.is_empty()));
+        assert!(map.functions.iter().any(|it| !it.trampolines.is_empty()));
+    }
 }
 
 #[test]
