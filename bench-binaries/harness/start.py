@@ -3,13 +3,13 @@
 import os
 import random
 import subprocess
-import tempfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from .process import Failure, describe_exit
-from .turns import installed_copy
+from .turns import installed_copy, rounds_on_one_core
 from .workloads import Workload
 
 RUNS_PER_ROUND = 15
@@ -49,16 +49,9 @@ class Starts:
     def __call__(
         self, workload: Workload, binaries: Mapping[str, Path], rounds: int
     ) -> dict[str, list[float] | Failure]:
-        allowed = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, [max(allowed)])
-        results = []
         try:
-            for _ in range(rounds):
-                with tempfile.TemporaryDirectory(dir=workload.folder.parent) as folder:
-                    results.append(one_round(workload, binaries, Path(folder)))
+            results = rounds_on_one_core(workload, rounds, partial(one_round, workload, binaries))
         except Failure as failure:
             return dict.fromkeys(binaries, failure)
-        finally:
-            os.sched_setaffinity(0, allowed)
         self.faults[workload.name] = {label: median(it[label][1] for it in results) for label in binaries}
         return {label: [it[label][0] for it in results] for label in binaries}

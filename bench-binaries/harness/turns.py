@@ -7,12 +7,15 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from .process import Failure, describe_exit
 from .workloads import RUN_LIMIT_SECONDS, Workload
 
+Result = TypeVar("Result")
 # Long beside the time that it takes to fill the caches again.
 TURN_SECONDS = 0.025
 
@@ -72,16 +75,23 @@ def one_round(workload: Workload, binaries: Mapping[str, Path], folder: Path) ->
             child.wait()
 
 
-def time_in_turns(workload: Workload, binaries: Mapping[str, Path], rounds: int) -> dict[str, list[float] | Failure]:
+def rounds_on_one_core(workload: Workload, rounds: int, take: Callable[[Path], Result]) -> list[Result]:
+    """Gives `take` a fresh folder in each round."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [max(allowed)])
     results = []
     try:
         for _ in range(rounds):
             with tempfile.TemporaryDirectory(dir=workload.folder.parent) as folder:
-                results.append(one_round(workload, binaries, Path(folder)))
-    except Failure as failure:
-        return dict.fromkeys(binaries, failure)
+                results.append(take(Path(folder)))
     finally:
         os.sched_setaffinity(0, allowed)
+    return results
+
+
+def time_in_turns(workload: Workload, binaries: Mapping[str, Path], rounds: int) -> dict[str, list[float] | Failure]:
+    try:
+        results = rounds_on_one_core(workload, rounds, partial(one_round, workload, binaries))
+    except Failure as failure:
+        return dict.fromkeys(binaries, failure)
     return {label: [times[label] for times in results] for label in binaries}
