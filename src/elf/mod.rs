@@ -25,6 +25,8 @@ pub type Endian = object::LittleEndian;
 
 /// The section that says what made a file, and holds its address map.
 pub const RBOLT_NOTE: &str = ".note.rbolt";
+/// Where each function catches exceptions, or cleans up after them.
+pub const EXCEPTION_SECTION: &str = ".gcc_except_table";
 /// Simple unwind tables, for profilers.
 pub const SFRAME_SECTION: &str = ".sframe";
 /// The program headers, where they don't follow the file header.

@@ -8,6 +8,7 @@ mod huge_heap;
 mod huge_pages;
 mod instrumented;
 mod link;
+mod old_entries;
 mod optimized;
 mod padding;
 mod place;

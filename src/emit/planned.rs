@@ -57,6 +57,7 @@ impl Planned {
             entry_of: &entry_of,
             is_referenced: &is_referenced,
             keeps_unwind_tables: program.refers_to_unwind_tables(),
+            relocations: &program.dynamic,
             packs_relocations: is_compact,
         };
         let output = Output::plan(program.binary, changes)?;

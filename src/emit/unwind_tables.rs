@@ -9,7 +9,9 @@ use rayon::prelude::*;
 
 use super::assemble::{Fragment, Object};
 use super::far_patches::FarPatches;
+use super::old_entries::join_old;
 use super::place::Placement;
+use crate::elf::EXCEPTION_SECTION;
 use crate::ir::address_map::Temperature;
 use crate::unwind::{FrameProgram, NewCallSite, NewFde, NewLsda, index_size, write_frames};
 use crate::write::NewSection;
@@ -43,7 +45,14 @@ pub fn unwind_sections(
     let fragments = placed_fragments(placement);
     let groups = groups(&fragments);
     let programs: Vec<_> = groups.par_iter().map(|group| join(group)).collect();
-    let mut tables = Vec::new();
+    // Far patches have entries of their own among the old ones.
+    let joins = placement.setting.is_compact && far.is_none();
+    let mut joined = (joins.then(|| join_old(placement.program, start))).flatten();
+    let mut tables = (joined.as_mut()).map_or(Vec::new(), |it| std::mem::take(&mut it.tables));
+    let tables_name = match tables.is_empty() {
+        true => ".gcc_except_table.rbolt",
+        false => EXCEPTION_SECTION,
+    };
     let mut fdes = Vec::with_capacity(groups.len() + 1);
     for (group, program) in groups.iter().zip(&programs) {
         let (first, last) = (&group[0], &group[group.len() - 1]);
@@ -62,7 +71,11 @@ pub fn unwind_sections(
     }
     fdes.extend(placement.setting.runtime_frame);
     fdes.extend(far.into_iter().flat_map(FarPatches::entries));
-    let patched = far.and_then(|it| placement.program.frames.patched(&it.old_frames));
+    let changed = (far.map(|it| &it.old_frames)).or(joined.as_ref().map(|it| &it.frames));
+    let patched = match changed {
+        Some(bytes) => Some(placement.program.frames.patched(bytes)?),
+        None => None,
+    };
     // libdw uses the search table only if its section comes first.
     let (old, tables_end) = (
         patched.as_ref().unwrap_or(&placement.program.frames),
@@ -73,7 +86,7 @@ pub fn unwind_sections(
     let frames = write_frames(old, fdes.into_iter(), frames_address)?;
     let (frames, header) = frames.finish(header_address)?;
     Some(vec![
-        NewSection::constant(".gcc_except_table.rbolt", start, 1, tables),
+        NewSection::constant(tables_name, start, 1, tables),
         NewSection::constant(".eh_frame_hdr", header_address, 4, header),
         NewSection::constant(".eh_frame", frames_address, 8, frames),
     ])

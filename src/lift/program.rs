@@ -44,7 +44,8 @@ pub struct Program<'a> {
     /// By part: whether a call of it may come back.
     pub(super) comebacks: Vec<OnceLock<bool>>,
     pub(super) stray_calls: Vec<Instruction>,
-    dynamic: Vec<Relocation>,
+    /// By place.
+    pub dynamic: Vec<Relocation>,
     // These are sorted, references by their targets.
     references: Vec<Reference>,
     landings: Vec<u64>,

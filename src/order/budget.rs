@@ -17,7 +17,7 @@ use crate::lift::Reason;
 const BYTES_RUN_PER_TURNOVER: f64 = 131_072.0;
 /// The code that runs seldom is that which makes this share of the misses, by default and with `--compact`.
 const SELDOM_SHARE: f64 = 0.001;
-const COMPACT_SELDOM_SHARE: f64 = 0.02;
+const COMPACT_SELDOM_SHARE: f64 = 0.01;
 /// What a function's unwind entry and its part of the address map take, at least.
 const FUNCTION_OVERHEAD: u64 = 48;
 /// By default, a program that ran no more bytes than this has them all copied, and a larger one all but a quarter.

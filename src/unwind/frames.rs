@@ -32,11 +32,11 @@ pub struct Personality {
 }
 
 pub(super) struct Cie<'a> {
-    offset: u32,
-    has_augmentation: bool,
+    pub(super) offset: u32,
+    pub(super) has_augmentation: bool,
     pub(super) address_encoding: Encoding,
-    lsda_encoding: Encoding,
-    personality: Option<Personality>,
+    pub(super) lsda_encoding: Encoding,
+    pub(super) personality: Option<Personality>,
     /// Whether it has likely factors and the usual return column, and is no signal frame.
     pub is_ordinary: bool,
     pub code_factor: u64,

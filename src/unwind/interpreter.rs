@@ -15,19 +15,22 @@ use crate::elf::FrameAbi;
 /// Far deeper than compilers nest `DW_CFA_remember_state`.
 const STATE_LIMIT: usize = 64;
 
+/// An entry's instructions without their padding, and where they leave off.
+pub(super) struct Run<'a> {
+    pub bytes: &'a [u8],
+    /// The address of the last row, and whether that differs from the CIE's.
+    pub last_start: u64,
+    pub changes_row: bool,
+}
+
 impl<'a> Frames<'a> {
     /// To hold the rows of one of these entries' functions.
     pub fn new_rows(&self) -> Rows<'a> {
         Rows::new(self.abi, self.bytes)
     }
 
-    /// Calls `visit` with each row of `fde` and the address where it starts, until it returns false.
-    /// `None` if the rows could not be written for a copy of the code.
-    pub fn for_each_row(
-        &self,
-        fde: &Fde<'a>,
-        mut visit: impl FnMut(u64, &Row<'a>) -> bool,
-    ) -> Option<()> {
+    /// Runs the instructions of the entry's CIE.
+    fn start(&self, fde: &Fde<'a>) -> Option<Interpreter<'a>> {
         let cie = &self.cies[fde.cie as usize];
         if !cie.is_ordinary {
             return None;
@@ -50,6 +53,41 @@ impl<'a> Frames<'a> {
                 .filter(|&advance| advance == 0)?;
         }
         interpreter.initial = interpreter.row.clone();
+        Some(interpreter)
+    }
+
+    /// `None` unless other instructions could come before and after the entry's.
+    pub(super) fn run(&self, fde: &Fde<'a>) -> Option<Run<'a>> {
+        let (cie, mut interpreter) = (&self.cies[fde.cie as usize], self.start(fde)?);
+        let (mut cursor, mut last_start, mut size) = (fde.instructions, fde.start, 0);
+        while let Some(&opcode) = cursor.rest().first() {
+            last_start =
+                last_start.checked_add(interpreter.step(&mut cursor)? * cie.code_factor)?;
+            if opcode != NOP {
+                size = (cursor.address() - fde.instructions.address()) as usize;
+            }
+            // Some readers remember only a few states.
+            (interpreter.saved.len() <= 1).then_some(())?;
+        }
+        // Restoring a state doesn't restore the size of pushed arguments.
+        let is_closed = interpreter.saved.is_empty()
+            && interpreter.row.argument_size == interpreter.initial.argument_size
+            && last_start <= fde.start + fde.size;
+        is_closed.then(|| Run {
+            bytes: &fde.instructions.rest()[..size],
+            last_start,
+            changes_row: interpreter.row != interpreter.initial,
+        })
+    }
+
+    /// Calls `visit` with each row of `fde` and the address where it starts, until it returns false.
+    /// `None` if the rows could not be written for a copy of the code.
+    pub fn for_each_row(
+        &self,
+        fde: &Fde<'a>,
+        mut visit: impl FnMut(u64, &Row<'a>) -> bool,
+    ) -> Option<()> {
+        let (cie, mut interpreter) = (&self.cies[fde.cie as usize], self.start(fde)?);
         let mut address = fde.start;
         let mut cursor = fde.instructions;
         loop {

@@ -5,6 +5,7 @@
 
 mod frames;
 mod interpreter;
+mod join;
 mod lsda;
 mod opcodes;
 mod pointer;
@@ -15,6 +16,7 @@ mod write_lsda;
 mod write_rows;
 
 pub use frames::{Fde, Frames, Personality};
+pub use join::Joining;
 pub use lsda::{Actions, Lsda};
 pub use rows::{Cfa, Frame, RowId, Rows};
 pub use write_frames::{NewFde, debug_entries, index_size, write_frames};

@@ -19,6 +19,11 @@ impl Encoding {
         self.0 & 0x80 != 0
     }
 
+    /// That of the same size which counts from nothing.
+    pub fn of_number(self) -> Self {
+        Self(self.0 & 0x0f)
+    }
+
     /// `None` for the LEB128 forms, and for unknown ones.
     pub fn size(self) -> Option<usize> {
         match self.0 & 0x0f {

@@ -77,7 +77,7 @@ pub fn debug_entries<'p>(old: &Frames, new: impl Iterator<Item = NewFde<'p>>) ->
     out.push(old.abi.return_column);
     put_entry_row(out, old.abi);
     out.pad_to(8);
-    written.close_entry(0);
+    close_entry(out, 0);
     for fde in new {
         let (start, out) = (written.bytes.len(), &mut written.bytes);
         out.put_u32(0);
@@ -86,7 +86,7 @@ pub fn debug_entries<'p>(old: &Frames, new: impl Iterator<Item = NewFde<'p>>) ->
         out.put_u64(fde.size.into());
         out.extend(fde.program);
         out.pad_to(8);
-        written.close_entry(start);
+        close_entry(out, start);
     }
     written.bytes
 }
@@ -177,7 +177,7 @@ impl WrittenFrames {
         out.push(Encoding::RELATIVE_32.0);
         out[size_offset] = (out.len() - size_offset - 1) as u8;
         put_entry_row(out, abi);
-        self.close_entry(start);
+        close_entry(out, start);
         Some(start)
     }
 
@@ -193,14 +193,15 @@ impl WrittenFrames {
             Encoding::RELATIVE_32.append(out, self.address, lsda)?;
         }
         out.extend(fde.program);
-        self.close_entry(start);
+        close_entry(out, start);
         self.index.push((fde.start, self.address + start as u64));
         Some(())
     }
+}
 
-    fn close_entry(&mut self, start: usize) {
-        self.bytes.pad_to(4);
-        let length = (self.bytes.len() - start - 4) as u32;
-        self.bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
-    }
+/// Pads the entry that starts at `start` and ends `out`, and fills in its length.
+pub(super) fn close_entry(out: &mut Vec<u8>, start: usize) {
+    out.pad_to(4);
+    let length = (out.len() - start - 4) as u32;
+    out[start..start + 4].copy_from_slice(&length.to_le_bytes());
 }

@@ -93,7 +93,7 @@ impl FrameProgram {
     }
 }
 
-fn advance(out: &mut Vec<u8>, distance: u32) {
+pub(super) fn advance(out: &mut Vec<u8>, distance: u32) {
     let bytes = distance.to_le_bytes();
     match distance {
         0 => {}

@@ -12,17 +12,21 @@ use rayon::prelude::*;
 use super::Checked;
 use super::exceptions::{CallSite, read_call_sites};
 use super::image::Image;
+use super::joined;
 use super::rows::{Row, RowReader, Slice};
+use super::unwinder::Unwinder;
 
 type Fde<'a> = gimli::FrameDescriptionEntry<Slice<'a>>;
+/// An FDE's first address, and its offset.
+type Entry = (u64, usize);
 
 pub struct FrameIndex<'a> {
     pub image: &'a Image<'a>,
     bytes: &'a [u8],
     section: EhFrame<Slice<'a>>,
     bases: BaseAddresses,
-    /// Each FDE's first address and its offset, ascending.
-    entries: Vec<(u64, usize)>,
+    /// Ascending.
+    entries: Vec<Entry>,
     /// The addresses of the exception tables, ascending.
     tables: Vec<u64>,
 }
@@ -163,28 +167,34 @@ impl<'a> FrameIndex<'a> {
             .map(|&(start, _)| start)
     }
 
-    /// Checks that the old code can be unwound as before. Gives the code of the entries that differ only in their
-    /// instructions, which is left to `far_patches`.
-    pub fn check_kept_in(&self, new: &Self) -> Checked<Vec<Range<u64>>> {
-        let compare = |(&(start, old_offset), &(_, new_offset)): (&(u64, usize), &(u64, usize))| {
-            let (before, after) = (self.fde(old_offset)?, new.fde(new_offset)?);
+    /// Checks that the old code can be unwound as before, though the tables in `holes` are gone. Gives the code of the
+    /// entries that differ only in their instructions, which is left to `far_patches`.
+    pub fn check_kept_in(&self, new: &Self, holes: &[Range<u64>]) -> Checked<Vec<Range<u64>>> {
+        let compare = |unwinders: &mut _, (members, offset): (&[Entry], usize)| {
+            let (before, after) = (self.fde(members[0].1)?, new.fde(offset)?);
+            let code = |fde: &Fde| fde.initial_address()..fde.end_address();
             let describe = |index: &Self, fde: &Fde| {
                 // A null pointer that counts from its own place reads as that place.
                 let table = fde
                     .lsda()
                     .filter(|table| index.has_table(fde, table.pointer()));
-                (
-                    fde.initial_address(),
-                    fde.len(),
-                    table,
-                    fde.personality(),
-                    fde.is_signal_trampoline(),
-                )
+                let is_signal_frame = fde.is_signal_trampoline();
+                (table, code(fde), fde.personality(), is_signal_frame)
             };
-            if describe(self, &before) != describe(new, &after) {
-                return Err(format!(
-                    "the unwind entry of the old code at {start:#x} changed"
-                ));
+            let (was, is) = (describe(self, &before), describe(new, &after));
+            let has_lost_table = is.0.map(Pointer::pointer).is_some_and(|table| {
+                holes.iter().any(|hole| hole.contains(&table))
+                    || (was.0 != is.0 && new.image.load_at(table).is_none())
+            });
+            if members.len() > 1 || was != is || has_lost_table {
+                let extents = members.iter().map(|it| Ok(code(&self.fde(it.1)?)));
+                let extents = extents.collect::<Checked<Vec<_>>>()?;
+                let is_kept = !has_lost_table
+                    && joined::is_as_before(self.image, unwinders, &extents, code(&after))?;
+                let start = members[0].0;
+                return (is_kept.then_some(None)).ok_or_else(|| {
+                    format!("the unwind entry of the old code at {start:#x} changed")
+                });
             }
             let factors = |fde: &Fde| {
                 (
@@ -194,14 +204,27 @@ impl<'a> FrameIndex<'a> {
             };
             let is_same = factors(&before) == factors(&after)
                 && self.programs(&before)? == new.programs(&after)?;
-            Ok((!is_same).then(|| start..before.end_address()))
+            Ok((!is_same).then(|| code(&before)))
         };
-        if new.entries.len() < self.entries.len() {
-            return Err("an unwind entry of the old code is missing".to_owned());
-        }
-        let pairs = self.entries.par_iter().zip(&new.entries);
-        let differences: Vec<_> = pairs.filter_map(|pair| compare(pair).transpose()).collect();
+        let verdicts = (self.stood_for_by(new)?.into_par_iter())
+            .map_init(|| [Unwinder::new(self), Unwinder::new(new)], compare);
+        let differences: Vec<_> = verdicts.filter_map(Result::transpose).collect();
         differences.into_iter().collect()
+    }
+
+    /// The entries that each of `new` stands for, with its offset: all that start before the next one does.
+    fn stood_for_by(&self, new: &Self) -> Checked<Vec<(&[Entry], usize)>> {
+        let (mut rest, mut groups) = (&self.entries[..], Vec::new());
+        let mut successors = new.entries.iter().peekable();
+        while let [(start, _), later @ ..] = rest {
+            let successor = successors.next().filter(|it| it.0 == *start);
+            let &(_, offset) = successor.ok_or("an unwind entry of the old code is missing")?;
+            let end = successors.peek().map_or(u64::MAX, |next| next.0);
+            let members;
+            (members, rest) = rest.split_at(1 + later.iter().take_while(|it| it.0 < end).count());
+            groups.push((members, offset));
+        }
+        Ok(groups)
     }
 
     /// The addresses of the field with the size of the code that starts at `start`.

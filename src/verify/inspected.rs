@@ -8,6 +8,7 @@ use super::Checked;
 use super::census::{Census, ReferenceKind};
 use super::counterparts::Counterparts;
 use super::image::Image;
+use super::loaded::UNWIND_TABLES;
 
 /// The starts of the names of the sections that compilers and linkers fill.
 const GENERATED: [&str; 9] = [
@@ -97,7 +98,7 @@ fn distances_to_code(old: &Image, census: &Census, section: &SectionHeader) -> V
 
 /// `holes` are the addresses that are no longer loaded.
 pub fn check_holes(old: &Image, census: &Census, holes: &[Range<u64>]) -> Checked {
-    let tables = [".eh_frame", ".eh_frame_hdr"]
+    let tables = UNWIND_TABLES
         .into_iter()
         .filter_map(|name| old.section(name));
     for table in tables.filter(|it| holes.iter().any(|hole| hole.contains(&it.sh_addr))) {

@@ -19,6 +19,7 @@ use super::image::Image;
 use super::packing::DT_RELR;
 use crate::elf::HEADER_SECTION;
 
+pub const UNWIND_TABLES: [&str; 3] = [".eh_frame", ".eh_frame_hdr", ".gcc_except_table"];
 const TABLE_TAGS: [u64; 10] = [
     DT_HASH,
     DT_GNU_HASH,
@@ -90,7 +91,7 @@ pub fn check(old: &Image, new: &Image) -> Checked<Loaded> {
     check_shape(old, new)?;
     let sections = || old.sections.iter().filter(has_bytes);
     let is_gone = |section: &&SectionHeader| {
-        matches!(old.name_of(section), b".eh_frame" | b".eh_frame_hdr")
+        (UNWIND_TABLES.iter()).any(|name| old.name_of(section) == name.as_bytes())
             && !(new.sections.iter().filter(has_bytes)).any(|it| extent(it) == extent(section))
     };
     let holes = Vec::from_iter(sections().filter(is_gone).map(extent));

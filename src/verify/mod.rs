@@ -14,6 +14,7 @@ mod huge_heap;
 mod image;
 mod inspected;
 mod isa;
+mod joined;
 mod loaded;
 mod old_bytes;
 mod overwrites;
@@ -142,7 +143,10 @@ fn compare(
         },
     );
     let ((census, old_frames), new_frames) = (of_input?, new_frames?);
-    let (replaced, mut findings) = (old_frames.check_kept_in(&new_frames)?, patched?);
+    let (replaced, mut findings) = (
+        old_frames.check_kept_in(&new_frames, &loaded.holes)?,
+        patched?,
+    );
     routines::check_entry(old, new)?;
     let runtime = routines::check_runtime(old, new, &new_frames)?;
     routines::check_initializer(old, new, runtime.as_ref())?;

@@ -33,9 +33,7 @@ impl Holes {
         let sections = binary.loaded_sections();
         let hole_of = |run: &[Section]| {
             // The program headers may grow over the start of the loader's tables.
-            let tables = run
-                .iter()
-                .take_while(|it| !it.name.starts_with(b".eh_frame"));
+            let tables = run.iter().take_while(|it| !super::is_for_unwinding(it));
             let start = (tables.last().map_or(0, |last| last.addresses().end))
                 .min(binary.base().saturating_add(HEADER_ROOM))
                 .max(run[0].address);

@@ -27,6 +27,7 @@ pub use self::addresses::{address_after_additions, first_free_address, next_segm
 use self::contents::Contents;
 use self::exports::CopyNames;
 use self::headroom::{Headroom, Needs};
+pub use self::holes::SMALLEST_CUT;
 use self::packing::{PACKED_SECTION, Packing};
 use self::placement::Extras;
 pub use self::search_path::SearchPath;
@@ -34,7 +35,7 @@ use self::sections::SectionTable;
 use self::separate::{LINK_SECTION, Mirrored, Separate};
 pub use self::unloaded::{EditedSection, SeparateFile, Unloaded};
 use crate::base::error::Result;
-use crate::elf::{Binary, SFRAME_SECTION, Section};
+use crate::elf::{Binary, EXCEPTION_SECTION, Relocation, SFRAME_SECTION, Section};
 use crate::ir::address_map::AddressMap;
 
 /// A change to a few loaded bytes of the input.
@@ -75,6 +76,8 @@ pub struct Changes<'c> {
     pub is_referenced: &'c (dyn Fn(Range<u64>) -> bool + Sync),
     /// Whether the old unwind tables must stay loaded.
     pub keeps_unwind_tables: bool,
+    /// The input's dynamic ones, by place.
+    pub relocations: &'c [Relocation],
     pub packs_relocations: bool,
 }
 
@@ -82,8 +85,12 @@ impl Changes<'_> {
     /// Whether a new section does all the work of an old one.
     fn supersedes(&self, old: &Section) -> bool {
         let mut names = self.sections.iter().map(|new| new.name);
-        names.any(|name| old.is(name) && (name.starts_with(".eh_frame") || name == SFRAME_SECTION))
+        names.any(|name| old.is(name) && (is_for_unwinding(old) || name == SFRAME_SECTION))
     }
+}
+
+fn is_for_unwinding(section: &Section) -> bool {
+    section.name.starts_with(b".eh_frame") || section.is(EXCEPTION_SECTION)
 }
 
 impl NewSection {
@@ -187,7 +194,14 @@ impl Output {
         };
         // Both would add to the strings.
         let packing = (changes.packs_relocations && changes.search_path.is_none())
-            .then(|| Packing::plan(binary, &mut changes.patches, &is_referenced))
+            .then(|| {
+                Packing::plan(
+                    binary,
+                    changes.relocations,
+                    &mut changes.patches,
+                    &is_referenced,
+                )
+            })
             .flatten();
         let names = CopyNames::plan(binary, &changes);
         let packed_tables = packing.iter().flat_map(|it| &it.tables).map(|it| it.0);
@@ -255,7 +269,7 @@ impl Output {
         headers::write_second_table(binary, &headroom, &segments, &mut contents);
         let at_stake = (changes
             .packs_relocations
-            .then(|| Packing::bytes_at_stake(binary)))
+            .then(|| Packing::bytes_at_stake(binary, changes.relocations)))
         .flatten();
         Ok(Self {
             contents,

@@ -11,7 +11,7 @@ use object::{elf, pod};
 use super::holes::SMALLEST_CUT;
 use super::{Patch, dynamic};
 use crate::base::bytes::{Append, Cursor};
-use crate::elf::{Binary, Endian, LE, RelocationKind, Section};
+use crate::elf::{Binary, Endian, LE, Relocation, RelocationKind, Section};
 
 pub const PACKED_SECTION: &str = ".relr.dyn";
 const C_LIBRARY: &[u8] = b"libc.so.6";
@@ -33,10 +33,9 @@ pub struct Packing {
 
 impl Packing {
     /// The bytes that relative relocations take, if they are enough to be worth packing.
-    pub fn bytes_at_stake(binary: &Binary) -> Option<u64> {
-        let all = binary.dynamic_relocations().ok()?.into_iter();
-        let unpacked =
-            all.filter(|it| it.kind == RelocationKind::Relative && it.addend_address != it.place);
+    pub fn bytes_at_stake(binary: &Binary, all: &[Relocation]) -> Option<u64> {
+        let unpacked = (all.iter())
+            .filter(|it| it.kind == RelocationKind::Relative && it.addend_address != it.place);
         let size = (unpacked.count() * size_of::<Rela>()) as u64;
         (size >= least_saving(binary)).then_some(size)
     }
@@ -45,6 +44,7 @@ impl Packing {
     /// save little.
     pub fn plan(
         binary: &Binary,
+        all: &[Relocation],
         patches: &mut Vec<Patch>,
         is_referenced: &dyn Fn(Range<u64>) -> bool,
     ) -> Option<Self> {
@@ -77,7 +77,7 @@ impl Packing {
             return None;
         }
         let needs = with_marker(binary, needs, strings)?;
-        let (words, rest) = part(binary, relocations, patches)?;
+        let (words, rest) = part(binary, relocations, all, patches)?;
         let saving = relocations.size - rest.len() as u64;
         if saving < least_saving(binary) || rest.is_empty() {
             return None;
@@ -124,7 +124,12 @@ fn least_saving(binary: &Binary) -> u64 {
 }
 
 /// Parts the patched table into the words that can be packed, ascending, and the entries that stay.
-fn part(binary: &Binary, table: &Section, patches: &[Patch]) -> Option<(Vec<Patch>, Vec<u8>)> {
+fn part(
+    binary: &Binary,
+    table: &Section,
+    all: &[Relocation],
+    patches: &[Patch],
+) -> Option<(Vec<Patch>, Vec<u8>)> {
     let mut bytes = table.data.to_vec();
     for patch in patches
         .iter()
@@ -134,7 +139,6 @@ fn part(binary: &Binary, table: &Section, patches: &[Patch]) -> Option<(Vec<Patc
         (bytes.get_mut(start..start + size)?).copy_from_slice(&patch.bytes[..size]);
     }
     // A packed relocation reads its place and comes first, so no other may write there.
-    let all = binary.dynamic_relocations().ok()?;
     let is_alone = |place: u64| {
         let before = |end: u64| all.partition_point(|it| it.place < end);
         before(place + WORD) - before(place.saturating_sub(WORD - 1)) == 1

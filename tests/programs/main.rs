@@ -15,6 +15,7 @@ mod fuzzing;
 mod huge_heap;
 mod hugify;
 mod inspect;
+mod joined;
 mod manual;
 mod matrix;
 mod mutations;
@@ -89,6 +90,7 @@ fn main() -> std::process::ExitCode {
         profiles::TESTS,
         proofs::TESTS,
         size::TESTS,
+        joined::TESTS,
         speedups::TESTS,
         shortcuts::TESTS,
         verification::TESTS,

@@ -34,11 +34,13 @@ impl Subject {
             flags,
             "app",
         );
-        assert!(
-            folder
-                .shell("rbolt app -o out --shuffle 1 >log; rbolt verify app out")
-                .contains("verified")
-        );
+        folder.shell("rbolt app -o out --shuffle 1 >log");
+        Self::of(folder)
+    }
+
+    /// `folder` has the files `app` and `out`.
+    pub fn of(folder: Folder) -> Self {
+        assert!(folder.shell("rbolt verify app out").contains("verified"));
         let bytes = folder.read("out");
         Self { folder, bytes }
     }
@@ -188,7 +190,12 @@ fn changed_unwind_rows() {
 
 fn changed_call_sites() {
     let subject = Subject::new("g++", "exceptions.cpp", "-O2");
-    let mut tables = subject.section(".gcc_except_table.rbolt");
+    assert_catches_call_site(&subject, ".gcc_except_table.rbolt");
+}
+
+/// Changes the first one in the section with this name.
+pub fn assert_catches_call_site(subject: &Subject, name: &str) {
+    let mut tables = subject.section(name);
     let mut bytes = inspect::bytes_at(&subject.elf(), tables.clone());
     // A table may have no call site.
     while let Some(rest) = bytes.strip_prefix(&[0xff, 0xff, 1, 0]) {

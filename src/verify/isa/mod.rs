@@ -49,6 +49,8 @@ pub struct Abi {
     pub branch_marks: &'static [&'static [u8]],
     /// Those that no jump may replace, though it would fit.
     pub kept_marks: &'static [&'static [u8]],
+    /// The trap that linkers put between functions.
+    pub filler: &'static [u8],
     pub relocation_kind: fn(u32) -> RelocationKind,
     /// How far past its place a [`RelocationKind::Distance`] in an instruction counts from.
     pub distance_bias: u64,

@@ -51,6 +51,7 @@ static ABI: Abi = Abi {
     jump_size: SIZE,
     branch_marks: MARKS.split_at(4).0,
     kept_marks: &MARKS,
+    filler: &[0xd4; 4],
     relocation_kind,
     distance_bias: 0,
 };

@@ -59,6 +59,7 @@ pub static ABI: Abi = Abi {
     jump_size: 1 + DISPLACEMENT_SIZE as u64,
     branch_marks: &[ENDBR64],
     kept_marks: &[],
+    filler: &[0xcc],
     relocation_kind,
     distance_bias: DISPLACEMENT_SIZE as u64,
 };

@@ -1,0 +1,155 @@
+//! `--compact` joins the input's unwind entries and exception tables.
+
+use object::{Object, ObjectSection};
+
+use crate::common::Folder;
+use crate::inspect;
+use crate::verification::{Subject, assert_catches_call_site};
+
+crate::tests![
+    exceptions_pass_through_joined_tables,
+    a_program_that_names_its_exception_tables_keeps_them,
+    code_without_an_entry_gets_none,
+    changed_joined_entries,
+];
+
+const COUNT: usize = 140;
+const REWRITE: &str = "rbolt app -o out --shuffle 1 --compact --skip-funcs '[^m].*' >log";
+
+/// Each `step` calls the one before it, and cleans up, catches something, or does neither.
+fn with_handlers() -> Folder {
+    let folder = Folder::new();
+    let step = |number: usize| {
+        let call = format!("step{}(x) + 1", number - 1);
+        let body = match number % 7 {
+            0 | 1 => format!("return {call};"),
+            2 => format!(
+                "try {{ return {call}; }} catch (int y) {{ if (y != {number}) throw; return y; }}"
+            ),
+            3 => format!("try {{ return {call}; }} catch (long y) {{ return -y; }}"),
+            _ => format!(
+                "{} return {call};",
+                "{ Noted noted; note(x); } ".repeat(3) + "Noted last;"
+            ),
+        };
+        format!("__attribute__((noinline)) int step{number}(int x) {{ {body} }}\n")
+    };
+    folder.write(
+        "app.cpp",
+        format!(
+            r#"#include <stdio.h>
+               // Small tables are not worth moving.
+               __asm__(".pushsection .gcc_except_table, \"a\"; .zero 32768; .popsection");
+               static volatile unsigned sum;
+               __attribute__((noinline)) void note(int x) {{ sum = sum * 3 + x; if (x == -9) throw 'c'; }}
+               struct Noted {{ ~Noted() {{ sum = sum * 5 + 1; }} }};
+               __attribute__((noinline)) int step0(int x) {{ if (x > 0) throw x; if (x) throw (long) x; return 0; }}
+               {}
+               int main() {{
+                 for (int x : (int[]) {{ 0, -1, 1, 2, 9, 100, 135 }})
+                   try {{ printf("%d ", step{COUNT}(x)); }} catch (int) {{ printf("passed "); }}
+                 printf("%u\n", sum);
+               }}"#,
+            (1..=COUNT).map(step).collect::<String>()
+        ),
+    );
+    folder
+}
+
+/// The sizes of the search table and of the exception tables that have these names.
+fn sizes(folder: &Folder, file: &str) -> [u64; 3] {
+    let bytes = folder.read(file);
+    let elf = inspect::parse(&bytes);
+    [
+        ".eh_frame_hdr",
+        ".gcc_except_table",
+        ".gcc_except_table.rbolt",
+    ]
+    .map(|name| elf.section_by_name(name).map_or(0, |it| it.size()))
+}
+
+fn exceptions_pass_through_joined_tables() {
+    let folder = with_handlers();
+    for (compile, links) in [
+        (
+            "g++ -O1",
+            &["", "-fuse-ld=gold", "-fuse-ld=lld", "-fuse-ld=mold"][..],
+        ),
+        ("g++ -O2", &["", "-static-pie"]),
+        ("clang++ -O2", &["-fuse-ld=lld"]),
+    ] {
+        folder.shell(&format!("{compile} -fPIE -c app.cpp"));
+        for link in links {
+            folder.shell(&format!(
+                "g++ app.o {link} -o app; {REWRITE}; cmp <(./app) <(./out)
+                 for tool in strip llvm-strip eu-strip; do cp out copy; $tool copy; cmp <(./app) <(./copy); done
+                 strip app out"
+            ));
+            let ([index, _, _], [new_index, _, added]) =
+                (sizes(&folder, "app"), sizes(&folder, "out"));
+            assert!(
+                new_index < index / 2 && added == 0,
+                "{compile} {link}: {index} {new_index} {added}"
+            );
+            assert!(
+                folder.read("out").len() < folder.read("app").len(),
+                "{compile} {link}"
+            );
+        }
+    }
+}
+
+fn a_program_that_names_its_exception_tables_keeps_them() {
+    let folder = with_handlers();
+    folder.write(
+        "reader.s",
+        r#".section .gcc_except_table, "a"; table: .byte 42
+           .text; check: cmpb $42, table(%rip); jne 1f; ret; 1: ud2
+           .section .init_array, "aw"; .quad check
+           .section .note.GNU-stack, "", @progbits
+        "#,
+    );
+    folder.shell("g++ -O1 -fPIE -c app.cpp");
+    for link in ["reader.s", "-static", "-no-pie"] {
+        folder.shell(&format!(
+            "g++ app.o {link} -o app; {REWRITE}; cmp <(./app) <(./out)"
+        ));
+        let (before, after) = (sizes(&folder, "app"), sizes(&folder, "out"));
+        assert!(after[1] == before[1] && after[2] != 0, "{link}");
+    }
+}
+
+/// An unwinder stops at such code, and would go astray with its neighbour's row.
+fn code_without_an_entry_gets_none() {
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        r#"__asm__("step1: .cfi_startproc; ret; .cfi_endproc; step2: .cfi_startproc; ret; .cfi_endproc;"
+                   "step3: push %rax; pop %rax; ret; step4: .cfi_startproc; ret; .cfi_endproc");
+           int main(void) { return 0; }"#,
+    );
+    let entries = folder.shell(&format!("gcc app.c -o app; {REWRITE}; readelf -wf out"));
+    let bytes = folder.read("app");
+    let start = inspect::symbol(&inspect::parse(&bytes), "step3")
+        .unwrap()
+        .start;
+    assert!(entries.contains(&format!("..{start:016x}")), "{entries}");
+    assert!(
+        !entries.contains(&format!("pc={:016x}", start - 1)),
+        "{entries}"
+    );
+}
+
+fn changed_joined_entries() {
+    let folder = with_handlers();
+    folder.shell(&format!("g++ -O1 app.cpp -o app; {REWRITE}"));
+    let subject = Subject::of(folder);
+    let (elf, frames) = (subject.elf(), subject.section(".eh_frame"));
+    let bytes = inspect::bytes_at(&elf, frames.clone());
+    // Restoring a state and remembering it again become remembering it twice.
+    let joints = (frames.start..).zip(bytes.windows(3));
+    let joints = joints.filter(|(_, bytes)| matches!(bytes, [0x41..=0x7f, 0x0b, 0x0a]));
+    let joints = joints.map(|(address, _)| address + 1).skip(20).take(5);
+    subject.assert_catches(joints, 1, "of the old code");
+    assert_catches_call_site(&subject, ".gcc_except_table");
+}
