@@ -104,6 +104,11 @@ pub trait Promotion {
     /// or the link register. `fixed` is that address, if the loader doesn't move it and it fits.
     fn compare_target(&self, code: &[u8], fixed: Option<u64>) -> Option<Vec<Snippet>>;
 
+    /// The same for a call, or a jump, through a slot. The first blank is for the address, and the second for the slot.
+    fn compare_slot(&self, _is_jump: bool) -> Option<Vec<Snippet>> {
+        None
+    }
+
     /// What holds after that if they are the same.
     fn equal(&self) -> Condition;
 

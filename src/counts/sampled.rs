@@ -74,7 +74,10 @@ impl Sampled<'_> {
             let is_at_call = || {
                 program
                     .instruction_at(from)
-                    .is_some_and(|it| it.flow == Flow::IndirectCall)
+                    .is_some_and(|it| match it.flow {
+                        Flow::Call(stub) => program.imports.slot_of_stub(stub).is_some(),
+                        flow => flow == Flow::IndirectCall,
+                    })
             };
             let stays = || {
                 program.function_at(from) == program.function_at(to)

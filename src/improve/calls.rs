@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 
 use rustc_hash::FxHashMap;
 
+use super::own_calls::OwnCallee;
 use crate::base::rules::Rule;
 use crate::ir::{Block, BlockId, Cfg, Edge, Exit, IndirectCall, Piece, Role, Target};
 use crate::lift::Program;
@@ -117,10 +118,13 @@ fn add_comparison(
         && !cfg.needs_old_address
         && !cfg.has_labels
         && (cfg.rows.as_ref()).is_some_and(|rows| rows.is_frameless(piece.row));
-    let is_call =
-        piece.role == Role::IndirectCall || (piece.role == Role::IndirectJump && is_tail_call);
-    let has_fixed_address =
-        !program.binary.is_position_independent() && promotion.fits_in_comparison(call.callee);
+    let own = OwnCallee::of(program, &piece).filter(|own| own.entry == call.callee);
+    let is_call = piece.role == Role::IndirectCall
+        || (piece.role == Role::Call && own.is_some())
+        || (piece.role == Role::IndirectJump && is_tail_call);
+    let has_fixed_address = !program.binary.is_position_independent()
+        && own.is_none()
+        && promotion.fits_in_comparison(call.callee);
     let can_borrow = || (cfg.rows.as_ref()).is_none_or(|rows| rows.allows_borrowing(piece.row));
     let link_register = program.binary.abi.frames.return_column;
     let after = program.binary.cursor(call.site + u64::from(piece.size))?;
@@ -128,18 +132,23 @@ fn add_comparison(
         || (cfg.rows.as_ref()).is_some_and(|rows| rows.reads(&rows[piece.row], link_register))
         || program.arch.return_mark(after.rest()).is_some()
         || !is_call
-        || piece.fixup.is_some()
+        || piece.fixup.is_some() != own.is_some()
         || !(has_fixed_address || can_borrow())
         // Flags that are set for nothing but the callee may be read in another file.
 || promotion.ends_with_unread_flags(&plain_code(program, cfg, &cfg[id].pieces[..position]))
     {
         return None;
     }
-    let comparison = promotion.compare_target(
-        cfg.bytes_of(program.binary, &piece),
-        has_fixed_address.then_some(call.callee),
-    )?;
-    let comparison = cfg.add_snippets(&comparison, Target::Value(call.callee), &piece);
+    let comparison = match own {
+        Some(own) => own.comparison(program, cfg, &piece, piece.role == Role::IndirectJump)?,
+        None => {
+            let snippets = promotion.compare_target(
+                cfg.bytes_of(program.binary, &piece),
+                has_fixed_address.then_some(call.callee),
+            )?;
+            cfg.add_snippets(&snippets, Target::Value(call.callee), &piece)
+        }
+    };
     let direct = Piece {
         role: Role::Call,
         ..cfg.add_snippet(&program.arch.call(), Target::Code(call.callee), &piece)
@@ -230,7 +239,7 @@ fn add_comparison(
 }
 
 /// The bytes of the plain pieces that end `before`.
-fn plain_code(program: &Program, cfg: &Cfg, before: &[Piece]) -> Vec<u8> {
+pub fn plain_code(program: &Program, cfg: &Cfg, before: &[Piece]) -> Vec<u8> {
     let plain = before
         .iter()
         .rev()

@@ -7,6 +7,7 @@ mod far;
 mod fold;
 mod guards;
 mod inline;
+mod own_calls;
 mod reach;
 mod restore;
 mod tail_calls;
@@ -15,6 +16,7 @@ mod thread;
 use rayon::prelude::*;
 
 pub use self::far::bridge;
+use self::own_calls::OwnCalls;
 pub use self::reach::Reach;
 pub use self::restore::add_restoring_stubs;
 use crate::base::error::Result;
@@ -42,10 +44,17 @@ pub fn improve(
     let entries: Vec<_> = cfgs.iter().map(|cfg| program.entry(cfg.function)).collect();
     debug_assert!(entries.is_sorted());
     let has_copy = |address| entries.binary_search(&address).is_ok();
+    let entry_counts: Vec<_> = cfgs.iter().map(|cfg| cfg.entry_count).collect();
+    let entry_count = |address| Some(entry_counts[entries.binary_search(&address).ok()?]);
     let all_calls = cfgs
         .iter()
         .map(|cfg| cfg.entry_count)
         .fold(0, u64::saturating_add);
+    let own_calls = OwnCalls {
+        program,
+        entry_count: &entry_count,
+        least_count: (all_calls / RAREST_TARGET).max(u64::from(!is_shuffle)),
+    };
     let promotes = is_shuffle || !program.has_static_relocations;
     let are_flags_free = promotes && program.are_flags_dead_at_calls();
     cfgs.par_iter_mut().for_each(|cfg| {
@@ -56,13 +65,15 @@ pub fn improve(
             guess_targets(program, cfg);
         }
         if promotes {
-            calls::promote(
-                program,
-                cfg,
-                has_copy,
-                all_calls / RAREST_TARGET,
-                are_flags_free,
-            );
+            own_calls.offer(cfg, |cfg| {
+                calls::promote(
+                    program,
+                    cfg,
+                    has_copy,
+                    all_calls / RAREST_TARGET,
+                    are_flags_free,
+                )
+            });
             tail_calls::promote(program, cfg, has_copy, all_calls / RAREST_TARGET);
         }
         let least_count = (all_calls / RAREST_CASE).max(LEAST_RUNS);
@@ -75,6 +86,10 @@ pub fn improve(
     let inliner = inline::Inliner::new(program, cfgs, (!is_shuffle).then_some(price), stays_whole);
     cfgs.par_iter_mut().for_each(|cfg| {
         inliner.inline_calls(cfg);
+        // No sooner, as a function that ends with such a jump could not be inlined.
+        if are_flags_free {
+            own_calls.promote_jumps(cfg);
+        }
         calls::skip_linkage_table(program, cfg, |block| is_shuffle || block.count != 0);
         tail_calls::skip_linkage_table(program, cfg, |edge| is_shuffle || edge.count != 0);
     });

@@ -9,6 +9,8 @@ crate::tests![
     a_wrong_promotion_fails_verification,
     calls_that_ran_skip_the_plt,
     tail_calls_that_ran_skip_the_plt,
+    a_library_s_own_calls_are_promoted_and_can_be_interposed,
+    a_wrong_comparison_of_a_slot_fails_verification,
     rare_far_branches_are_short
 ];
 
@@ -179,6 +181,75 @@ fn tail_calls_that_ran_skip_the_plt() {
         bytes[start + jump.unwrap() + 2] ^= 8;
         folder.write("out", bytes);
         folder.assert_refuses("rbolt verify app out", "differs from its origin");
+    }
+}
+
+/// Builds `libown.so`, which calls and jumps to a function that it exports, and `app`, which uses it.
+fn with_library(compiler: &str) -> Folder {
+    let folder = Folder::new();
+    folder.write(
+        "own.c",
+        r#"int step(int x) { volatile int kept[40]; kept[x & 31] = x; return kept[x & 31] + 1; }
+           int calls(int x) { return step(x) * 2; }
+           int jumps(int x) { return x % 5 ? step(x) : x; }"#,
+    );
+    folder.write("other.c", "int step(int x) { return -x; }");
+    folder.write(
+        "app.c",
+        r#"#include <stdio.h>
+           int calls(int), jumps(int);
+           int main(void) { int a = 0, b = 0; for (int i = 0; i < 100; i++) a += calls(i), b += jumps(i); printf("%d %d\n", a, b); }"#,
+    );
+    folder.shell(&format!(
+        "{compiler} -fPIC -fsemantic-interposition -shared own.c -o original.so; gcc -shared -fPIC other.c -o other.so
+         rbolt instrument original.so -o libown.so --profile-dir counts; gcc app.c ./libown.so -o app; ./app
+         rbolt original.so -o out --data counts"
+    ));
+    folder
+}
+
+fn a_library_s_own_calls_are_promoted_and_can_be_interposed() {
+    for compiler in [
+        "gcc -O2 -Wl,-z,lazy",
+        "gcc -O2 -Wl,-z,now -fcf-protection -Wl,-z,ibtplt",
+        "gcc -O2 -fno-plt",
+        "clang -Os -fuse-ld=lld",
+    ] {
+        let folder = with_library(compiler);
+        for function in ["calls", "jumps"] {
+            let code = code(&folder, function);
+            let is_direct = |line: &str| line.ends_with("<step>") && !line.contains('#');
+            assert!(code.lines().any(is_direct), "{compiler}: {code}");
+        }
+        for rewrite in [
+            "cp out libown.so",
+            "rbolt original.so -o libown.so --shuffle 1 >log 2>&1",
+        ] {
+            let runs = folder.shell(&format!("{rewrite}; ./app; LD_PRELOAD=./other.so ./app"));
+            assert_eq!(runs, "10100 5030\n-9900 -3050\n", "{compiler}");
+        }
+    }
+}
+
+fn a_wrong_comparison_of_a_slot_fails_verification() {
+    let folder = with_library("gcc -O2");
+    let sound = folder.read("out");
+    // `lea address(%rip), %rax; cmp %rax, slot(%rip); pop %rax`
+    let is_comparison = |&(_, bytes): &(usize, &[u8])| {
+        matches!(
+            bytes,
+            [0x48, 0x8d, 5, _, _, _, _, 0x48, 0x39, 5, _, _, _, _, 0x58]
+        )
+    };
+    let places = Vec::from_iter(sound.windows(15).enumerate().filter(is_comparison));
+    assert_eq!(places.len(), 2);
+    for (place, _) in places {
+        for field in [3, 10] {
+            let mut bytes = sound.clone();
+            bytes[place + field] ^= 8;
+            folder.write("out", bytes);
+            folder.assert_refuses("rbolt verify original.so out", "verification failed");
+        }
     }
 }
 

@@ -73,6 +73,16 @@ impl Promotion for X86_64 {
         })
     }
 
+    fn compare_slot(&self, is_jump: bool) -> Option<Vec<Snippet>> {
+        let slot = MemoryOperand::with_base_displ(Register::RIP, 0);
+        let mut snippets = with_address(&[], is_jump, |address, _| {
+            Instruction::with2(Code::Cmp_rm64_r64, slot, address)
+        })?;
+        let comparison = snippets.iter().position(|it| it.blank.is_some())? + 1;
+        snippets[comparison].blank = relative(&snippets[comparison].bytes).blank;
+        Some(snippets)
+    }
+
     fn equal(&self) -> Condition {
         EQUAL
     }

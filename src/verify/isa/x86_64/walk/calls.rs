@@ -3,7 +3,7 @@
 //! A promoted `call *%rbx` becomes "if `rbx` is `f`, call the copy of `f`; else `call *%rbx`". That is the same if the
 //! comparison is of the call's own operand, the direct call is to the copy of what it was compared with, and the
 //! comparison leaves no trace: in a register that it borrows, in the red zone, or in flags that anything reads. Both
-//! calls then go on to what followed the old one.
+//! calls then go on to what followed the old one. A call of a PLT entry counts as one through that entry's slot.
 
 use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
 
@@ -12,7 +12,7 @@ use crate::verify::Checked;
 use crate::verify::isa::x86_64::abi::{RED_ZONE, dwarf_bit};
 use crate::verify::isa::x86_64::decode::{Memory, is_indirect, outline, stack_move};
 use crate::verify::rows::Borrowed;
-use crate::verify::walk::Pair;
+use crate::verify::walk::{Pair, Position};
 
 /// The registers that a comparison may borrow.
 const SCRATCH: [Register; 3] = [Register::RAX, Register::RDX, Register::RCX];
@@ -50,12 +50,30 @@ pub(super) struct Comparison {
     pub end: u64,
 }
 
+/// Where a branch goes if what was compared is equal, and where if it is not.
+fn ways_of(branch: &Instruction) -> Option<(u64, u64)> {
+    match branch.condition_code() {
+        _ if !branch.is_jcc_short_or_near() => None,
+        ConditionCode::e => Some((branch.near_branch_target(), branch.next_ip())),
+        ConditionCode::ne => Some((branch.next_ip(), branch.near_branch_target())),
+        _ => None,
+    }
+}
+
+fn changes_live_flags(first: &Instruction) -> String {
+    format!(
+        "the comparison at {:#x} changes flags that may be live",
+        first.ip()
+    )
+}
+
 impl Walker<'_> {
-    /// What the call `old` always reaches, unless `new` is that same indirect call.
+    /// What the call `old` always reaches, unless `new` is that same indirect call, or starts a comparison.
     #[inline]
     pub(super) fn known_callee(&self, old: &Instruction, new: &Instruction) -> Option<u64> {
         match old.code() {
             Code::Call_rm64 if old != new => self.walk.constant_callee(&outline(old)),
+            _ if new.code() == Code::Push_r64 => None,
             _ => old.is_call_near().then(|| old.near_branch_target()),
         }
     }
@@ -87,13 +105,16 @@ impl Walker<'_> {
 
     /// Whether the code at `stub` only jumps through the slot that `new` calls through.
     fn skips_stub(&mut self, stub: u64, new: &Instruction) -> bool {
+        new.code() == Code::Call_rm64 && self.slot_of_stub(stub) == Some(Subject::of(new))
+    }
+
+    fn slot_of_stub(&mut self, stub: u64) -> Option<Subject> {
         let mut jump = self.old.decode(stub);
         if jump.mnemonic() == Mnemonic::Endbr64 {
             jump = self.old.decode(jump.next_ip());
         }
-        (jump.code(), new.code()) == (Code::Jmp_rm64, Code::Call_rm64)
-            && jump.memory_base() == Register::RIP
-            && Subject::of(&jump) == Subject::of(new)
+        ((jump.code(), jump.memory_base()) == (Code::Jmp_rm64, Register::RIP))
+            .then(|| Subject::of(&jump))
     }
 
     /// Whether `new` is an added jump through the same slot as the PLT entry that `pair` leads to.
@@ -114,6 +135,68 @@ impl Walker<'_> {
         (self.walk.check_state(&before, &after, Borrowed::default()))
             .map_err(|what| format!("the jump at {:#x} has a wrong {what}", new.ip()))?;
         Ok(true)
+    }
+
+    /// Whether `first` starts a comparison of the slot of the PLT entry that `pair` leads to. If so, it is checked, and
+    /// the walk will follow the way on where the two differ.
+    #[inline]
+    pub(super) fn is_promotion_of_stub(
+        &mut self,
+        pair: &Pair,
+        first: &Instruction,
+        position: Position,
+    ) -> Checked<bool> {
+        let is_added = stack_move(first) == Some(-RED_ZONE);
+        let Some(origin) = is_added
+            .then(|| self.walk.suggested_origin(first.ip()))
+            .flatten()
+        else {
+            return Ok(false);
+        };
+        let jump = self.way_from(pair.old).pop();
+        let jump = jump.filter(|it| self.files.old.own_code().all(|own| !own.contains(&it.ip())));
+        let Some((stub, slot)) = jump.and_then(|it| Some((it.ip(), self.slot_of_stub(it.ip())?)))
+        else {
+            return Ok(false);
+        };
+        // This shows that the origin's state is the right one.
+        self.walk.state_for_added(pair)?;
+        if !self.walk.set_origin(position, stub)? {
+            return Ok(true);
+        }
+        let old = self.old.decode(origin);
+        let wrong = |what| differs(&old, first, what);
+        let found = self.read_comparison(&old, first, true)?;
+        let found = found.filter(|it| Subject::of(&it.comparison) == slot);
+        let found = found.ok_or_else(|| wrong("operation"))?;
+        let branch = self.new.decode(found.end);
+        let (equal, different) = ways_of(&branch).ok_or_else(|| wrong("operation"))?;
+        let row = self.check_unwinding(&old, &branch)?;
+        let callee = self.files.counterparts.origin(found.address);
+        if !self.liveness.are_flags_dead_at_calls(origin) || !self.liveness.ignores_flags(callee) {
+            return Err(changes_live_flags(first));
+        }
+        let arrival = self.past_jump(&old, equal)?;
+        if !self.files.counterparts.is_same_code(arrival, found.address) {
+            return Err(wrong("target"));
+        }
+        self.walk.note_exit(arrival);
+        self.walk.follow(Pair {
+            new: different,
+            row,
+            ..*pair
+        });
+        Ok(true)
+    }
+
+    /// Where the jump at `address` leads, if the copy has one there. It must have the state of `old`.
+    fn past_jump(&mut self, old: &Instruction, address: u64) -> Checked<u64> {
+        let new = self.new.decode(address);
+        if !self.walk.is_in_copy(address) || !new.is_jmp_short_or_near() {
+            return Ok(address);
+        }
+        self.check_unwinding(old, &new)?;
+        Ok(new.near_branch_target())
     }
 
     /// Reads `push; lea address(%rip); cmp; pop` before `old`, if `first` starts that. With `keeps_red_zone`, it must
@@ -196,11 +279,16 @@ impl Walker<'_> {
         first: &Instruction,
         in_line: Pair,
     ) -> Checked<Option<Pair>> {
-        if !is_indirect(old) {
+        let target = match old.is_call_near() {
+            true => self.slot_of_stub(old.near_branch_target()),
+            false => is_indirect(old).then(|| Subject::of(old)),
+        };
+        let Some(mut target) = target else {
             return Ok(None);
-        }
+        };
+        let is_call = old.is_call_near() || old.code() == Code::Call_rm64;
         // A call overwrites the word below the stack pointer anyway.
-        let found = match self.read_comparison(old, first, old.code() != Code::Call_rm64)? {
+        let found = match self.read_comparison(old, first, !is_call)? {
             Some(found) => found,
             None if first.code() == Code::Cmp_rm64_imm32 && self.files.old.is_fixed() => {
                 Comparison {
@@ -213,20 +301,13 @@ impl Walker<'_> {
             None => return Ok(None),
         };
         let branch = self.new.decode(found.end);
-        let (equal, different) = match branch.condition_code() {
-            ConditionCode::e => (branch.near_branch_target(), branch.next_ip()),
-            ConditionCode::ne => (branch.next_ip(), branch.near_branch_target()),
-            _ => return Err(differs(old, first, "operation")),
-        };
-        let mut target = Subject::of(old);
+        let (equal, different) =
+            ways_of(&branch).ok_or_else(|| differs(old, first, "operation"))?;
         if old.memory_base() == Register::RSP && target.memory.displacement as i64 >= 0 {
             target.memory.displacement += found.depth;
         }
         let may_be_overwritten = found.depth != 0 && (target.memory.displacement as i64) < 0;
-        if !branch.is_jcc_short_or_near()
-            || Subject::of(&found.comparison) != target
-            || may_be_overwritten
-        {
+        if Subject::of(&found.comparison) != target || may_be_overwritten {
             return Err(differs(old, first, "operation"));
         }
         self.check_unwinding(old, &branch)?;
@@ -237,10 +318,7 @@ impl Walker<'_> {
             false => liveness.are_flags_dead(old.ip()),
         };
         if !is_dead || !liveness.ignores_flags(callee) {
-            return Err(format!(
-                "the comparison at {:#x} changes flags that may be live",
-                first.ip()
-            ));
+            return Err(changes_live_flags(first));
         }
         self.check_promoted(old, found.address, equal, in_line)?;
         log::trace!(
@@ -271,7 +349,7 @@ impl Walker<'_> {
         let counterparts = self.files.counterparts;
         match old.code() {
             Code::Jmp_rm64 if counterparts.is_same_code(address, pointer) => Ok(()),
-            Code::Call_rm64 if self.walk.is_in_copy(address) => {
+            Code::Call_rm64 | Code::Call_rel32_64 if self.walk.is_in_copy(address) => {
                 let callee = counterparts.origin(pointer);
                 let next = self.check_call(old, callee, &new, false, in_line)?;
                 next.into_iter().for_each(|next| self.walk.follow(next));

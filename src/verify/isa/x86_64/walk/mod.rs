@@ -88,7 +88,10 @@ impl<'a> Step<'a> for Walker<'a> {
                     .map_or(Ok(None), |old| Err(differs(&old, &new, "target")));
             }
         };
-        if awaited.is_none() && self.is_jump_of_stub(&pair, &new)? {
+        if awaited.is_none()
+            && (self.is_jump_of_stub(&pair, &new)?
+                || self.is_promotion_of_stub(&pair, &new, position)?)
+        {
             return Ok(None);
         }
         let old = self
