@@ -10,7 +10,7 @@ use goblin::elf::dynamic::{
     DT_VERDEF, DT_VERNEED, DT_VERSYM,
 };
 use goblin::elf::program_header::{PF_W, PF_X, PT_DYNAMIC, PT_INTERP};
-use goblin::elf::section_header::{SHT_NOBITS, SHT_NOTE};
+use goblin::elf::section_header::{SHT_NOBITS, SHT_NOTE, SHT_PROGBITS};
 use goblin::elf::{ProgramHeader, SectionHeader};
 
 use super::Checked;
@@ -141,7 +141,8 @@ fn check_filler(old: &Image, new: &Image, filler: Range<u64>) -> Checked {
         return Ok(());
     }
     let is_newcomer = |it: &&SectionHeader| {
-        is_note_or_interpreter(new, it) || new.name_of(it) == HEADER_SECTION.as_bytes()
+        let is_table = has_bytes(it) && it.sh_type != SHT_PROGBITS;
+        is_table || is_note_or_interpreter(new, it) || new.name_of(it) == HEADER_SECTION.as_bytes()
     };
     let mut taken = Vec::from_iter(new.sections.iter().filter(is_newcomer).map(extent));
     taken.push(new.header_table());

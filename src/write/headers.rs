@@ -222,13 +222,17 @@ pub fn update_dynamic_tags(
         .iter()
         .zip((headroom.offset(start) + 8..).step_by(16))
     {
-        let is_named = |index: &&usize| binary.sections[**index].address == *value;
-        let evicted = (headroom.evicted.iter().find(is_named))
+        let is_named = |index: &&usize| {
+            let section = &binary.sections[**index];
+            section.address == *value && section.size != 0
+        };
+        let slid = headroom.slid.iter().map(|(index, _)| index);
+        let moved = (headroom.evicted.iter().chain(slid).find(is_named))
             .filter(|_| TABLE_TAGS.contains(tag))
             .and_then(|&index| Some(&table.old(index)?.header));
         let extended = (HASH_SECTIONS.iter().find(|(own, _)| own == tag))
             .and_then(|(_, name)| Some(table.made(name)?.1));
-        if let Some(section) = extended.or(evicted) {
+        if let Some(section) = extended.or(moved) {
             contents.put(offset, section.address.to_le_bytes().to_vec());
         }
     }

@@ -5,7 +5,8 @@
 //! gaps between segments and puts the table at the start of its segment. The first of these that works is taken:
 //!
 //! 1. The table grows behind the file header. The interpreter's name and the notes slide up behind it, which keeps the
-//!    build id in the first page, and the loader's tables that they then overlap move to the new read-only segment.
+//!    build id in the first page. The loader's tables slide too if padding or dead tables follow them. If not, those
+//!    that are overlapped move to the new read-only segment, which costs their size again and a page fault at each start.
 //! 2. A file at a fixed address starts lower. If it is dynamic, the next way comes first.
 //! 3. Where code follows the headers, as with `--rosegment`, the table takes the place of such tables or of padding in
 //!    a later segment, which is parted there.
@@ -35,6 +36,13 @@ pub enum Place {
     /// The double room starts at this address.
     Inside(u64),
     OwnSegment,
+}
+
+/// How the loader's tables get out of the way.
+#[derive(Clone, Copy, PartialEq)]
+enum TableMove {
+    Slide,
+    Evict,
 }
 
 #[derive(Default)]
@@ -67,20 +75,15 @@ pub struct Needs<'n, 'a> {
 impl Headroom {
     pub fn make(needs: &Needs) -> Self {
         let make = |holes: Holes| {
+            let slide = |tables| needs.with_holes(&holes, |holes| needs.slide(holes, tables));
+            let inside = || needs.with_holes(&holes, |holes| needs.inside(holes));
             // Lowering parts the base that `dladdr` gives from the file header that the program knows. It also moves
             // the old segments a page along the file, so that the kernel can't map them from huge pages of its cache.
             let is_dynamic = needs.binary.segment(elf::PT_DYNAMIC).is_some();
-            let unmoved =
-                (needs.slide(&holes)).or_else(|| needs.inside(&holes).filter(|_| is_dynamic));
-            if unmoved.is_none()
-                && is_dynamic
-                && let Some(headroom) = needs.in_hole()
-            {
-                return Some(headroom);
-            }
-            let headroom =
-                (unmoved.or_else(|| needs.lower(&holes))).or_else(|| needs.inside(&holes))?;
-            Some(Self { holes, ..headroom })
+            (slide(TableMove::Slide).or_else(|| slide(TableMove::Evict)))
+                .or_else(|| is_dynamic.then(inside)?)
+                .or_else(|| needs.with_holes(&holes, |holes| needs.lower(holes)))
+                .or_else(inside)
         };
         // A hole may need one more header, for which there may be no room.
         make(Holes::find(needs.binary, needs.is_dead))
@@ -184,7 +187,7 @@ impl Needs<'_, '_> {
                 && binary.loads().iter().all(is_clear))
     }
 
-    fn slide(&self, holes: &Holes) -> Option<Headroom> {
+    fn slide(&self, holes: &Holes, tables: TableMove) -> Option<Headroom> {
         let segments = holes.segments(self.binary);
         let first = segments.iter().find(|it| it.kind == elf::PT_LOAD);
         let first = first.filter(|first| first.offset == 0)?;
@@ -192,27 +195,34 @@ impl Needs<'_, '_> {
             table_size: self.table_size(holes, 0),
             ..Headroom::default()
         };
+        let slides = |section: &Section| {
+            tables == TableMove::Slide
+                && is_found_by_tag(self.binary, section)
+                && !(self.is_dead)(section)
+        };
         let mut end = first.address + FILE_HEADER_SIZE + headroom.table_size;
+        let mut notes_end = end;
         for (index, section) in self.sections_in(first) {
             if section.address >= end {
                 break;
             } else if section.size == 0 {
                 // GNU strip complains of even an empty section that lies within another.
                 headroom.slid.push((index, end - section.address));
-            } else if section.kind == elf::SHT_NOTE || section.is(".interp") {
+            } else if section.kind == elf::SHT_NOTE || section.is(".interp") || slides(section) {
                 if (self.is_referenced)(section.addresses()) {
                     return None;
                 }
                 let address = end.next_multiple_of(section.alignment.max(1));
                 headroom.slid.push((index, address - section.address));
                 end = address + section.size;
+                notes_end = if slides(section) { notes_end } else { end };
             } else {
                 self.vacate(index, &mut headroom)?;
             }
         }
         // patchelf 0.14 moves what lies just behind the table, and loses track of the version definitions.
         let is_exposed = |it: &Section| {
-            it.kind == elf::SHT_GNU_VERDEF && it.address < end + 8 * PROGRAM_HEADER_SIZE
+            it.kind == elf::SHT_GNU_VERDEF && it.address < notes_end + 8 * PROGRAM_HEADER_SIZE
         };
         if let Some((index, _)) = self
             .sections_in(first)
@@ -243,11 +253,19 @@ impl Needs<'_, '_> {
         })
     }
 
-    /// [`Self::inside`], in the first page of the dead tables that would be cut out.
-    fn in_hole(&self) -> Option<Headroom> {
-        let mut holes = Holes::find(self.binary, self.is_dead);
-        let spared = holes.spare(self.binary.load_alignment())?;
-        let mut headroom = self.inside(&holes)?;
+    /// What `place` makes of the file with its holes, or else with room for the headers at the start of the first.
+    fn with_holes(
+        &self,
+        holes: &Holes,
+        place: impl Fn(&Holes) -> Option<Headroom>,
+    ) -> Option<Headroom> {
+        if let Some(headroom) = place(holes) {
+            let holes = holes.clone();
+            return Some(Headroom { holes, ..headroom });
+        }
+        let room = 2 * (self.table_size(holes, 1) + TABLE_ALIGNMENT);
+        let (holes, spared) = holes.sparing(room, self.binary.load_alignment())?;
+        let mut headroom = place(&holes)?;
         for (index, section) in self.binary.sections.iter().enumerate() {
             if spared.contains(&section.address) && (self.is_dead)(section) {
                 headroom.overwritten.push(index);

@@ -11,8 +11,8 @@ use crate::elf::{Binary, Section, Segment};
 
 /// A smaller saving isn't worth another mapping.
 pub const SMALLEST_CUT: u64 = 32 << 10;
-const HEADER_ROOM: u64 = 2048;
 
+#[derive(Clone)]
 struct Hole {
     addresses: Range<u64>,
     /// The offsets of the input that the output leaves out.
@@ -20,7 +20,7 @@ struct Hole {
 }
 
 /// Ascending.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Holes(Vec<Hole>);
 
 impl Holes {
@@ -32,11 +32,7 @@ impl Holes {
         let granule = binary.load_alignment();
         let sections = binary.loaded_sections();
         let hole_of = |run: &[Section]| {
-            // The program headers may grow over the start of the loader's tables.
-            let tables = run.iter().take_while(|it| !super::is_for_unwinding(it));
-            let start = (tables.last().map_or(0, |last| last.addresses().end))
-                .min(binary.base().saturating_add(HEADER_ROOM))
-                .max(run[0].address);
+            let start = run[0].address;
             let load = loads.iter().find(|load| {
                 load.address < start
                     && load.addresses().contains(&start)
@@ -72,15 +68,15 @@ impl Holes {
         )
     }
 
-    /// Leaves the first `granule` bytes of the first hole in the file, and gives their addresses.
-    pub fn spare(&mut self, granule: u64) -> Option<Range<u64>> {
-        let hole = self
-            .0
-            .first_mut()
-            .filter(|it| it.cut.start + granule < it.cut.end)?;
-        hole.cut.start += granule;
-        hole.addresses.start += granule;
-        Some(hole.addresses.start - granule..hole.addresses.start)
+    /// The same, but that the first `room` bytes of the first hole stay in the file; and their addresses.
+    pub fn sparing(&self, room: u64, granule: u64) -> Option<(Self, Range<u64>)> {
+        let mut holes = self.0.clone();
+        let Hole { addresses, cut } = holes.first_mut()?;
+        let spared = addresses.start..addresses.start + room;
+        let size = addresses.end.checked_sub(spared.end)? / granule * granule;
+        *cut = cut.start + room..cut.start + room + size;
+        addresses.start = spared.end;
+        (size != 0).then_some((Self(holes), spared))
     }
 
     pub fn contains(&self, address: u64) -> bool {
