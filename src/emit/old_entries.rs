@@ -7,8 +7,9 @@ use crate::lift::Program;
 use crate::unwind::{Fde, Joining};
 use crate::write::SMALLEST_CUT;
 
-/// Joining saves about a third of the exception tables' size, and up to a page of the old ones stays in the file.
-const LEAST_PAGES: u64 = 4;
+/// Joining saves about a third of the exception tables' size, and the old ones leave the file only in multiples
+/// of its segments' alignment.
+const LEAST_GRANULES: u64 = 4;
 
 pub struct OldEntries {
     /// An `.eh_frame` for the old one's address.
@@ -20,7 +21,7 @@ pub struct OldEntries {
 /// The exception tables will be loaded at `start`. `None` if the entries stay as they are.
 pub fn join_old(program: &Program, start: u64) -> Option<OldEntries> {
     let binary = program.binary;
-    let least_size = SMALLEST_CUT.max(binary.load_alignment().saturating_mul(LEAST_PAGES));
+    let least_size = SMALLEST_CUT.max(binary.load_alignment().saturating_mul(LEAST_GRANULES));
     let old_tables = (binary.section(EXCEPTION_SECTION))
         .filter(|section| section.size >= least_size)
         .and_then(|section| program.movable_exception_tables(section));

@@ -38,7 +38,9 @@ impl<'a> Program<'a> {
                 .cursor(address)
                 .filter(|_| addresses.contains(&address))?;
             let table = Lsda::parse(cursor, fde.start..fde.start + fde.size)?;
-            (!table.actions.holds_absolute_addresses()).then_some(Some(table))
+            let mut pads = table.call_sites.iter().filter_map(|site| site.landing_pad);
+            let is_sound = pads.all(|pad| pad != 0 && self.function_at(pad).is_some());
+            (is_sound && !table.actions.holds_absolute_addresses()).then_some(Some(table))
         };
         self.frames.fdes.par_iter().map(read).collect()
     }

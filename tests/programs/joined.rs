@@ -124,20 +124,32 @@ fn code_without_an_entry_gets_none() {
     let folder = Folder::new();
     folder.write(
         "app.c",
-        r#"__asm__("step1: .cfi_startproc; ret; .cfi_endproc; step2: .cfi_startproc; ret; .cfi_endproc;"
+        r#"__asm__("step1: .cfi_startproc; ret; .cfi_endproc; gap: nop; step2: .cfi_startproc; ret; .cfi_endproc;"
                    "step3: push %rax; pop %rax; ret; step4: .cfi_startproc; ret; .cfi_endproc");
            int main(void) { return 0; }"#,
     );
     let entries = folder.shell(&format!("gcc app.c -o app; {REWRITE}; readelf -wf out"));
     let bytes = folder.read("app");
-    let start = inspect::symbol(&inspect::parse(&bytes), "step3")
-        .unwrap()
-        .start;
-    assert!(entries.contains(&format!("..{start:016x}")), "{entries}");
+    let address = |name| {
+        inspect::symbol(&inspect::parse(&bytes), name)
+            .unwrap()
+            .start
+    };
+    let joined = format!("..{:016x}", address("step3"));
+    let apart = format!("pc={:016x}", address("step2"));
     assert!(
-        !entries.contains(&format!("pc={:016x}", start - 1)),
+        entries.contains(&joined) && !entries.contains(&apart),
         "{entries}"
     );
+
+    // The padding becomes a push.
+    for file in ["app", "out"] {
+        let (mut bytes, gap) = (folder.read(file), address("gap"));
+        let offset = inspect::file_range(&inspect::parse(&bytes), gap..gap).start;
+        bytes[offset] = 0x50;
+        folder.write(file, bytes);
+    }
+    folder.assert_refuses("rbolt verify app out", "of the old code");
 }
 
 fn changed_joined_entries() {
