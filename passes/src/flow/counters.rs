@@ -35,23 +35,24 @@ pub fn choose_probes(block_count: usize, edges: &[Edge], costs: &[Option<u32>]) 
     let shape = Shape::new(block_count, edges);
     let chances = shape.static_chances();
     let frequencies = shape.frequencies(&chances).nodes;
-    let mut by_price: Vec<(f64, usize)> = (edges.iter().zip(costs).enumerate())
-        .map(|(index, (edge, cost))| {
-            // The floor lets cost decide among edges that seem never to run.
-            let frequency = (frequencies[edge.source()] * chances[index]).clamp(1e-30, 1e30);
-            let price = cost.map_or(f64::INFINITY, |cost| frequency * f64::from(cost));
-            (price, index)
-        })
-        .collect();
-    by_price.sort_by(|a, b| b.0.total_cmp(&a.0));
-
     let ends = ends(block_count, edges);
+    // A loop on one node is off every tree. For the others, the dearest first: positive floats order as their bits do.
+    let mut by_price = Vec::with_capacity(edges.len());
+    for index in (0..edges.len()).filter(|&index| ends[index][0] != ends[index][1]) {
+        // The floor lets cost decide among edges that seem never to run.
+        let frequency = (frequencies[edges[index].source()] * chances[index]).clamp(1e-30, 1e30);
+        let price = costs[index].map_or(f64::INFINITY, |cost| frequency * f64::from(cost));
+        by_price.push(u128::from(!price.to_bits()) << 64 | index as u128);
+    }
+    by_price.sort_unstable();
+
+    let mut is_counted: Vec<_> = costs.iter().map(Option::is_some).collect();
     let mut tree = UnionFind::new(block_count + 1);
-    let mut probes: Vec<u32> = (by_price.into_iter())
-        .filter(|&(_, index)| !tree.join(ends[index][0], ends[index][1]) && costs[index].is_some())
-        .map(|(_, index)| index as u32)
-        .collect();
-    probes.sort_unstable();
+    for index in by_price.into_iter().map(|key| key as usize) {
+        is_counted[index] &= !tree.join(ends[index][0], ends[index][1]);
+    }
+    let mut probes = Vec::with_capacity(edges.len());
+    probes.extend((0..edges.len() as u32).filter(|&index| is_counted[index as usize]));
     probes
 }
 

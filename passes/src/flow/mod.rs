@@ -40,15 +40,13 @@ struct Incidence(crate::graph::Adjacency);
 
 impl Incidence {
     /// `ends` are pairs of a node and an edge.
-    fn new(node_count: usize, ends: impl Iterator<Item = (usize, usize)>) -> Self {
+    fn new(node_count: usize, ends: impl Iterator<Item = (usize, usize)> + Clone) -> Self {
         use crate::graph::{Adjacency, BlockId};
-        let ends: Vec<_> = ends
-            .map(|(node, edge)| (BlockId::new(node), BlockId::new(edge)))
-            .collect();
-        Self(Adjacency::from_edges(node_count, &ends))
+        let ends = ends.map(|(node, edge)| (BlockId::new(node), BlockId::new(edge)));
+        Self(Adjacency::grouped(node_count, || ends.clone()))
     }
 
-    fn by(node_count: usize, edges: &[Edge], end: fn(&Edge) -> usize) -> Self {
+    fn by(node_count: usize, edges: &[Edge], end: impl Fn(&Edge) -> usize + Clone) -> Self {
         Self::new(node_count, edges.iter().map(end).zip(0..))
     }
 

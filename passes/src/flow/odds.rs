@@ -30,10 +30,11 @@ pub struct Frequencies {
 
 impl<'a> Shape<'a> {
     pub fn new(block_count: usize, edges: &'a [Edge]) -> Self {
-        let inner: Vec<_> = (edges.iter().filter(|edge| edge.to.is_some()))
-            .map(|edge| (BlockId::new(edge.source()), BlockId::new(edge.target())))
-            .collect();
-        let graph = Adjacency::from_edges(block_count + 1, &inner);
+        let inner = || {
+            (edges.iter().filter(|edge| edge.to.is_some()))
+                .map(|edge| (BlockId::new(edge.source()), BlockId::new(edge.target())))
+        };
+        let graph = Adjacency::grouped(block_count + 1, inner);
         let order: Vec<usize> = (reverse_postorder(&graph).into_iter())
             .map(BlockId::index)
             .collect();
@@ -41,12 +42,8 @@ impl<'a> Shape<'a> {
         for (rank, &node) in (0..).zip(&order) {
             ranks[node] = Some(rank);
         }
-        let leads_back =
-            |&(from, to): &(BlockId, BlockId)| ranks[from.index()] >= ranks[to.index()];
-        let loops = inner
-            .iter()
-            .any(leads_back)
-            .then(|| LoopForest::new(&graph));
+        let leads_back = |(from, to): (BlockId, BlockId)| ranks[from.index()] >= ranks[to.index()];
+        let loops = inner().any(leads_back).then(|| LoopForest::new(&graph));
         Self {
             edges,
             leaving: Incidence::by(block_count + 1, edges, Edge::source),

@@ -45,7 +45,7 @@ impl Adjacency {
     }
 
     /// A counting sort, which goes over the edges twice.
-    fn grouped<Edges>(block_count: usize, edges: impl Fn() -> Edges) -> Self
+    pub(crate) fn grouped<Edges>(block_count: usize, edges: impl Fn() -> Edges) -> Self
     where
         Edges: Iterator<Item = (BlockId, BlockId)>,
     {

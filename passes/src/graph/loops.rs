@@ -149,7 +149,7 @@ impl LoopForest {
 /// is a header.
 fn find_headers(graph: &impl Graph, search: &DepthFirst) -> (Vec<Option<BlockId>>, Vec<bool>) {
     let count = graph.block_count();
-    let mut edges = Vec::new();
+    let mut edges = Vec::with_capacity(2 * count);
     let by_ancestor = edges_by_common_ancestor(graph, search, &mut edges);
     let mut collapsed = Sets::new(count);
     let mut enclosing = vec![None; count];
@@ -196,7 +196,7 @@ fn edges_by_common_ancestor(
 ) -> Adjacency {
     // Tarjan's offline method: a finished block's set leads to its nearest unfinished ancestor.
     let mut finished = Sets::new(graph.block_count());
-    let mut ancestors = Vec::new();
+    let mut ancestors = Vec::with_capacity(edges.capacity());
     for &source in &search.postorder {
         for target in graph.successors(source) {
             ancestors.push((finished.find(target), BlockId::new(edges.len())));

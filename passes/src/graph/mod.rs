@@ -29,6 +29,7 @@ impl BlockId {
         Self(u32::try_from(index).expect("a graph has fewer than 2^32 blocks"))
     }
 
+    #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
     }

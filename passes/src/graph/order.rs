@@ -2,6 +2,9 @@
 
 use super::{BlockId, Graph};
 
+/// Few searches go deeper.
+const USUAL_DEPTH: usize = 64;
+
 /// A depth-first search that takes each block's successors in order.
 #[derive(Clone, Debug)]
 pub struct DepthFirst {
@@ -28,7 +31,7 @@ impl DepthFirst {
             parent: vec![None; count],
             number: vec![None; count],
         };
-        let mut stack = Vec::new();
+        let mut stack = Vec::with_capacity(count.min(USUAL_DEPTH));
         for root in roots {
             if search.discover(root, None) {
                 stack.push((root, graph.successors(root)));

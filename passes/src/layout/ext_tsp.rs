@@ -6,6 +6,8 @@
 
 use std::cmp::Reverse;
 
+use smallvec::SmallVec;
+
 use super::greedy::{self, EPSILON, Model};
 use super::{Jump, Node};
 
@@ -85,19 +87,20 @@ struct Edge {
 impl Edge {
     /// `distance` runs from the end of the source to the start of the target.
     fn score(&self, distance: i64) -> f64 {
-        let left = match distance {
-            0 => return self.fall_through_score,
-            1.. => (FORWARD_WINDOW - distance) as f64 * (1.0 / FORWARD_WINDOW as f64),
-            _ => (BACKWARD_WINDOW + distance) as f64 * (1.0 / BACKWARD_WINDOW as f64),
-        };
-        self.near_score * left.max(0.0)
+        // Whichever window doesn't apply gives more than 1.
+        let forward = (FORWARD_WINDOW - distance) as f64 * (1.0 / FORWARD_WINDOW as f64);
+        let backward = (BACKWARD_WINDOW + distance) as f64 * (1.0 / BACKWARD_WINDOW as f64);
+        match distance {
+            0 => self.fall_through_score,
+            _ => self.near_score * forward.min(backward).max(0.0),
+        }
     }
 }
 
 #[derive(Default)]
 struct Chain {
-    blocks: Vec<u32>,
-    inner_edges: Vec<u32>,
+    blocks: SmallVec<[u32; 4]>,
+    inner_edges: SmallVec<[u32; 4]>,
     size: i64,
     count: f64,
     /// Found when first needed.
@@ -132,6 +135,7 @@ enum Shape {
 
 struct Layout {
     blocks: Vec<Block>,
+    /// By their ends.
     edges: Vec<Edge>,
     /// Each is numbered after one of its blocks, and the entry's is 0.
     chains: Vec<Chain>,
@@ -164,7 +168,7 @@ impl Layout {
             })
             .collect();
         let mut tied_successors = vec![None; nodes.len()];
-        let mut edges = Vec::new();
+        let mut edges = Vec::with_capacity(jumps.len());
         for jump in jumps.iter().filter(|jump| jump.from != jump.to) {
             let (from, to) = (jump.from as usize, jump.to as usize);
             let is_only_exit = successors[from] == 1;
@@ -288,14 +292,13 @@ impl Layout {
         if chain.blocks.len() > LONGEST_CHAIN_CUT_ANYWHERE {
             return Vec::new();
         }
-        let mut cuts: Vec<Cut> = (chain.blocks[1..].iter().map(|&block| self.block(block)))
-            .filter(|block| !block.is_tied)
-            .map(|block| Cut {
-                offset: block.offset,
-                swap_gain: 0.0,
-                least_loss: 0.0,
-            })
-            .collect();
+        let mut cuts = Vec::with_capacity(chain.blocks.len() - 1);
+        let later = chain.blocks[1..].iter().map(|&block| self.block(block));
+        cuts.extend(later.filter(|block| !block.is_tied).map(|block| Cut {
+            offset: block.offset,
+            swap_gain: 0.0,
+            least_loss: 0.0,
+        }));
         *work += (chain.blocks.len() + chain.inner_edges.len()) as u64;
         for &edge in &chain.inner_edges {
             let (edge, from, to, distance) = self.span(edge);
@@ -311,6 +314,16 @@ impl Layout {
             }
         }
         cuts
+    }
+
+    /// As [`Cut::least_loss`], for any `cut` inside the chain.
+    fn least_loss(&self, chain: &Chain, cut: i64) -> f64 {
+        let after = (chain.blocks).partition_point(|&block| self.block(block).offset < cut);
+        let ends = (chain.blocks[after - 1], chain.blocks[after]);
+        let found = (self.edges).binary_search_by_key(&ends, |edge| (edge.from, edge.to));
+        found.map_or(0.0, |it| {
+            self.edges[it].fall_through_score - self.edges[it].near_score
+        })
     }
 
     fn best_case(&self, edges: &[u32]) -> f64 {
@@ -366,15 +379,24 @@ impl Layout {
         work: &mut u64,
     ) {
         let (x_chain, y_blocks) = (self.chain(x), &self.chain(y).blocks);
+        let between = || edges.iter().map(|&edge| &self.edges[edge as usize]);
         let best_case = self.best_case(edges);
-        // `own_gain` is that of X's own jumps; for an insertion, an upper bound of it.
-        let mut attempt = |shape, cut, own_gain: f64| {
+        let all_near: f64 = between().map(|edge| edge.near_score).sum();
+        // Only a cut at one of these can make a jump between the chains fall through.
+        let seam = |edge: &Edge| match edge.to == y_blocks[0] {
+            true => Some(self.block(edge.from).offset + self.block(edge.from).size),
+            false => (Some(&edge.from) == y_blocks.last()).then(|| self.block(edge.to).offset),
+        };
+        let seams: SmallVec<[i64; 4]> = between().filter_map(seam).collect();
+        // `hope` bounds the score between the chains. `own_gain` is that of X's own jumps; for an insertion, an upper
+        // bound of it.
+        let mut attempt = |best: &mut (f64, _), shape, cut, hope: f64, own_gain: f64| {
             let keeps_entry_first = match shape {
                 Shape::X1YX2 => y != 0,
                 Shape::YX2X1 => x != 0,
                 Shape::X2X1Y => x != 0 && y != 0,
             };
-            if !keeps_entry_first || best_case + own_gain <= best.0 {
+            if !keeps_entry_first || hope + own_gain <= best.0 {
                 return;
             }
             *work += edges.len() as u64;
@@ -388,23 +410,27 @@ impl Layout {
                 *best = (gain, Some(plan));
             }
         };
-        attempt(Shape::X1YX2, x_chain.size, 0.0);
-        for edge in edges.iter().map(|&edge| &self.edges[edge as usize]) {
-            let cut = if edge.to == y_blocks[0] {
-                self.block(edge.from).offset + self.block(edge.from).size
-            } else if Some(&edge.from) == y_blocks.last() {
-                self.block(edge.to).offset
-            } else {
-                continue;
-            };
-            if 0 < cut && cut < x_chain.size {
-                attempt(Shape::X1YX2, cut, 0.0);
-            }
+        attempt(best, Shape::X1YX2, x_chain.size, best_case, 0.0);
+        for &cut in seams.iter().filter(|&&cut| 0 < cut && cut < x_chain.size) {
+            attempt(
+                best,
+                Shape::X1YX2,
+                cut,
+                best_case,
+                -self.least_loss(x_chain, cut),
+            );
         }
         for cut in x_chain.cuts.iter().flatten() {
-            attempt(Shape::X1YX2, cut.offset, -cut.least_loss);
-            attempt(Shape::YX2X1, cut.offset, cut.swap_gain);
-            attempt(Shape::X2X1Y, cut.offset, cut.swap_gain);
+            let hope = match seams.contains(&cut.offset) {
+                true => best_case,
+                false => all_near,
+            };
+            // Most cuts cost more than they could gain.
+            if hope + cut.swap_gain.max(-cut.least_loss) > best.0 {
+                attempt(best, Shape::X1YX2, cut.offset, hope, -cut.least_loss);
+                attempt(best, Shape::YX2X1, cut.offset, hope, cut.swap_gain);
+                attempt(best, Shape::X2X1Y, cut.offset, hope, cut.swap_gain);
+            }
         }
     }
 
@@ -478,13 +504,16 @@ impl Model for Layout {
         let y = std::mem::take(&mut self.chains[plan.y as usize]);
         let cut = (x.blocks).partition_point(|&block| self.block(block).offset < plan.cut);
         let (x1, x2) = x.blocks.split_at(cut);
-        x.blocks = match plan.shape {
+        let parts = match plan.shape {
             Shape::X1YX2 => [x1, &y.blocks, x2],
             Shape::YX2X1 => [&y.blocks, x2, x1],
             Shape::X2X1Y => [x2, x1, &y.blocks],
-        }
-        .concat();
-        x.inner_edges.extend(y.inner_edges.iter().chain(edges));
+        };
+        let mut blocks = SmallVec::with_capacity(x.blocks.len() + y.blocks.len());
+        parts.iter().for_each(|part| blocks.extend_from_slice(part));
+        x.blocks = blocks;
+        x.inner_edges.extend_from_slice(&y.inner_edges);
+        x.inner_edges.extend_from_slice(edges);
         x.count += y.count;
         self.chains[kept as usize] = x;
         self.place(kept);

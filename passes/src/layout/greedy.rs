@@ -5,7 +5,6 @@
 //! top. Once the budget of work is spent, a pair that reaches the top is merged if it gains at all,
 //! so a graph with huge hubs still costs about one evaluation per pair.
 
-use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
@@ -43,12 +42,26 @@ struct Pair<Plan> {
     evaluated: Option<(f64, Plan)>,
 }
 
+/// A pair in the heap, as one number so that comparing takes no branch. Positive floats order as their bits do. Of
+/// equals, the earliest pair goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry(u128);
+
+impl Entry {
+    fn new(priority: f64, pair: u32) -> Self {
+        Self(u128::from(priority.to_bits()) << 64 | u128::from(!pair))
+    }
+
+    fn pair(self) -> u32 {
+        !(self.0 as u32)
+    }
+}
+
 struct Merger<'a, M: Model> {
     model: &'a mut M,
     pairs: Vec<Pair<M::Plan>>,
-    pairs_of_chain: Vec<Vec<u32>>,
-    /// Positive floats order as their bits do. Of equals, the earliest pair goes first.
-    heap: BinaryHeap<(u64, Reverse<u32>)>,
+    pairs_of_chain: Vec<SmallVec<[u32; 4]>>,
+    heap: BinaryHeap<Entry>,
     /// Scratch space: the merged chain's pair with each neighbour.
     pair_with: Vec<Option<u32>>,
     work: u64,
@@ -66,15 +79,16 @@ pub fn merge_chains<M: Model>(
     let mut merger = Merger {
         model,
         pairs: Vec::new(),
-        pairs_of_chain: vec![Vec::new(); chain_count],
+        pairs_of_chain: vec![SmallVec::new(); chain_count],
         heap: BinaryHeap::new(),
         pair_with: vec![None; chain_count],
         work: 0,
         budget,
     };
     merger.connect(edges);
-    while let Some((priority, Reverse(index))) = merger.heap.pop() {
-        if merger.pairs[index as usize].queued.to_bits() == priority {
+    while let Some(entry) = merger.heap.pop() {
+        let index = entry.pair();
+        if entry == Entry::new(merger.pairs[index as usize].queued, index) {
             merger.consider(index);
         }
     }
@@ -83,6 +97,8 @@ pub fn merge_chains<M: Model>(
 impl<M: Model> Merger<'_, M> {
     fn connect(&mut self, edges: impl Iterator<Item = (u32, [u32; 2])>) {
         let mut known = FxHashMap::default();
+        known.reserve(edges.size_hint().0);
+        self.pairs.reserve(edges.size_hint().0);
         for (edge, [a, b]) in edges {
             let chains = [a.min(b), a.max(b)];
             let index = *known.entry(chains).or_insert_with(|| {
@@ -106,7 +122,7 @@ impl<M: Model> Merger<'_, M> {
 
     fn enqueue(&mut self, index: u32, priority: f64) {
         self.pairs[index as usize].queued = priority;
-        self.heap.push((priority.to_bits(), Reverse(index)));
+        self.heap.push(Entry::new(priority, index));
     }
 
     fn raise_to_bound(&mut self, index: u32) {
@@ -129,7 +145,7 @@ impl<M: Model> Merger<'_, M> {
         let Some((gain, plan)) = pair.evaluated else {
             return;
         };
-        let entry = (gain.to_bits(), Reverse(index));
+        let entry = Entry::new(gain, index);
         if self.work < self.budget && self.heap.peek().is_some_and(|top| *top > entry) {
             return self.enqueue(index, gain);
         }
@@ -142,9 +158,9 @@ impl<M: Model> Merger<'_, M> {
     /// Gives `kept` the neighbours of `gone`, joining the pairs with a neighbour that both had.
     fn reconnect(&mut self, [kept, gone]: [u32; 2]) {
         let mut indexes = std::mem::take(&mut self.pairs_of_chain[kept as usize]);
-        indexes.extend(std::mem::take(&mut self.pairs_of_chain[gone as usize]));
+        indexes.extend_from_slice(&std::mem::take(&mut self.pairs_of_chain[gone as usize]));
         let neighbour_in = |[a, b]: [u32; 2]| if a == kept || a == gone { b } else { a };
-        indexes.retain(|&index| {
+        indexes.retain(|&mut index| {
             let pair = &mut self.pairs[index as usize];
             if pair.edges.is_empty() {
                 return false;
@@ -156,7 +172,7 @@ impl<M: Model> Merger<'_, M> {
             if first != index {
                 let edges = std::mem::take(&mut pair.edges);
                 let queued = std::mem::take(&mut pair.queued);
-                self.pairs[first as usize].edges.extend(edges);
+                self.pairs[first as usize].edges.extend_from_slice(&edges);
                 if queued > self.pairs[first as usize].queued {
                     self.enqueue(first, queued);
                 }

@@ -44,6 +44,7 @@ const NONE: u32 = u32::MAX;
 type Walks = u128;
 /// The jumps that ran from one block.
 type Exits = SmallVec<[Jump; 2]>;
+type Places = SmallVec<[u32; 16]>;
 
 /// Improves `order`, which [`order_blocks`](super::order_blocks) gave for the same `blocks` and `jumps`. `turnovers` is
 /// how often the cache's contents were replaced while those were counted.
@@ -74,6 +75,13 @@ pub fn pack_lines(blocks: &[Node], jumps: &[Jump], order: Vec<u32>, turnovers: f
     runs.flatten().copied().collect()
 }
 
+/// A block's first exits. Few blocks have a third, and the others need no search.
+struct Fork {
+    total: f64,
+    sums: [f64; 2],
+    targets: [u32; 3],
+}
+
 /// For each block, the walks that pass it. Each is of so many `calls`, on average.
 fn walks(blocks: &[Node], exits: &[Exits], calls: f64) -> Vec<Walks> {
     let most = blocks[0].count.max(1).saturating_mul(MOST_ROUNDS);
@@ -88,13 +96,30 @@ fn walks(blocks: &[Node], exits: &[Exits], calls: f64) -> Vec<Walks> {
         counts().chain([leaving]).scan(0.0, add).collect()
     };
     let sums: Vec<SmallVec<[f64; 3]>> = blocks.iter().zip(exits).map(sums_of).collect();
+    let fork_of = |(sums, exits): (&SmallVec<[f64; 3]>, &Exits)| Fork {
+        total: sums[exits.len()],
+        sums: [0, 1].map(|exit| sums[exit.min(exits.len())]),
+        targets: [0, 1, 2].map(|exit| exits.get(exit).map_or(NONE, |jump| jump.to)),
+    };
+    let forks: Vec<_> = sums.iter().zip(exits).map(fork_of).collect();
     let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
     let mut passed = vec![0; blocks.len()];
     for call in 0..(f64::from(Walks::BITS) * calls.min(MOST_CALLS_PER_WALK)) as u32 {
         let next = |&at: &usize| {
-            let draw = random.random::<f64>() * sums[at].last()?;
-            let jump = exits[at].get(sums[at].partition_point(|&sum| sum <= draw))?;
-            Some(jump.to as usize)
+            let fork = &forks[at];
+            let draw = random.random::<f64>() * fork.total;
+            let to = match fork.targets[2] {
+                NONE => {
+                    fork.targets
+                        [usize::from(fork.sums[0] <= draw) + usize::from(fork.sums[1] <= draw)]
+                }
+                _ => {
+                    exits[at]
+                        .get(sums[at].partition_point(|&sum| sum <= draw))?
+                        .to
+                }
+            };
+            (to != NONE).then_some(to as usize)
         };
         for at in std::iter::successors(Some(0), next).take(LONGEST_CALL.min(4 * blocks.len())) {
             passed[at] |= 1 << (call % Walks::BITS);
@@ -114,7 +139,7 @@ struct Run {
     walks: Walks,
     walk_count: u32,
     /// The runs that its last block may fall into, with what that saves.
-    exits: SmallVec<[(u32, f64); 2]>,
+    exits: [Option<(u32, f64)>; 2],
     /// The runs that may fall into it.
     entries: SmallVec<[u32; 2]>,
     previous: u32,
@@ -128,12 +153,12 @@ struct Run {
 impl Run {
     /// What it saves by falling into `next`, if it can.
     fn fall_through(&self, next: u32) -> Option<f64> {
-        let exit = self.exits.iter().find(|exit| exit.0 == next);
-        exit.map(|exit| exit.1)
+        let [first, second] = self.exits.map(|exit| exit.filter(|exit| exit.0 == next));
+        first.or(second).map(|exit| exit.1)
     }
 
     fn jump_size(&self, next: u32) -> u32 {
-        JUMP_SIZE * u32::from(!self.exits.is_empty() && self.fall_through(next).is_none())
+        JUMP_SIZE * u32::from(self.exits[0].is_some() & self.fall_through(next).is_none())
     }
 
     /// The cost that depends on which run is `next`, besides the gaps.
@@ -193,7 +218,8 @@ impl List {
             for jump in own.iter().filter(|_| own.len() <= 2) {
                 let to = starting_at[jump.to as usize];
                 if to != NONE {
-                    runs[from].exits.push((to, price * jump.count as f64));
+                    let exits = &mut runs[from].exits;
+                    exits[usize::from(exits[0].is_some())] = Some((to, price * jump.count as f64));
                     runs[to as usize].entries.push(from as u32);
                 }
             }
@@ -262,17 +288,25 @@ impl List {
         found
     }
 
+    /// The cost of the seams around a stretch, and of the one that it would leave behind.
+    fn seams_around(&self, [head, tail]: [u32; 2]) -> [f64; 2] {
+        let (before, next) = (&self[self[head].previous], self[tail].next);
+        [before.seam(head) + self[tail].seam(next), before.seam(next)]
+    }
+
     /// What it would save to put a stretch behind `after`, unless that is unlikely to be more than `least`.
-    fn gain(&mut self, stretch: [u32; 2], after: u32, least: f64) -> f64 {
+    fn gain(
+        &mut self,
+        stretch: [u32; 2],
+        [around, closed]: [f64; 2],
+        after: u32,
+        least: f64,
+    ) -> f64 {
         let [head, tail] = stretch;
         let seams = [self[head].previous, tail, after];
         let followers = [self[tail].next, self[after].next, head];
-        let cost = |nexts: [u32; 3]| {
-            (0..3)
-                .map(|at| self[seams[at]].seam(nexts[at]))
-                .sum::<f64>()
-        };
-        let at_seams = cost(seams.map(|run| self[run].next)) - cost(followers);
+        let at_seams = (around + self[after].seam(followers[1]))
+            - (closed + self[tail].seam(followers[1]) + self[after].seam(head));
         let followers = || followers.into_iter().filter(|&run| run != NONE);
         let gaps: u32 = followers().map(|run| self[run].gaps).sum();
         if at_seams + HOPE_AT_SEAMS * f64::from(gaps) <= least {
@@ -282,22 +316,31 @@ impl List {
         let saving = |run: u32| f64::from(self[run].gaps) - f64::from(self.gaps(run));
         let mut gain = at_seams + followers().map(saving).sum::<f64>();
         if gain + HOPE_BEYOND > least {
-            gain = at_seams + self.runs_after(seams).into_iter().map(saving).sum::<f64>();
+            let later = self.runs_after(seams);
+            gain = at_seams + later.iter().map(|&run| saving(run)).sum::<f64>();
         }
         self.splice(stretch, seams[0]);
         gain
     }
 
-    /// The runs that a stretch might well follow: beside those that lead to it, or that it leads to.
-    fn places(&self, [head, tail]: [u32; 2]) -> SmallVec<[u32; 24]> {
-        let mut places: SmallVec<_> = self.onward(self[tail].next).take(3).collect();
+    /// The runs that a stretch from `head` might well follow, as they lie beside those that lead to it. Ascending.
+    fn places_by_sources(&self, head: u32) -> Places {
+        let mut places = Places::new();
         for &source in self[head].entries.iter().take(3) {
             let ends_chain = |&run: &u32| self[run].fall_through(self[run].next).is_none();
             places.extend([source, self[source].previous]);
             places.extend(self.onward(source).take(12).find(ends_chain));
         }
-        for &(target, _) in &self[tail].exits {
-            places.extend([target, self[target].previous]);
+        places.sort_unstable();
+        places
+    }
+
+    /// Those, the next few, and the ones beside the runs that its `tail` leads to.
+    fn places(&self, [head, tail]: [u32; 2], by_sources: &[u32]) -> Places {
+        let mut places = Places::from_slice(by_sources);
+        (self.onward(self[tail].next).take(3)).for_each(|run| places.push(run));
+        for &(target, _) in self[tail].exits.iter().flatten() {
+            places.extend_from_slice(&[target, self[target].previous]);
         }
         places.sort_unstable();
         places.dedup();
@@ -309,11 +352,12 @@ impl List {
     fn improve(&mut self, head: u32) {
         let members: SmallVec<[u32; LONGEST_STRETCH]> =
             self.onward(head).take(LONGEST_STRETCH).collect();
-        let mut best = (LEAST_GAIN, None);
+        let (mut best, by_sources) = ((LEAST_GAIN, None), self.places_by_sources(head));
         for (last, &tail) in members.iter().enumerate() {
-            for after in self.places([head, tail]) {
+            let seams = self.seams_around([head, tail]);
+            for &after in &self.places([head, tail], &by_sources) {
                 if !members[..=last].contains(&after) {
-                    let gain = self.gain([head, tail], after, best.0);
+                    let gain = self.gain([head, tail], seams, after, best.0);
                     if gain > best.0 {
                         best = (gain, Some((tail, after)));
                     }

@@ -1,5 +1,6 @@
 //! Mends a flow by adding to it, along the likeliest paths from and to the outside.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -27,20 +28,29 @@ impl Paths {
         let onward = Incidence::by(shape.node_count(), shape.edges, outer_end);
         let mut paths = Self {
             edges: vec![None; shape.node_count()],
-            inward: Vec::new(),
+            inward: Vec::with_capacity(shape.node_count()),
             outer_end,
         };
-        let mut is_done = vec![false; shape.node_count()];
-        let mut heap = BinaryHeap::from([Reverse((0, OUTSIDE, None))]);
-        while let Some(Reverse((distance, node, edge))) = heap.pop() {
-            if !std::mem::replace(&mut is_done[node], true) {
-                paths.edges[node] = edge;
-                paths.inward.push(node);
-                for edge in onward.of(node) {
-                    let next = inner_end(&shape.edges[edge]);
-                    if !is_done[next] {
-                        heap.push(Reverse((distance + lengths[edge], next, Some(edge))));
-                    }
+        // The shortest distance so far. A way that is no shorter needn't wait in the heap.
+        let mut known = vec![u64::MAX; shape.node_count()];
+        // One number for a distance and a node, so that comparing takes no branch.
+        let key = |distance: u64, node: usize| Reverse(u128::from(distance) << 64 | node as u128);
+        let mut heap = BinaryHeap::with_capacity(shape.node_count());
+        known[OUTSIDE] = 0;
+        heap.push(key(0, OUTSIDE));
+        while let Some(Reverse(nearest)) = heap.pop() {
+            let (distance, node) = ((nearest >> 64) as u64, nearest as usize);
+            if distance != known[node] {
+                continue;
+            }
+            paths.inward.push(node);
+            for edge in onward.of(node) {
+                let (next, distance) = (inner_end(&shape.edges[edge]), distance + lengths[edge]);
+                if distance < known[next] {
+                    (known[next], paths.edges[next]) = (distance, Some(edge));
+                    heap.push(key(distance, next));
+                } else if distance == known[next] {
+                    paths.edges[next] = paths.edges[next].min(Some(edge));
                 }
             }
         }
@@ -61,15 +71,18 @@ impl Paths {
 }
 
 pub struct Routes<'a> {
+    shape: &'a Shape<'a>,
     edges: &'a [Edge],
-    from_outside: Paths,
+    lengths: Vec<u64>,
+    /// Few flows need these.
+    from_outside: OnceCell<Paths>,
     to_outside: Paths,
 }
 
 impl<'a> Routes<'a> {
     /// `unlikeliness` is each edge's, in bits.
     pub fn new(
-        shape: &Shape<'a>,
+        shape: &'a Shape<'a>,
         unlikeliness: &[f64],
         node_costs: &[Option<Cost>],
         edge_costs: &[Option<Cost>],
@@ -85,10 +98,17 @@ impl<'a> Routes<'a> {
         };
         let lengths: Vec<u64> = shape.edges.iter().enumerate().map(length).collect();
         Self {
+            shape,
             edges: shape.edges,
-            from_outside: Paths::new(shape, &lengths, Edge::source, Edge::target),
+            from_outside: OnceCell::new(),
             to_outside: Paths::new(shape, &lengths, Edge::target, Edge::source),
+            lengths,
         }
+    }
+
+    fn ways_in(&self) -> &Paths {
+        let find = || Paths::new(self.shape, &self.lengths, Edge::source, Edge::target);
+        self.from_outside.get_or_init(find)
     }
 
     /// The first edge of the node's path to the outside.
@@ -104,9 +124,12 @@ impl<'a> Routes<'a> {
                 sums[node][side] = sums[node][side].saturating_add(flow);
             }
         }
+        if sums.iter().all(|[into, out]| into == out) {
+            return;
+        }
         let lacking = sums.iter().map(|[into, out]| out.saturating_sub(*into));
         let spare = sums.iter().map(|[into, out]| into.saturating_sub(*out));
-        (self.from_outside).carry(self.edges, lacking.collect(), flows);
+        self.ways_in().carry(self.edges, lacking.collect(), flows);
         self.to_outside.carry(self.edges, spare.collect(), flows);
     }
 
@@ -120,21 +143,28 @@ impl<'a> Routes<'a> {
             islands.join(edge.source(), edge.target());
             has_flow[edge.source()] = true;
         }
+        let is_cut_off = |islands: &mut UnionFind, node: usize| {
+            (has_flow[node] || has_run(node)) && islands.find(node) != OUTSIDE
+        };
+        if !(0..node_count).any(|node| is_cut_off(&mut islands, node)) {
+            return;
+        }
+        let ways_in = self.ways_in();
         // The furthest go first, as their paths may serve others.
         let mut amounts = vec![0; node_count];
         let mut is_on_path = vec![false; node_count];
-        for &node in &self.from_outside.inward {
-            if (has_flow[node] || has_run(node)) && islands.find(node) != OUTSIDE {
+        for &node in &ways_in.inward {
+            if is_cut_off(&mut islands, node) {
                 amounts[node] = 1;
                 let mut at = node;
-                while let Some(edge) = self.from_outside.edges[at].filter(|_| !is_on_path[at]) {
+                while let Some(edge) = ways_in.edges[at].filter(|_| !is_on_path[at]) {
                     is_on_path[at] = true;
                     islands.join(at, OUTSIDE);
                     at = self.edges[edge].source();
                 }
             }
         }
-        self.from_outside.carry(self.edges, amounts.clone(), flows);
+        ways_in.carry(self.edges, amounts.clone(), flows);
         self.to_outside.carry(self.edges, amounts, flows);
     }
 }

@@ -11,6 +11,8 @@ const WORK_PER_ARC: u64 = 1000;
 const LEAST_WORK: u64 = 20_000_000;
 /// A flow that has had this many sweeps is close to the best, and is used if the work runs out.
 const ENOUGH_SWEEPS: usize = 8;
+/// Few cycles have more arcs.
+const USUAL_CYCLE: usize = 32;
 /// Slopes are summed as integers, so that a small one beside large ones is not lost. They have twice this many
 /// bits after the point.
 const HALF_BITS: u32 = 40;
@@ -189,22 +191,24 @@ pub fn circulate(node_count: usize, arcs: Vec<Arc>) -> Option<Vec<u64>> {
         arcs: arcs.into_iter().map(Priced::new).collect(),
         parents,
         visits: vec![(0, 0); node_count],
-        paths: Default::default(),
-        cycle: Vec::new(),
-        stops: Vec::new(),
+        paths: [(); 2].map(|()| Vec::with_capacity(USUAL_CYCLE)),
+        cycle: Vec::with_capacity(USUAL_CYCLE),
+        stops: Vec::with_capacity(USUAL_CYCLE),
         work: 0,
     };
-    'sweeps: for sweep in 0.. {
-        let mut has_changed = false;
-        for arc in 0..simplex.arcs.len() {
-            if simplex.work > budget {
-                (sweep >= ENOUGH_SWEEPS).then_some(())?;
-                break 'sweeps;
-            }
-            has_changed |= !simplex.arcs[arc].arc.is_in_tree && simplex.improve(arc);
-        }
-        if !has_changed {
+    // How many arcs have been tried since the last gain.
+    let (count, mut idle) = (simplex.arcs.len(), 0);
+    let (mut sweeps, mut arc) = (0, 0);
+    while idle < count {
+        if simplex.work > budget {
+            (sweeps >= ENOUGH_SWEEPS).then_some(())?;
             break;
+        }
+        let has_gained = !simplex.arcs[arc].arc.is_in_tree && simplex.improve(arc);
+        idle = if has_gained { 0 } else { idle + 1 };
+        arc += 1;
+        if arc == count {
+            (sweeps, arc) = (sweeps + 1, 0);
         }
     }
     Some(simplex.arcs.iter().map(|it| it.arc.flow).collect())
