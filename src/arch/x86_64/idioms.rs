@@ -2,7 +2,10 @@
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
+use memchr::memmem;
+
 use super::decode::decode_one;
+use super::encode::{ESCAPE, LONG_BRANCH};
 use super::encode::{JUMP, TRAP};
 use crate::arch::Idiom;
 use crate::ir::Flow;
@@ -49,11 +52,15 @@ pub fn asks_for_gs(code: &[u8]) -> bool {
     const ARCH_PRCTL: [u8; 4] = 158u32.to_le_bytes();
     const ARCH_SET_GS: [u8; 4] = 0x1001u32.to_le_bytes();
     const REACH: usize = 48;
-    let mut words = code.array_windows().enumerate();
-    words.any(|(at, &word)| {
-        let near = || &code[at.saturating_sub(REACH)..code.len().min(at + REACH)];
-        word == ARCH_SET_GS && near().array_windows().any(|&word| word == ARCH_PRCTL)
-    })
+    // The commonest source of such bytes by far is a conditional branch's distance.
+    let is_number =
+        |&at: &usize| !matches!(code[..at], [.., ESCAPE, opcode] if opcode & 0xf0 == LONG_BRANCH);
+    let has_call_near = |at: usize| {
+        let start = at.saturating_sub(REACH);
+        let near = &code[start..code.len().min(at + REACH)];
+        memmem::find_iter(near, &ARCH_PRCTL).any(|offset| is_number(&(start + offset)))
+    };
+    (memmem::find_iter(code, &ARCH_SET_GS).filter(is_number)).any(has_call_near)
 }
 
 /// Whether the indirect call or jump that `code` starts with reads its target through `gs`.
@@ -93,4 +100,18 @@ pub fn is_padding(mut bytes: &[u8]) -> bool {
 pub fn is_code_padding(bytes: &[u8]) -> bool {
     let mut instructions = Decoder::new(64, bytes, DecoderOptions::NONE).into_iter();
     instructions.all(|raw| matches!(raw.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_branch_s_distance_is_not_the_number_of_a_system_call() {
+        // mov $0x1001, %edi; and then mov $158, %eax, or jne .+158
+        assert!(asks_for_gs(&[0xbf, 1, 0x10, 0, 0, 0xb8, 158, 0, 0, 0]));
+        assert!(!asks_for_gs(&[
+            0xbf, 1, 0x10, 0, 0, 0x0f, 0x85, 158, 0, 0, 0
+        ]));
+    }
 }
