@@ -1,4 +1,5 @@
 use std::alloc::{GlobalAlloc, Layout};
+use std::ffi::{c_int, c_long};
 
 use mimalloc::MiMalloc;
 
@@ -35,6 +36,23 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
+/// By default, freed memory stays with the process for a second, which is much of a run and adds a third to its peak.
+/// Only whole huge pages go back, as splitting one costs hundreds of faults.
+fn give_memory_back_soon() {
+    // From `mi_option_t`, whose numbers never change.
+    const PURGE_DELAY_IN_MS: c_int = 15;
+    const LEAST_PURGE_IN_KIB: c_int = 44;
+    unsafe extern "C" {
+        fn mi_option_set_default(option: c_int, value: c_long);
+    }
+    // SAFETY: no other thread runs yet, and mimalloc ignores an option that it doesn't have.
+    unsafe {
+        mi_option_set_default(PURGE_DELAY_IN_MS, 10);
+        mi_option_set_default(LEAST_PURGE_IN_KIB, 2048);
+    }
+}
+
 fn main() -> std::process::ExitCode {
+    give_memory_back_soon();
     rbolt::cli::main()
 }
