@@ -90,7 +90,7 @@ impl Counterparts {
     pub fn add_ways_past_checks(&mut self, new: &Image, runtime: &Runtime) {
         let past_check =
             |(&old, &start): (&u64, &u64)| Some((old, new.isa.past_check(new, runtime, start)?));
-        self.past_checks = self.entries.iter().filter_map(past_check).collect();
+        self.past_checks = self.entries.par_iter().filter_map(past_check).collect();
     }
 
     pub fn entry(&self, old: u64) -> Option<u64> {
@@ -104,7 +104,7 @@ impl Counterparts {
 
     /// Whether going to `new` does what going to `old` did, without a look at the code.
     pub fn is_same_code(&self, new: u64, old: u64) -> bool {
-        new == old || self.entry(old) == Some(new) || self.past_checks.get(&old) == Some(&new)
+        new == old || self.past_checks.get(&old) == Some(&new) || self.entry(old) == Some(new)
     }
 
     /// The old entry that `address` is the copy of, or else `address`.

@@ -145,10 +145,12 @@ impl<'a> Image<'a> {
 
     /// From `address` to the end of its segment's bytes; empty if nothing of the file is loaded there.
     pub fn from(&self, address: u64) -> &'a [u8] {
-        self.load_at(address).map_or(&[], |load| {
-            &self.bytes[(load.p_offset + (address - load.p_vaddr)) as usize
-                ..(load.p_offset + load.p_filesz) as usize]
-        })
+        (self.load_at(address)).map_or(&[], |load| self.rest_of(load, address))
+    }
+
+    fn rest_of(&self, load: &ProgramHeader, address: u64) -> &'a [u8] {
+        let start = load.p_offset + (address - load.p_vaddr);
+        &self.bytes[start as usize..(load.p_offset + load.p_filesz) as usize]
     }
 
     pub fn offset_of(&self, address: u64) -> Option<u64> {
@@ -158,10 +160,8 @@ impl<'a> Image<'a> {
 
     /// Like [`Self::from`], but empty outside the executable segments.
     pub fn code_from(&self, address: u64) -> &'a [u8] {
-        match self.is_code(address) {
-            true => self.from(address),
-            false => &[],
-        }
+        let load = self.load_at(address).filter(|load| load.is_executable());
+        load.map_or(&[], |load| self.rest_of(load, address))
     }
 
     /// An invalid instruction where there is no code.

@@ -39,7 +39,7 @@ use self::counterparts::Counterparts;
 use self::frames::FrameIndex;
 use self::image::Image;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::elf::{MappedFile, RBOLT_NOTE};
+use crate::elf::{MappedFile, RBOLT_NOTE, RUNTIME_SECTION};
 use crate::ir::address_map::AddressMap;
 
 /// A difference between the files, in words.
@@ -133,7 +133,11 @@ fn compare(
     let (of_input, (new_frames, patched)) = rayon::join(
         || -> Checked<_> {
             let frames = FrameIndex::from_section(old)?;
-            Ok((Census::take(old, frames.extents()?, release_pages), frames))
+            let has_probes = new.section(RUNTIME_SECTION).is_some();
+            Ok((
+                Census::take(old, frames.extents()?, has_probes, release_pages),
+                frames,
+            ))
         },
         || {
             rayon::join(

@@ -18,7 +18,7 @@ use super::loaded::table_of;
 use super::packing;
 
 const TASK_SIZE: u64 = 1 << 20;
-const TASKS_PER_RELEASE: usize = 32;
+const TASKS_PER_RELEASE: usize = 8;
 const SYMBOL_SIZE: usize = 24;
 /// No patch is longer.
 const WORD_SIZE: usize = 8;

@@ -89,7 +89,7 @@ impl RowBasis {
                     .frame_size?
                     .checked_add_unsigned(depth)?
                     .checked_neg()?;
-                row = row.wrapping_add(hash_of((link, Rule::Offset(offset))));
+                row = row.wrapping_add(hash_of_saved(link, offset));
             }
             (Some(link), None) => self.note(link),
             (None, _) => {}
@@ -132,7 +132,7 @@ impl<'a> RowReader<'a> {
         for (register, rule) in row.registers() {
             let is_link = Some(register.0) == self.link_register;
             if let (&RegisterRule::Offset(offset), false) = (rule, is_link) {
-                rules = rules.wrapping_add(hash_of((register.0, Rule::Offset(offset))));
+                rules = rules.wrapping_add(hash_of_saved(register.0, offset));
                 continue;
             }
             let rule = self.rule(rule);
@@ -148,7 +148,10 @@ impl<'a> RowReader<'a> {
             }
             basis.link_register.take_if(|_| is_link);
             // A sum, as gimli keeps the rules in the order that they were given.
-            rules = rules.wrapping_add(hash_of((register.0, rule)));
+            rules = rules.wrapping_add(match rule {
+                Rule::Offset(offset) => hash_of_saved(register.0, offset),
+                rule => hash_of((register.0, rule)),
+            });
         }
         let (cfa, offset) = self.read_cfa(row.cfa(), &mut basis);
         basis.reads_stack_pointer = basis.reads >> self.stack_pointer & 1 != 0;
@@ -212,7 +215,7 @@ pub fn plain_row(
     saved: impl Iterator<Item = Saved>,
 ) -> u64 {
     let rules = saved
-        .map(|saved| hash_of((saved.register.0, Rule::Offset(saved.offset))))
+        .map(|saved| hash_of_saved(saved.register.0, saved.offset))
         .fold(0, u64::wrapping_add);
     let is_signal_frame = false;
     let hash = hash_of((hash_of(register.0), is_signal_frame)).wrapping_add(rules);
@@ -222,6 +225,12 @@ pub fn plain_row(
 fn with_offsets(hash: u64, cfa_offset: u64, argument_size: u64) -> u64 {
     hash.wrapping_add(cfa_offset.wrapping_mul(CFA_FACTOR))
         .wrapping_add(argument_size.wrapping_mul(ARGUMENT_FACTOR))
+}
+
+/// Of the usual rule, by which a register is saved at an offset from the CFA.
+#[inline]
+fn hash_of_saved(register: u16, offset: i64) -> u64 {
+    hash_of(u128::from(offset as u64) << 64 | (u128::from(register) + 1))
 }
 
 /// Mixed well enough to be summed.

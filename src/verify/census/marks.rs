@@ -1,10 +1,13 @@
 //! A set of places in the input's code, which several threads can add to.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::verify::image::Image;
 
 /// One bit for each byte of the executable segments, by its offset in the file. Other bytes are never marked.
+/// The default has room for none.
+#[derive(Default)]
 pub struct Marks {
     first_word: u64,
     words: Vec<AtomicU64>,
@@ -20,6 +23,10 @@ impl Marks {
             first_word,
             words: words.collect(),
         }
+    }
+
+    pub fn has_room(&self) -> bool {
+        !self.words.is_empty()
     }
 
     #[inline]
@@ -41,11 +48,23 @@ impl Marks {
 
     #[inline]
     pub fn set_in_word(&self, word: u64, bits: u64) {
-        self.word(word).map(|word| word.fetch_or(bits, Relaxed));
+        (self.word(word).filter(|_| bits != 0)).map(|word| word.fetch_or(bits, Relaxed));
     }
 
     pub fn has(&self, offset: u64) -> bool {
         self.bits(offset / 64) >> (offset % 64) & 1 != 0
+    }
+
+    /// Those that are marked among `offsets`, ascending.
+    pub fn within(&self, offsets: Range<u64>) -> impl Iterator<Item = u64> {
+        let of_window = |start: u64| {
+            let lower = |&bits: &u64| Some(bits & (bits - 1)).filter(|&rest| rest != 0);
+            let first = Some(self.window(start)).filter(|&bits| bits != 0);
+            std::iter::successors(first, lower)
+                .map(move |bits| start + u64::from(bits.trailing_zeros()))
+        };
+        let end = offsets.end;
+        (offsets.step_by(64).flat_map(of_window)).take_while(move |&offset| offset < end)
     }
 
     /// Those of the 64 bytes from `offset` on.

@@ -55,6 +55,9 @@ pub struct Census<'a> {
     instruction_starts: Marks,
     /// See [`Sweep::note_plain`].
     plain_starts: Marks,
+    /// The plain instructions that neither read nor change a flag, if they are wanted.
+    flagless_starts: Marks,
+    call_starts: Marks,
     branch_targets: Marks,
     /// To code, ascending.
     references: Vec<Reference>,
@@ -78,20 +81,37 @@ pub struct Census<'a> {
 }
 
 impl<'a> Census<'a> {
-    /// `described` is the code of the unwind entries.
+    /// `described` is the code of the unwind entries. `finds_flagless` pays where there are many questions about the flags.
     pub fn take(
         old: &'a Image<'a>,
         described: Vec<Range<u64>>,
+        finds_flagless: bool,
         release_pages: &(dyn Fn() + Sync),
     ) -> Self {
-        let functions = with_symbols(old, described);
+        let (
+            functions,
+            [
+                instruction_starts,
+                plain_starts,
+                call_starts,
+                branch_targets,
+            ],
+        ) = rayon::join(
+            || with_symbols(old, described),
+            || std::array::from_fn(|_| Marks::new(old)),
+        );
         let mut census = Self {
             returns: functions.iter().map(|_| OnceLock::new()).collect(),
             stray_calls: Vec::new(),
             old,
-            instruction_starts: Marks::new(old),
-            plain_starts: Marks::new(old),
-            branch_targets: Marks::new(old),
+            instruction_starts,
+            plain_starts,
+            flagless_starts: match finds_flagless {
+                true => Marks::new(old),
+                false => Marks::default(),
+            },
+            call_starts,
+            branch_targets,
             references: Vec::new(),
             anchors: Vec::new(),
             taken: Vec::new(),
@@ -207,6 +227,30 @@ impl<'a> Census<'a> {
 
     pub fn is_instruction_start(&self, address: u64) -> bool {
         (self.old.offset_of(address)).is_some_and(|offset| self.instruction_starts.has(offset))
+    }
+
+    pub fn is_plain(&self, address: u64) -> bool {
+        (self.old.offset_of(address)).is_some_and(|offset| self.plain_starts.has(offset))
+    }
+
+    /// The addresses of the calls in `code`.
+    pub fn calls(&self, code: Range<u64>) -> impl Iterator<Item = u64> {
+        let first = self.old.offset_of(code.start);
+        let offsets = first.map_or(0..0, |first| first..first + (code.end - code.start));
+        let start = offsets.start;
+        (self.call_starts.within(offsets)).map(move |offset| code.start + (offset - start))
+    }
+
+    /// The last of the plain instructions in a row from `address` that have nothing to do with the flags, or of the
+    /// first few. `None` if there are none.
+    #[inline]
+    pub fn last_flagless(&self, address: u64) -> Option<Range<u64>> {
+        let offset = self.old.offset_of(address)?;
+        let flagless = Some(self.flagless_starts.window(offset)).filter(|bits| bits & 1 != 0)?;
+        let starts = self.instruction_starts.window(offset);
+        let end = (starts & !flagless | 1 << starts.checked_ilog2()?).trailing_zeros();
+        let last = (starts & ((1 << end) - 1)).checked_ilog2()?;
+        Some(address + u64::from(last)..address + u64::from(end))
     }
 
     /// The sizes of the [plain](Sweep::note_plain) instructions in a row from `offset` in the file, or of the first few.

@@ -49,6 +49,8 @@ pub struct Sweep<'s> {
     /// The numbers that could be addresses. There are none unless the file is loaded at a fixed address.
     pub absolute: Range<u64>,
     pub is_function: bool,
+    /// Whether it is of use to know the instructions that have nothing to do with the flags.
+    pub wants_flagless: bool,
     census: &'s Census<'s>,
     /// The places of the numbers that are addresses of code, if relocations tell.
     relocated: Option<&'s FxHashSet<u64>>,
@@ -59,6 +61,8 @@ pub struct Sweep<'s> {
     word: u64,
     starts: u64,
     plain_starts: u64,
+    flagless_starts: u64,
+    call_starts: u64,
     found: Found,
 }
 
@@ -94,12 +98,15 @@ impl Census<'_> {
                 old: self.old,
                 absolute: absolute.clone(),
                 is_function: false,
+                wants_flagless: self.flagless_starts.has_room(),
                 census: self,
                 relocated,
                 first_offset: 0,
                 word: 0,
                 starts: 0,
                 plain_starts: 0,
+                flagless_starts: 0,
+                call_starts: 0,
                 found: Found::default(),
             };
             for stretch in stretches {
@@ -110,6 +117,7 @@ impl Census<'_> {
         };
         let tasks: Vec<_> = (stretches.par_chunks(STRETCHES_PER_TASK))
             .enumerate()
+            .with_max_len(1)
             .map(sweep_some)
             .collect();
         let (mut tables, mut endings) = (Vec::new(), Vec::new());
@@ -181,6 +189,8 @@ impl Sweep<'_> {
         let (census, word) = (self.census, self.word);
         (census.instruction_starts).set_in_word(word, std::mem::take(&mut self.starts));
         (census.plain_starts).set_in_word(word, std::mem::take(&mut self.plain_starts));
+        (census.flagless_starts).set_in_word(word, std::mem::take(&mut self.flagless_starts));
+        (census.call_starts).set_in_word(word, std::mem::take(&mut self.call_starts));
     }
 
     /// An instruction starts this far into the stretch.
@@ -197,10 +207,18 @@ impl Sweep<'_> {
     /// The instruction that was last noted, at `position`, does the same wherever it stands, names no address, and goes
     /// on to the next, which is in the stretch. A copy of it needs no other proof than that it has its bytes.
     #[inline]
-    pub fn note_plain(&mut self, position: usize) {
+    pub fn note_plain(&mut self, position: usize, is_flagless: bool) {
         let offset = self.first_offset + position as u64;
         debug_assert_eq!(offset / 64, self.word);
         self.plain_starts |= 1 << (offset % 64);
+        self.flagless_starts |= u64::from(is_flagless) << (offset % 64);
+    }
+
+    /// The instruction that was last noted, at `position`, is a call of any kind. Only a set that has proofs about
+    /// return addresses needs this.
+    #[inline]
+    pub fn note_any_call(&mut self, position: usize) {
+        self.call_starts |= 1 << ((self.first_offset + position as u64) % 64);
     }
 
     #[inline]

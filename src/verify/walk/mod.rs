@@ -109,6 +109,10 @@ pub struct Walk<'a> {
     agreed: Option<unwinding::Agreement>,
     /// The current function's spans after their new addresses, ascending. It is filled when first needed.
     spans: Vec<(u64, Span)>,
+    /// The last question to [`Walk::suggested_origin`], and its answer.
+    suggested: Option<(u64, Option<u64>)>,
+    /// Whether the old entry has an unwind row, and a personality routine. It is found when first needed.
+    entry_state: Option<(bool, bool)>,
     /// Addresses around the last return address, to none of which anything refers.
     unreferenced: Range<u64>,
 }
@@ -151,7 +155,7 @@ pub fn check_all<'a, S: Step<'a>>(
     };
     let tasks = files.functions.par_chunks(FUNCTIONS_PER_TASK).enumerate();
     let mut findings = Findings::default();
-    for found in tasks.map(check_some).collect::<Vec<_>>() {
+    for found in tasks.with_max_len(1).map(check_some).collect::<Vec<_>>() {
         findings.absorb(found?);
     }
     Ok(findings)
@@ -188,6 +192,8 @@ impl<'a> Walk<'a> {
             entered: FxHashSet::default(),
             agreed: None,
             spans: Vec::new(),
+            suggested: None,
+            entry_state: None,
             unreferenced: 0..0,
         }
     }
@@ -198,7 +204,7 @@ impl<'a> Walk<'a> {
         self.function = function;
         self.old_unwinder.forget_frames();
         self.new_unwinder.forget_frames();
-        self.agreed = None;
+        (self.agreed, self.suggested, self.entry_state) = (None, None, None);
         self.fragments.clear();
         self.origins.clear();
         self.spans.clear();
@@ -314,15 +320,19 @@ impl<'a> Walk<'a> {
 
     /// The old address that the map gives for `address`, if it says that rbolt made the code there.
     pub fn suggested_origin(&mut self, address: u64) -> Option<u64> {
+        if let Some((_, origin)) = self.suggested.filter(|&(known, _)| known == address) {
+            return origin;
+        }
         if self.spans.is_empty() {
             let fragments = self.function.fragments.iter();
-            self.spans
-                .extend(fragments.flat_map(|fragment| fragment.placed_spans()));
+            fragments.for_each(|fragment| self.spans.extend(fragment.placed_spans()));
             self.spans.sort_by_key(|&(start, _)| start);
         }
         let before = self.spans.partition_point(|&(start, _)| start <= address);
         let &(start, span) = self.spans[..before].last()?;
-        (address - start >= span.copied.into()).then(|| span.copied_range().end)
+        let origin = (address - start >= span.copied.into()).then(|| span.copied_range().end);
+        self.suggested = Some((address, origin));
+        origin
     }
 
     /// Where an indirect call or jump always goes, if it reads a constant slot.

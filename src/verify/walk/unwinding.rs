@@ -29,17 +29,35 @@ impl Walk<'_> {
         is_call: bool,
     ) -> Checked<Option<u64>> {
         let looked_up = |code: &Range<u64>| if is_call { code.end - 1 } else { code.start };
-        let (old_address, new_address) = (looked_up(&old), looked_up(&new));
-        if let Some(agreed) = &self.agreed
-            && agreed.old.contains(&old_address)
-            && agreed.new.contains(&new_address)
-        {
-            return Ok(agreed.row);
+        self.check_same_state(looked_up(&old), looked_up(&new), |what| {
+            difference(old.start, new.start, what)
+        })
+    }
+
+    /// Compares the states that an unwinder finds at two addresses, and gives their row. `fault` words what differs.
+    #[inline]
+    pub fn check_same_state(
+        &mut self,
+        old: u64,
+        new: u64,
+        fault: impl Fn(&str) -> String,
+    ) -> Checked<Option<u64>> {
+        match &self.agreed {
+            Some(agreed) if agreed.old.contains(&old) && agreed.new.contains(&new) => {
+                Ok(agreed.row)
+            }
+            _ => self.find_agreement(old, new, &fault),
         }
-        let before = self.old_unwinder.at(old_address)?;
-        let after = self.new_unwinder.at(new_address)?;
-        self.check_state(&before, &after, Borrowed::default())
-            .map_err(|what| difference(old.start, new.start, what))?;
+    }
+
+    fn find_agreement(
+        &mut self,
+        old: u64,
+        new: u64,
+        fault: &dyn Fn(&str) -> String,
+    ) -> Checked<Option<u64>> {
+        let (before, after) = (self.old_unwinder.at(old)?, self.new_unwinder.at(new)?);
+        (self.check_state(&before, &after, Borrowed::default())).map_err(fault)?;
         self.agreed = Some(Agreement {
             old: before.code,
             new: after.code,
@@ -53,13 +71,19 @@ impl Walk<'_> {
     pub fn check_jump(&mut self, pair: &Pair) -> Checked {
         let wrong = |what: &str| format!("the jump at {:#x} has a wrong {what}", pair.new);
         let after = self.new_unwinder.at(pair.new)?;
-        let entry = self.old_unwinder.at(self.function.old_entry)?;
+        let (entry_has_row, entry_has_personality) = match self.entry_state {
+            Some(known) => known,
+            None => {
+                let entry = self.old_unwinder.at(self.function.old_entry)?;
+                *(self.entry_state).insert((entry.row.is_some(), entry.personality.is_some()))
+            }
+        };
         let has_row = |walk: &mut Self, old| Ok(walk.old_unwinder.at(old)?.row == after.row);
-        let keeps_row = after.row.is_some() == entry.row.is_some() && after.row == pair.row;
+        let keeps_row = after.row.is_some() == entry_has_row && after.row == pair.row;
         if !keeps_row && !self.any_on_the_way(pair.old, has_row)? {
             return Err(wrong("unwind row"));
         }
-        if entry.personality.is_none() && after.personality.is_none() {
+        if !entry_has_personality && after.personality.is_none() {
             return Ok(());
         }
         let before = self.state_for_added(pair)?;
@@ -69,8 +93,18 @@ impl Walk<'_> {
     /// The old state that added code at `pair` must have: that of an instruction which is about to run, or of the one
     /// that passed control there.
     pub fn state_for_added(&mut self, pair: &Pair) -> Checked<Unwinding> {
+        let address = self.unwind_address_for_added(pair)?;
+        self.old_unwinder.at(address)
+    }
+
+    /// Where that state is looked up.
+    pub fn unwind_address_for_added(&mut self, pair: &Pair) -> Checked<u64> {
         let misplaced = || format!("the code at {:#x} stands for the wrong place", pair.new);
         let origin = self.suggested_origin(pair.new).ok_or_else(misplaced)?;
+        // A plain instruction is no call, which saves decoding it.
+        if origin == pair.old && self.files.census.is_plain(origin) {
+            return Ok(origin);
+        }
         let old = self.files.old.outline(origin);
         let branches_here = old.target == Target::Direct(pair.old);
         // An ordinary instruction may change the frame, so its row serves only if there is no later one.
@@ -82,7 +116,7 @@ impl Walk<'_> {
         {
             return Err(misplaced());
         }
-        self.old_unwinder.at(old.unwind_address())
+        Ok(old.unwind_address())
     }
 
     /// Whether only padding follows `old` in its unwind entry, or it has none.

@@ -21,6 +21,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::abi::STATUS_FLAGS;
 use super::decode::Reader;
+use crate::verify::census::Census;
 use crate::verify::image::Image;
 use crate::verify::walk::Files;
 
@@ -31,6 +32,7 @@ const LONG_STEP_LIMIT: usize = 1 << 18;
 
 pub struct Liveness<'a> {
     old: &'a Image<'a>,
+    census: &'a Census<'a>,
     constant_slots: &'a FxHashMap<u64, u64>,
     /// The functions that a pointer may call.
     pointed_at: &'a [u64],
@@ -72,6 +74,7 @@ impl<'a> Liveness<'a> {
     pub fn new(files: &Files<'a>) -> Self {
         Self {
             old: files.old,
+            census: files.census,
             constant_slots: files.constant_slots,
             pointed_at: &files.census.pointed_at,
             entries_ignore_flags: OnceLock::new(),
@@ -202,7 +205,7 @@ impl<'a> Liveness<'a> {
             let Some(visit) = open.pop() else {
                 return true;
             };
-            let instruction = reader.decode(visit.address);
+            let instruction = self.next_relevant(reader, question, &visit);
             // The padding before a block may be of any length.
             has_started |= instruction.mnemonic() != Mnemonic::Nop;
             steps_left -= usize::from(has_started);
@@ -240,6 +243,26 @@ impl<'a> Liveness<'a> {
             }
         }
         false
+    }
+
+    /// The first instruction from `visit` on that may bear on the answer.
+    #[inline]
+    fn next_relevant(&self, reader: &mut Reader, question: Question, visit: &Visit) -> Instruction {
+        let may_skip = visit.returns == [None; 2]
+            && !matches!(
+                question,
+                Question::Register(_) | Question::FlagsBetweenLabels(..)
+            );
+        let skipped = may_skip.then(|| self.census.last_flagless(visit.address));
+        let Some(last) = skipped.flatten() else {
+            return reader.decode(visit.address);
+        };
+        let instruction = reader.decode(last.end);
+        // What comes just before a return may give it its target.
+        match (question, instruction.mnemonic()) {
+            (Question::FlagsInFunction, Mnemonic::Ret) => reader.decode(last.start),
+            _ => instruction,
+        }
     }
 
     /// `None` if control may go where we can't see.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use iced_x86::Mnemonic;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
@@ -19,17 +18,10 @@ pub fn check(old: &Image, census: &Census, liveness: &Liveness) -> Checked {
     };
     let find_reader = |code: &Range<u64>| {
         let (mut reader, mut harmless) = (Reader::new(old), FxHashSet::default());
-        let (mut lines, mut next) = (Reader::new(old), code.start);
-        let mut instructions = std::iter::from_fn(|| {
-            // No call is plain.
-            next += census.plain_sizes(old.offset_of(next)?).sum::<usize>() as u64;
-            let instruction = (next < code.end).then(|| lines.decode(next))?;
-            next += instruction.len().max(1) as u64;
-            Some(instruction)
-        });
-        instructions.find(|call| {
-            call.mnemonic() == Mnemonic::Call
-                && call.next_ip() < code.end
+        let mut lines = Reader::new(old);
+        let mut calls = census.calls(code.clone()).map(|start| lines.decode(start));
+        calls.find(|call| {
+            call.next_ip() < code.end
                 && !liveness.ignores_returned_flags(&mut reader, call.next_ip(), &mut harmless)
                 && census.may_return(&outline(call))
         })

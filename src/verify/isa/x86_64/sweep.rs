@@ -25,6 +25,7 @@ pub fn sweep(code: &[u8], address: u64, sweep: &mut Sweep) -> Ending {
                 }
                 continue;
             }
+            Mnemonic::Call => sweep.note_any_call(position),
             Mnemonic::Int3 if !is_function => continue,
             _ => {}
         }
@@ -49,7 +50,8 @@ pub fn sweep(code: &[u8], address: u64, sweep: &mut Sweep) -> Ending {
             && decoder.can_decode()
             && !needs_a_look(&instruction)
         {
-            sweep.note_plain(position);
+            let flags = || instruction.rflags_read() | instruction.rflags_modified();
+            sweep.note_plain(position, sweep.wants_flagless && flags() == 0);
         }
     }
     ending

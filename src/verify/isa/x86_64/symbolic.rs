@@ -208,13 +208,6 @@ impl Executor {
             Code::Push_r64 | Code::Push_rm64 | Code::Pushq_imm8 | Code::Pushq_imm32 => {
                 state.stack.push(state.operand(instruction, 0))
             }
-            // Most probes are this alone, so it is not left to the general case.
-            Code::Inc_rm64
-                if instruction.op0_kind() == OpKind::Memory
-                    && self.owns_operand(state, instruction) =>
-            {
-                state.values[FLAGS] = Value::Unknown
-            }
             Code::Cld => state.direction_changed = true,
             Code::Wrgsbase_r64 => match state.get(register) {
                 Value::Number(_, most) => {

@@ -19,7 +19,7 @@ use iced_x86::{
 use self::tables::Tables;
 use super::decode::{Reader, extent, outline};
 use super::liveness::Liveness;
-use super::symbolic::Executor;
+use super::symbolic::{Executor, State};
 use crate::ir::address_map::MappedFunction;
 use crate::verify::Checked;
 use crate::verify::isa::Flow;
@@ -35,6 +35,7 @@ pub struct Walker<'a> {
     tables: Tables<'a>,
     /// For probes, if the output is instrumented.
     executor: Option<Executor>,
+    at_entry: State,
 }
 
 fn differs(old: &Instruction, new: &Instruction, what: &str) -> String {
@@ -124,6 +125,7 @@ impl<'a> Walker<'a> {
             new: Reader::of_code(files.new),
             facts: InstructionInfoFactory::new(),
             tables: Tables::default(),
+            at_entry: State::at_entry(),
             executor: (files.runtime)
                 .map(|it| Executor::new(it.counters.clone(), it.greatest_counter_base)),
         }

@@ -70,7 +70,21 @@ impl Walker<'_> {
     #[inline(never)]
     fn check_probe(&mut self, pair: &Pair, first: &Instruction) -> Checked<Option<u64>> {
         let fault = |what: &str| format!("the probe at {:#x} {what}", first.ip());
-        let (mut state, mut seen) = (State::at_entry(), Seen::default());
+        let wrong = |what: &str| fault(&format!("has a wrong {what}"));
+        let live_flags = || Err(fault("changes flags that may be live"));
+        // Most probes are this alone, which changes a counter and the status flags.
+        if first.code() == Code::Inc_rm64
+            && first.memory_base() == Register::RIP
+            && (self.executor.as_ref()).is_some_and(|it| it.owns_operand(&self.at_entry, first))
+        {
+            if !self.liveness.are_flags_dead_by(&mut self.old, pair.old) {
+                return live_flags();
+            }
+            let old = self.walk.unwind_address_for_added(pair)?;
+            self.walk.check_same_state(old, first.ip(), wrong)?;
+            return Ok(Some(first.next_ip()));
+        }
+        let (mut state, mut seen) = (self.at_entry.clone(), Seen::default());
         let end = match self.run_probe(*first, &mut state, &mut seen) {
             _ if !seen.is_probe => return Ok(None),
             end => end.map_err(fault)?,
@@ -82,13 +96,12 @@ impl Walker<'_> {
             return Err(fault("reads the program's memory"));
         }
         if !state.keeps_flags() && !self.liveness.are_flags_dead_by(&mut self.old, pair.old) {
-            return Err(fault("changes flags that may be live"));
+            return live_flags();
         }
         let before = self.walk.state_for_added(pair)?;
         for (address, borrowed) in seen.places {
             let after = self.walk.new_unwinder.at(address)?;
-            (self.walk.check_state(&before, &after, borrowed))
-                .map_err(|what| fault(&format!("has a wrong {what}")))?;
+            (self.walk.check_state(&before, &after, borrowed)).map_err(wrong)?;
         }
         Ok(Some(end))
     }
