@@ -40,6 +40,7 @@ pub fn pack_columns<T: Sync, S: Default, const N: usize>(
         .collect();
     let mut out = Vec::new();
     out.put_uleb(chunks.len() as u64);
+    out.reserve(chunks.iter().map(Vec::len).sum());
     chunks.iter().for_each(|chunk| out.extend(chunk));
     out
 }

@@ -201,7 +201,8 @@ impl Plan {
 
     /// The plan's id, which is a hash of it, and its file.
     pub fn encode(&self, functions: &[PackedFunction]) -> (u64, Vec<u8>) {
-        let mut body = Vec::new();
+        let mut body = header(WITH_MACHINE, PLAN_KIND, 0);
+        let start = body.len();
         body.put_counted_bytes(&self.identity);
         body.extend(self.machine.0.to_le_bytes());
         [self.image_start, self.table_bits.into(), self.counter_count]
@@ -210,8 +211,9 @@ impl Plan {
         body.extend(chunks::pack(functions, |out, function| {
             function.encode(out)
         }));
-        let id = xxh3_64(&body);
-        (id, [header(WITH_MACHINE, PLAN_KIND, id), body].concat())
+        let id = xxh3_64(&body[start..]);
+        body[..start].copy_from_slice(&header(WITH_MACHINE, PLAN_KIND, id));
+        (id, body)
     }
 
     /// Reads all but the functions, and gives the place where they start. `None` unless it is the whole plan `id`.

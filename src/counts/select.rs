@@ -7,13 +7,14 @@ use rayon::iter::Either;
 use rayon::prelude::*;
 
 use super::{Calibration, FEW_SAMPLES, Fit, Loaded, Transfer};
+use crate::base::FUNCTIONS_PER_JOB;
 use crate::base::error::{Error, Result};
 use crate::ir::FunctionId;
 use crate::ir::origin::ProfileFacts;
 use crate::ir::provenance::{CountSource, Provenance};
 use crate::ir::{Block, Cfg, Piece};
 use crate::lift::Input;
-use crate::lift::{Program, Reason, lift_function};
+use crate::lift::{Program, Purpose, Reason, lift_for, lift_function};
 use rbolt_common::page::number::counted;
 
 /// How many calls deep the functions that no sample saw are followed.
@@ -82,6 +83,7 @@ impl Selection<'_> {
 
 /// `skipped` is sorted.
 pub fn lift_unless_skipped<'a>(
+    purpose: Purpose,
     program: &'a Program<'a>,
     function: FunctionId,
     skipped: &[FunctionId],
@@ -95,13 +97,13 @@ pub fn lift_unless_skipped<'a>(
             );
             Err(Reason::Skipped)
         }
-        Err(_) => lift_function(program, function),
+        Err(_) => lift_for(purpose, program, function),
     }
 }
 
 pub fn everything<'a>(program: &'a Program<'a>, skipped: &[FunctionId]) -> Result<Selection<'a>> {
     let (cfgs, left_alone): (Vec<_>, Vec<_>) = program.functions().partition_map(|function| {
-        match lift_unless_skipped(program, function, skipped) {
+        match lift_unless_skipped(Purpose::Optimizing, program, function, skipped) {
             Ok(cfg) => Either::Left(cfg),
             Err(reason) => Either::Right(LeftAlone {
                 function,
@@ -142,15 +144,15 @@ pub fn executed<'a>(
     (profile.jumps, profile.calls) = Default::default();
     let mut results: Vec<Result<_, LeftAlone>> = by_function
         .par_iter()
+        .with_max_len(FUNCTIONS_PER_JOB)
         .map(|records| {
             let mut cfg =
-                lift_unless_skipped(program, records.function, skipped).map_err(|reason| {
-                    LeftAlone {
+                lift_unless_skipped(Purpose::Optimizing, program, records.function, skipped)
+                    .map_err(|reason| LeftAlone {
                         function: records.function,
                         reason,
                         weight: records.weight(),
-                    }
-                })?;
+                    })?;
             let misfit = super::attach(program, &mut cfg, records);
             log::trace!(
                 "{:#x}: profile weight {}, of which {misfit} fits no edge",
@@ -249,20 +251,23 @@ impl<'a> Selection<'a> {
                 .keys()
                 .for_each(|function| is_known[function.index()] = true);
             let start = self.cfgs.len();
+            let calls = Vec::from_iter(calls).into_par_iter();
             self.cfgs
-                .par_extend(calls.into_par_iter().filter_map(|(function, count)| {
-                    let mut cfg = lift_function(program, function).ok()?;
-                    super::infer_from_calls(
-                        program,
-                        &mut cfg,
-                        count,
-                        observed_branches,
-                        calibration,
-                    );
-                    cfg.keeps_order = !is_partial;
-                    cfg.provenance = Provenance::all(CountSource::Guessed);
-                    Some(cfg)
-                }));
+                .par_extend(calls.with_max_len(FUNCTIONS_PER_JOB).filter_map(
+                    |(function, count)| {
+                        let mut cfg = lift_function(program, function).ok()?;
+                        super::infer_from_calls(
+                            program,
+                            &mut cfg,
+                            count,
+                            observed_branches,
+                            calibration,
+                        );
+                        cfg.keeps_order = !is_partial;
+                        cfg.provenance = Provenance::all(CountSource::Guessed);
+                        Some(cfg)
+                    },
+                ));
             callers = start..self.cfgs.len();
         }
         self.sort();

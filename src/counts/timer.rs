@@ -12,6 +12,7 @@ use super::infer::FlowGraph;
 use super::odds::Calibration;
 use super::records::{Profile, Transfer, transfers_from};
 use super::sites::{Site, add_indirect_calls, sites};
+use crate::base::FUNCTIONS_PER_JOB;
 use crate::ir::{BlockId, Cfg, Exit, Piece, Role};
 use crate::lift::Program;
 
@@ -293,7 +294,7 @@ pub fn add_samples(
     sampled: &mut [(&mut Cfg, &Profile)],
     observed_branches: &[Transfer],
 ) -> Calibration {
-    let mut models: Vec<_> = (sampled.par_iter())
+    let mut models: Vec<_> = (sampled.par_iter().with_max_len(FUNCTIONS_PER_JOB))
         .map(|(cfg, profile)| {
             let graph = FlowGraph::new(program, cfg, |_| false);
             Model {
@@ -320,8 +321,11 @@ pub fn add_samples(
         if round == ROUNDS {
             calibration = calibrate(&mut models);
         }
-        (models.par_iter_mut().zip(&*sampled))
-            .for_each(|(model, (cfg, _))| model.fit(program, cfg.blocks.len(), &callees, reach));
+        (models
+            .par_iter_mut()
+            .zip(&*sampled)
+            .with_max_len(FUNCTIONS_PER_JOB))
+        .for_each(|(model, (cfg, _))| model.fit(program, cfg.blocks.len(), &callees, reach));
         callees.iter_mut().for_each(|callee| callee.calls = 0.0);
         for (model, (cfg, _)) in models.iter().zip(&*sampled) {
             callees[cfg.function.index()].entries = model

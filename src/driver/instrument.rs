@@ -31,7 +31,8 @@ pub fn write_instrumented(
     )?;
     let file = create_output(output)?;
     let summary = with_input(input, |input| {
-        let (planned, summary) = Reach::settle(|reach| add_probes(input, settings, reach))?;
+        let plan = || Reach::settle(|reach| add_probes(input, settings, reach));
+        let (planned, summary) = file.reserving(input.loaded_size() + input.code_size(), plan)?;
         planned.write(input, &file, output)?;
         Ok(summary)
     })?;

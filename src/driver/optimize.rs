@@ -84,7 +84,6 @@ fn attempt<'a>(
     let sources = options.sources();
     let read_ahead = || ReadAhead::of(&sources);
     let written = with_input_and(input, read_ahead, |input, ahead| {
-        input.release_pages();
         watch.lap("find functions");
         let mut selection = select_functions(input, options, ahead, skipped, &mut watch)?;
         let budget = Budget::apply(&mut selection, options.compact);
@@ -118,8 +117,8 @@ fn attempt<'a>(
         };
         watch.lap("order and split");
         let emit = || emit::optimized(input.program, &mut selection, &mut layout, &choices);
-        let (mut linked, emitted) =
-            (input.releasing_pages(emit)).inspect_err(|_| reach.note_failure(input.program))?;
+        let (mut linked, emitted) = (input.file.releasing_pages(emit))
+            .inspect_err(|_| reach.note_failure(input.program))?;
         selection.warnings.append(&mut linked.warnings);
         watch.lap("emit");
         let mut debug = dwarf::update(input, &linked.map, output, &options.debug)?;

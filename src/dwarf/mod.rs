@@ -178,7 +178,9 @@ pub fn update(
     let updated = [".debug_info", frames::SECTION, EMBEDDED_SECTION];
     let mut described = NOT_UPDATED.into_iter().chain(updated);
     if !options.no_update && described.any(|name| sections::position(binary, name).is_some()) {
-        changes.replaced = input.releasing_pages(|| changes.update(binary, input, map, &paths));
+        changes.replaced = input
+            .file
+            .releasing_pages(|| changes.update(binary, input, map, &paths));
     }
     let link = sections::position(binary, ".gnu_debuglink");
     changes

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use memmap2::Mmap;
 
@@ -21,6 +23,23 @@ impl MappedFile {
             self.bytes
                 .unchecked_advise(memmap2::UncheckedAdvice::DontNeed)
         };
+    }
+
+    /// Runs `work`, which reads once through much of the file, and lets go of the pages behind it as it goes.
+    pub fn releasing_pages<T>(&self, work: impl FnOnce() -> T) -> T {
+        const INTERVAL: Duration = Duration::from_millis(50);
+        let (running, ended) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            // Without the thread it only takes more memory.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
+                while ended.recv_timeout(INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    self.release_pages();
+                }
+                self.release_pages();
+            });
+            let _running = running;
+            work()
+        })
     }
 
     pub fn open(path: &Path) -> Result<Self> {

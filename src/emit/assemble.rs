@@ -94,16 +94,6 @@ impl Object<'_> {
         fragments.map(|it| std::mem::take(&mut it.spans)).collect()
     }
 
-    /// Without its lists' spare room, which counts where every function has an object.
-    pub fn shrunk(mut self) -> Self {
-        for fragment in &mut self.fragments {
-            // Shrinking in place would leave most of it with the allocator.
-            fragment.fixups = fragment.fixups.clone();
-            fragment.spans = fragment.spans.clone();
-        }
-        self
-    }
-
     /// Its blocks' places in the fragments of `mapped`, to which linking may have added a lead.
     pub fn into_places(mut self, mapped: &MappedFunction) -> Vec<Place> {
         let fragments = self.fragments.iter().zip(&mapped.fragments);
@@ -163,7 +153,7 @@ fn assemble_fragment(
     let mut fragment = Fragment {
         temperature: plan.temperature,
         code: Vec::with_capacity(size as usize),
-        fixups: Vec::new(),
+        fixups: Vec::with_capacity(plan.blocks.len()),
         frame_program: None,
         call_sites: Vec::new(),
         uncovered_end: 0,
@@ -263,7 +253,7 @@ impl Fragment {
 
     fn add_piece(&mut self, binary: &Binary, cfg: &Cfg, piece: &Piece) {
         let start = self.size();
-        self.code.extend(cfg.bytes_of(binary, piece));
+        self.code.extend_from_slice(cfg.bytes_of(binary, piece));
         let copied = if piece.source == Source::Input {
             piece.size
         } else {

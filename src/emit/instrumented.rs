@@ -2,24 +2,42 @@
 
 use rayon::prelude::*;
 
+use super::assemble::PlacedFixup;
 use super::link::out_of_reach;
 use super::{Linked, Object};
 use crate::base::error::Result;
 use crate::elf::Binary;
-use crate::ir::{Field, Target};
+use crate::ir::{BlockId, Field, Target};
 
 /// An instrumented function's references to its counters: each one's offset, its field, and the counter's number.
 pub struct CounterUses(Vec<(u32, Field, u32)>);
 
 impl Object<'_> {
-    /// All that is still needed of it once it is linked. It has one fragment.
-    pub fn into_counter_uses(self) -> CounterUses {
-        let fixups = self.fragments[0].fixups.iter();
-        let uses = fixups.filter_map(|fixup| match fixup.target {
-            Target::Counter(number) => Some((fixup.offset, fixup.field, number)),
-            _ => None,
-        });
-        CounterUses(uses.collect())
+    /// Takes out its references to counters, and drops all that linking doesn't need, which counts where every function
+    /// has an object. It has one fragment.
+    pub fn split_off_counter_uses(&mut self) -> CounterUses {
+        let fragment = &mut self.fragments[0];
+        let is_use = |fixup: &&PlacedFixup| matches!(fixup.target, Target::Counter(_));
+        let count = fragment.fixups.iter().filter(is_use).count();
+        // Shrinking in place would leave most of a list with the allocator.
+        let mut uses = Vec::with_capacity(count);
+        let mut others = Vec::with_capacity(fragment.fixups.len() - count);
+        for fixup in &fragment.fixups {
+            match fixup.target {
+                Target::Counter(number) => uses.push((fixup.offset, fixup.field, number)),
+                _ => others.push(fixup.clone()),
+            }
+        }
+        (fragment.fixups, fragment.spans) = (others, fragment.spans.clone());
+        let names_blocks = self.is_far
+            || !self.tables.is_empty()
+            || !self.trampolines.is_empty()
+            || !fragment.call_sites.is_empty()
+            || (fragment.fixups.iter()).any(|fixup| matches!(fixup.target, Target::Block(_)));
+        if !names_blocks {
+            self.places = vec![self.places[BlockId::ENTRY.index()]];
+        }
+        CounterUses(uses)
     }
 }
 
@@ -38,7 +56,7 @@ impl Linked {
 
     /// Points the probes of each function, by its index, at the counters from `first_counter` on. The functions lie in
     /// their order in the first section.
-    pub fn move_counters(
+    pub fn fill_in_counters(
         &mut self,
         binary: &Binary,
         uses: &[CounterUses],

@@ -114,8 +114,9 @@ fn code_and_tables(placement: &Placement) -> Option<Vec<NewSection>> {
 
 fn code_section(placement: &Placement, temperature: Temperature) -> Option<NewSection> {
     let addresses = placement.text[temperature as usize].clone();
-    let mut bytes =
-        vec![placement.program.arch.trap_byte(); (addresses.end - addresses.start) as usize];
+    // Zeros cost nothing yet, so the threads share the work of finding pages.
+    let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
+    let trap = placement.program.arch.trap_byte();
     let (mut rest, mut rest_address) = (bytes.as_mut_slice(), addresses.start);
     let mut slices = Vec::new();
     for &(index, number) in placement.setting.order {
@@ -125,16 +126,18 @@ fn code_section(placement: &Placement, temperature: Temperature) -> Option<NewSe
             placement.fragments[index][number],
         );
         if fragment.temperature == temperature {
-            let slice;
-            (slice, rest) =
-                rest[(address - rest_address) as usize..].split_at_mut(fragment.code.len());
+            let (gap, slice);
+            (gap, rest) = rest.split_at_mut((address - rest_address) as usize);
+            (slice, rest) = rest.split_at_mut(fragment.code.len());
             rest_address = address + slice.len() as u64;
-            slices.push((index, fragment, address, slice));
+            slices.push((index, fragment, address, gap, slice));
         }
     }
+    rest.fill(trap);
     slices
         .into_par_iter()
-        .try_for_each(|(index, fragment, address, slice)| {
+        .try_for_each(|(index, fragment, address, gap, slice)| {
+            gap.fill(trap);
             slice.copy_from_slice(&fragment.code);
             for fixup in &fragment.fixups {
                 let target = placement.resolve(index, fixup.target);

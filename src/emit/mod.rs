@@ -21,6 +21,7 @@ mod unwind_tables;
 
 pub use assemble::{Object, assemble};
 pub use huge_pages::replace_initializer;
+pub use instrumented::CounterUses;
 pub use link::{Linked, link};
 pub use optimized::{Choices, Emitted, optimized};
 pub use place::Setting;

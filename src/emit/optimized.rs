@@ -106,7 +106,6 @@ fn emit<'a>(
         order: &layout.order,
         frozen: &selection.frozen(),
         padding_price: price,
-        counters: None,
         runtime_frame: None,
         origin: choices.origin,
         is_compact: choices.is_compact,

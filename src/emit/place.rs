@@ -29,11 +29,10 @@ pub struct Setting<'s> {
     pub frozen: &'s [FunctionId],
     /// How many cache-line fetches a byte of padding must save.
     pub padding_price: f32,
-    /// For instrumented code, where each object's counters start. Old code then reaches the copies only through
-    /// the old entries, as those lead to the check that sets the counters up.
-    pub counters: Option<&'s [u64]>,
     /// The unwind entry of an instrumented program's run-time code.
     pub runtime_frame: Option<NewFde<'s>>,
+    /// Old code reaches instrumented copies only through the old entries, as those lead to the check that sets the
+    /// counters up.
     pub origin: Origin,
     pub is_compact: bool,
 }
@@ -53,8 +52,6 @@ pub struct Placement<'p, 'a> {
     pub text: [Range<u64>; 3],
     pub table_section: Range<u64>,
     has_mangled_names: bool,
-    /// The addresses that other modules may take.
-    exported: FxHashSet<u64>,
 }
 
 impl<'p, 'a> Placement<'p, 'a> {
@@ -63,6 +60,7 @@ impl<'p, 'a> Placement<'p, 'a> {
         objects: &'p [Object<'a>],
         setting: &'p Setting<'p>,
     ) -> Self {
+        let is_instrumented = setting.origin == Origin::Instrumented;
         let mut placement = Self {
             program,
             objects,
@@ -70,9 +68,7 @@ impl<'p, 'a> Placement<'p, 'a> {
             object_of: vec![None; program.function_count()],
             is_frozen: program
                 .functions()
-                .map(|function| {
-                    setting.counters.is_some() || program.skip_reason(function).is_some()
-                })
+                .map(|function| is_instrumented || program.skip_reason(function).is_some())
                 .collect(),
             fragments: objects
                 .iter()
@@ -82,12 +78,6 @@ impl<'p, 'a> Placement<'p, 'a> {
             pointer_moves: Vec::new(),
             text: [0..0, 0..0, 0..0],
             table_section: 0..0,
-            exported: program
-                .binary
-                .dynamic_symbols()
-                .iter()
-                .map(|it| it.address)
-                .collect(),
             has_mangled_names: (program.binary.all_symbols())
                 .any(|symbol| symbol.starts_with("_Z")),
         };
@@ -100,7 +90,7 @@ impl<'p, 'a> Placement<'p, 'a> {
         }
         placement.pointer_moves = objects
             .par_iter()
-            .map(|object| setting.counters.is_none() && placement.can_move_pointer(object))
+            .map(|object| !is_instrumented && placement.can_move_pointer(object))
             .collect();
         placement.place_code();
         for (index, object) in objects.iter().enumerate() {
@@ -157,7 +147,7 @@ impl<'p, 'a> Placement<'p, 'a> {
         let limit = match self.program.references(entry..entry + 1) {
             _ if !self.pointer_moves[index] => 1,
             // C++ marks virtual members by an odd address.
-            [] if !self.exported.contains(&entry) => 2,
+            [] if !self.program.is_exported(entry) => 2,
             _ => self.program.binary.section_at(entry).map_or(2, |section| {
                 section.alignment.clamp(2, self.program.binary.page_size)
             }),
@@ -286,9 +276,7 @@ impl<'p, 'a> Placement<'p, 'a> {
             Target::Old(address) => address,
             Target::Table(table) => self.tables[index][table as usize]
                 .wrapping_sub(self.objects[index].tables[table as usize].register_value),
-            Target::Counter(number) => {
-                self.setting.counters.map_or(0, |starts| starts[index]) + 8 * u64::from(number)
-            }
+            Target::Counter(_) => unreachable!("counters are filled in after linking"),
         }
     }
 }

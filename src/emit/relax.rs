@@ -93,11 +93,15 @@ impl Branch {
     }
 }
 
-fn branches_of(block: &Block, next: Option<BlockId>) -> SmallVec<[(Option<Condition>, Target); 2]> {
+/// Has `add` make each.
+fn add_branches(
+    block: &Block,
+    next: Option<BlockId>,
+    mut add: impl FnMut(Option<Condition>, Target),
+) {
     let is_next = |target: Target| next.map(Target::Block) == Some(target);
-    let mut branches = SmallVec::new();
     let last = match block.exit {
-        Exit::Stop | Exit::Indirect { .. } => return branches,
+        Exit::Stop | Exit::Indirect { .. } => return,
         Exit::Goto(edge) => edge,
         Exit::Branch {
             condition,
@@ -112,14 +116,13 @@ fn branches_of(block: &Block, next: Option<BlockId>) -> SmallVec<[(Option<Condit
             } else {
                 (condition, taken, not_taken)
             };
-            branches.push((Some(condition), first.to));
+            add(Some(condition), first.to);
             second
         }
     };
     if !is_next(last.to) {
-        branches.push((None, last.to));
+        add(None, last.to);
     }
-    branches
 }
 
 /// Offsets assume that each fragment starts a cache line. `price` is as in [`padding`].
@@ -134,8 +137,8 @@ pub fn relax(arch: &'static dyn Arch, cfg: &Cfg, plans: &[FragmentPlan], price: 
         arch,
         veneer_size: arch.branch_size(None, true),
         places: cfg.blocks.iter().map(in_old_body).collect(),
-        branches: vec![SmallVec::new(); count],
-        veneers: vec![Vec::new(); count],
+        branches: std::iter::repeat_with(SmallVec::new).take(count).collect(),
+        veneers: std::iter::repeat_with(Vec::new).take(count).collect(),
         sizes: cfg.blocks.iter().map(Block::size).collect(),
     };
     for (fragment, plan) in plans.iter().enumerate() {
@@ -145,7 +148,7 @@ pub fn relax(arch: &'static dyn Arch, cfg: &Cfg, plans: &[FragmentPlan], price: 
     }
     for (fragment, plan) in plans.iter().enumerate() {
         for (position, &block) in plan.blocks.iter().enumerate() {
-            let choose = |(condition, target): (Option<Condition>, Target)| {
+            let add = |condition: Option<Condition>, target: Target| {
                 let to = match target {
                     Target::Block(to) => relaxed.places[to.index()].fragment,
                     _ => Place::OLD_BODY,
@@ -154,13 +157,12 @@ pub fn relax(arch: &'static dyn Arch, cfg: &Cfg, plans: &[FragmentPlan], price: 
                 let field = condition
                     .filter(|_| cfg.has_near_fragments && !is_own && to != Place::OLD_BODY)
                     .and_then(|it| arch.branch_field(it));
-                Branch {
+                relaxed.branches[block.index()].push(Branch {
                     field,
                     ..Branch::new(arch, condition, target, !is_own && field.is_none())
-                }
+                });
             };
-            let branches = branches_of(&cfg[block], plan.blocks.get(position + 1).copied());
-            relaxed.branches[block.index()] = branches.into_iter().map(choose).collect();
+            add_branches(&cfg[block], plan.blocks.get(position + 1).copied(), add);
         }
         let counts = plan.blocks.iter().map(|&block| cfg[block].count);
         let most = counts
@@ -212,7 +214,11 @@ impl Relaxed {
 
     /// With its branches and the veneers after it.
     pub fn room(&self, block: BlockId) -> u32 {
-        self.size(block) + self.veneer_size * self.veneers(block).count() as u32
+        self.size(block) + self.veneer_room(block)
+    }
+
+    fn veneer_room(&self, block: BlockId) -> u32 {
+        self.veneer_size * self.veneers(block).count() as u32
     }
 
     fn falls_through(&self, cfg: &Cfg, block: BlockId) -> bool {
@@ -250,12 +256,12 @@ impl Relaxed {
     }
 
     fn place(&mut self, cfg: &Cfg, blocks: &[BlockId], price: Option<f32>) {
-        let runs: Vec<_> = if price.is_some() {
+        let runs: SmallVec<[_; 1]> = if price.is_some() {
             blocks
                 .chunk_by(|&block, _| self.falls_through(cfg, block))
                 .collect()
         } else {
-            vec![blocks]
+            [blocks].into()
         };
         let (mut offset, mut shared) = (0, 0.0f32);
         for run in runs {
@@ -265,9 +271,9 @@ impl Relaxed {
                 shared = last_line_heat(&heat, offset, shared);
             }
             for &block in run {
-                self.places[block.index()].offset = offset;
-                self.places[block.index()].size = self.size(block);
-                offset += self.room(block);
+                let (size, place) = (self.size(block), &mut self.places[block.index()]);
+                (place.offset, place.size) = (offset, size);
+                offset += size + self.veneer_room(block);
             }
         }
     }

@@ -10,8 +10,35 @@ use crate::ir::{Block, BlockId, Cfg, Edge, Exit, IndirectCall, Piece, Role, Targ
 use crate::lift::Program;
 
 /// A call compares with at most this many targets, and each must get one in `LEAST_SHARE` of what is left.
-pub const TARGET_LIMIT: u32 = 6;
-pub const LEAST_SHARE: u64 = 8;
+const TARGET_LIMIT: u32 = 6;
+const LEAST_SHARE: u64 = 8;
+
+/// The choice of one site's usual targets, which are offered most frequent first.
+pub struct UsualTargets {
+    /// The runs that no chosen target takes.
+    pub left: u64,
+    chosen: u32,
+    least_count: u64,
+}
+
+impl UsualTargets {
+    pub fn of(site: &[IndirectCall], least_count: u64) -> Self {
+        Self {
+            left: site.iter().map(|it| it.count).fold(0, u64::saturating_add),
+            chosen: 0,
+            least_count,
+        }
+    }
+
+    pub fn admits(&self, call: &IndirectCall) -> bool {
+        self.chosen < TARGET_LIMIT && call.count >= self.least_count.max(self.left / LEAST_SHARE)
+    }
+
+    pub fn choose(&mut self, call: &IndirectCall) {
+        self.left = self.left.saturating_sub(call.count);
+        self.chosen += 1;
+    }
+}
 
 /// A call that ran reads the GOT slot itself, which is all that its PLT entry does. Binding stays as it was.
 pub fn skip_linkage_table(program: &Program, cfg: &mut Cfg, is_wanted: impl Fn(&Block) -> bool) {
@@ -73,28 +100,22 @@ pub fn promote(
     // The calls from here on are those of the sites passed since a block was last cut.
     let mut uncut = 0;
     for site in calls.chunk_by(|a, b| a.site == b.site) {
-        let mut left = site
-            .iter()
-            .map(|call| call.count)
-            .fold(0, u64::saturating_add);
-        let mut block = site[0].block;
-        let mut compared = 0;
+        let (mut usual, mut block) = (UsualTargets::of(site, least_count), site[0].block);
         let is_free = LazyCell::new(|| are_flags_free || program.are_flags_dead(site[0].site));
         for &call in site {
-            let is_worthwhile = compared < TARGET_LIMIT
-                && call.count >= least_count.max(left / LEAST_SHARE)
+            let is_worthwhile = usual.admits(&call)
                 && has_copy(call.callee)
                 && *is_free
                 && *ignores_flags.entry(call.callee).or_insert_with(|| {
                     program.ignores_flags(call.callee) || Rule::FlagsAtEntries.is_off()
                 });
             match is_worthwhile
-                .then(|| add_comparison(program, cfg, block, &call, left, &mut uncut))
+                .then(|| add_comparison(program, cfg, block, &call, usual.left, &mut uncut))
                 .flatten()
             {
                 Some(fallback) => {
-                    (block, left, compared) =
-                        (fallback, left.saturating_sub(call.count), compared + 1)
+                    block = fallback;
+                    usual.choose(&call);
                 }
                 None => cfg.indirect_calls.push(IndirectCall { block, ..call }),
             }

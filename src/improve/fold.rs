@@ -6,7 +6,7 @@
 use std::hash::{Hash, Hasher};
 
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::ir::{Cfg, Exit, Target};
@@ -78,17 +78,12 @@ fn describe(program: &Program, cfg: &Cfg) -> Description {
 }
 
 pub fn fold_identical(program: &Program, cfgs: &mut [Cfg]) {
-    let probed: FxHashSet<_> = program
-        .binary
-        .probes()
-        .filter_map(|(address, _)| program.function_at(address))
-        .collect();
     let is_plain = |cfg: &Cfg| {
         cfg.personality.is_none()
             && cfg.exceptions.is_none()
             && cfg.target_sets.is_empty()
             && !cfg.needs_old_address
-            && !probed.contains(&cfg.function)
+            && !program.is_probed(cfg.function)
     };
     let outline = |cfg: &Cfg| {
         (

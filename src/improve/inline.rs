@@ -70,13 +70,7 @@ impl<'i> Inliner<'i> {
         price: Option<u64>,
         stays_whole: impl Fn(u64) -> bool + Sync,
     ) -> Self {
-        let probes = program.binary.probes();
-        let probed: FxHashSet<_> = probes
-            .filter_map(|(address, _)| program.function_at(address))
-            .collect();
-        let symbols = program.binary.dynamic_symbols().iter();
-        let exported: FxHashSet<_> = symbols.map(|it| it.address).collect();
-        let free: FxHashSet<_> = (cfgs.iter().filter(|cfg| !probed.contains(&cfg.function)))
+        let free: FxHashSet<_> = (cfgs.iter().filter(|cfg| !program.is_probed(cfg.function)))
             .map(|cfg| program.entry(cfg.function))
             .filter(|&entry| !stays_whole(entry))
             .collect();
@@ -91,7 +85,6 @@ impl<'i> Inliner<'i> {
             let reader = Reader {
                 program,
                 shortcuts,
-                exported: &exported,
                 free: &free,
                 cfg,
             };
@@ -226,7 +219,6 @@ impl<'i> Inliner<'i> {
 struct Reader<'r> {
     program: &'r Program<'r>,
     shortcuts: &'r dyn Shortcuts,
-    exported: &'r FxHashSet<u64>,
     /// The entries of the functions that nothing patches, probes or stops in.
     free: &'r FxHashSet<u64>,
     cfg: &'r Cfg<'r>,
@@ -316,7 +308,7 @@ impl Reader<'_> {
     /// For a function that only returns. An exported one may well be there for a debugger to stop in.
     fn empty_body(&self) -> Option<Body> {
         let (entry, count) = (self.program.entry(self.cfg.function), self.cfg.entry_count);
-        (!self.exported.contains(&entry)).then_some(())?;
+        (!self.program.is_exported(entry)).then_some(())?;
         let code = Code {
             bytes: self.shortcuts.placeholder().to_vec(),
             fixup: None,
@@ -433,7 +425,7 @@ impl Reader<'_> {
         let own = self.program.entry(self.cfg.function);
         (self.program.part_at(address)).is_some_and(|part| {
             part.start == own
-                || (self.free.contains(&part.start) && !self.exported.contains(&part.start))
+                || (self.free.contains(&part.start) && !self.program.is_exported(part.start))
         })
     }
 }

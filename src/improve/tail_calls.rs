@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::calls::{LEAST_SHARE, TARGET_LIMIT};
+use super::calls::UsualTargets;
 use crate::arch::TailCalls;
 use crate::ir::{Block, BlockId, Cfg, Edge, Exit, IndirectCall, Piece, Role, Target};
 use crate::lift::Program;
@@ -65,20 +65,17 @@ pub fn promote(program: &Program, cfg: &mut Cfg, has_copy: impl Fn(u64) -> bool,
     cfg.indirect_calls = others;
     calls.sort_by_key(|call| (call.block, Reverse(call.count), call.callee));
     for site in calls.chunk_by(|a, b| a.block == b.block) {
-        let mut left = site.iter().map(|it| it.count).fold(0, u64::saturating_add);
+        let mut choice = UsualTargets::of(site, least_count);
         let (mut usual, mut rare) = (Vec::new(), Vec::new());
         for &call in site {
-            if usual.len() < TARGET_LIMIT as usize
-                && call.count >= least_count.max(left / LEAST_SHARE)
-                && has_copy(call.callee)
-            {
-                left = left.saturating_sub(call.count);
+            if choice.admits(&call) && has_copy(call.callee) {
+                choice.choose(&call);
                 usual.push(call);
             } else {
                 rare.push(call);
             }
         }
-        match add_comparisons(program, arch, cfg, &usual, left) {
+        match add_comparisons(program, arch, cfg, &usual, choice.left) {
             Some(block) => {
                 (cfg.indirect_calls).extend(rare.into_iter().map(|it| IndirectCall { block, ..it }))
             }

@@ -6,10 +6,10 @@
 
 use rbolt_passes::flow::{self, counters::choose_probes};
 
-use crate::arch::Probes;
+use super::probes::Probing;
+use crate::arch::Sharing;
 use crate::counts::plan::{Link, PlannedEdge};
 use crate::ir::{BlockId, Cfg, Edge, Exit, Role, Target};
-use crate::lift::Program;
 
 const PROBE_COST: u32 = 2;
 const DETOUR_COST: u32 = 2;
@@ -21,7 +21,7 @@ pub enum Spot {
     Start(BlockId),
     End(BlockId),
     /// In a new block, on this edge of the block's exit.
-    Detour(BlockId, usize),
+    Detour(BlockId, u32),
 }
 
 #[derive(Clone, Copy)]
@@ -50,12 +50,14 @@ pub struct Counting {
 }
 
 /// `None` if the counts would need a probe where none may come.
-pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Counting> {
+pub fn choose(probing: &Probing, cfg: &Cfg) -> Option<Counting> {
+    let (program, code) = (probing.program, probing.code);
     let is_barred = |address| code.is_barred(program.binary, address);
     let probe_before = |before: u64, spot: Spot| Probe {
         spot,
         before,
-        keeps_flags: !program.are_flags_dead(before),
+        // A striped probe's routine keeps them anyway.
+        keeps_flags: probing.sharing != Sharing::Striped && !program.are_flags_dead(before),
         is_barred: is_barred(before),
     };
     let at_starts: Vec<_> = (cfg.ids())
@@ -74,7 +76,8 @@ pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Countin
         })
         .collect();
     let mut is_entered = vec![false; cfg.blocks.len()];
-    let pads = cfg.blocks.iter().flat_map(|block| cfg.landing_pads(block));
+    let throwing = cfg.blocks.iter().take_while(|_| cfg.exceptions.is_some());
+    let pads = throwing.flat_map(|block| cfg.landing_pads(block));
     pads.chain(
         cfg.target_sets
             .iter()
@@ -133,7 +136,7 @@ pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Countin
             .enumerate()
             .filter(|(_, edge)| !is_dead_end(edge))
         {
-            let spot = Spot::Detour(id, number);
+            let spot = Spot::Detour(id, number as u32);
             let (link, detour) = match edge.to {
                 Target::Block(to) => (
                     Link::To(to.0),
@@ -146,18 +149,25 @@ pub fn choose(program: &Program, code: &dyn Probes, cfg: &Cfg) -> Option<Countin
                 _ => continue,
             };
             let is_only_exit = matches!(block.exit, Exit::Goto(_));
-            let options = [
-                edge.block()
-                    .filter(|to| ways_in[to.index()] == 1)
-                    .map(start),
-                is_only_exit.then_some(Probe {
+            let mut cheapest: Option<Probe> = None;
+            let mut offer = |probe: Probe| {
+                if cheapest.is_none_or(|known| probe.cost() < known.cost()) {
+                    cheapest = Some(probe);
+                }
+            };
+            if let Some(to) = edge.block().filter(|to| ways_in[to.index()] == 1) {
+                offer(start(to));
+            }
+            if is_only_exit {
+                offer(Probe {
                     spot: Spot::End(id),
                     ..detour
-                }),
-                (is_only_exit && is_closed).then(|| start(id)),
-            ];
+                });
+            }
+            if is_only_exit && is_closed {
+                offer(start(id));
+            }
             edges.push(PlannedEdge { block: id.0, link });
-            let cheapest = options.into_iter().flatten().min_by_key(Probe::cost);
             spots.push(cheapest.unwrap_or(detour));
         }
     }

@@ -10,21 +10,22 @@ mod runtime_data;
 
 use std::path::Path;
 
-use rayon::iter::Either;
 use rayon::prelude::*;
 
 use self::probes::Probing;
 use self::runtime_data::RuntimeData;
-use crate::arch::{Naming, Sharing};
+use crate::arch::{Keeping, Naming, Sharing};
+use crate::base::FUNCTIONS_PER_JOB;
 use crate::base::error::{Error, Result};
 use crate::base::rules::Rule;
 use crate::counts::plan::{PackedFunction, Plan};
 use crate::counts::select::{lift_unless_skipped, no_functions};
 use crate::elf::{COUNTER_SECTION, RUNTIME_SECTION};
-use crate::emit::{self, Linked, Object, Planned, Setting};
+use crate::emit::{self, CounterUses, Linked, Object, Planned, Setting};
 use crate::improve::Reach;
+use crate::ir::FunctionId;
 use crate::ir::origin::Origin;
-use crate::lift::{Input, Program, Reason};
+use crate::lift::{Input, Program, Purpose, Reason};
 use crate::unwind::NewFde;
 use crate::write::{NewSection, address_after_additions, first_free_address};
 
@@ -75,7 +76,7 @@ pub fn add_probes(
     } = *settings;
     let probing = probing(program, settings)?;
     let (code, layout) = (probing.code, probing.code.layout());
-    let (mut objects, mut functions, left_alone) =
+    let (mut objects, uses, mut functions, left_alone) =
         instrument_functions(input, &probing, skip_functions, reach)?;
     let transfers: u64 = functions
         .iter()
@@ -86,29 +87,21 @@ pub fn add_probes(
         .ilog2()
         .clamp(*TABLE_BITS.start(), *TABLE_BITS.end());
     let plan = Plan::new(binary, table_bits, &mut functions);
-    let counters_from = |counter_file: u64| -> Vec<_> {
-        let firsts = functions.iter().map(|function| function.first_counter);
-        firsts
-            .map(|first| counter_file + plan.counter_offset(first))
-            .collect()
-    };
 
     // The counters lie past all the rest, so their addresses and the run-time code are filled in after linking.
-    let offsets = counters_from(0);
+    let offsets: Vec<_> = (functions
+        .iter()
+        .map(|it| plan.counter_offset(it.first_counter)))
+    .collect();
     let blank_program = vec![u8::MAX; layout.frame_program_size];
-    let mut linked = link(
-        &probing,
-        &mut objects,
-        &counters_from(probing.runtime),
-        &blank_program,
-    )
-    .inspect_err(|_| reach.note_failure(program))?;
-    let uses: Vec<_> = (objects.into_par_iter().map(Object::into_counter_uses)).collect();
+    let mut linked = link(&probing, &mut objects, &blank_program)
+        .inspect_err(|_| reach.note_failure(program))?;
+    objects.into_par_iter().for_each(drop);
     for (function, mapped) in functions.iter_mut().zip(&linked.map.functions) {
         function.locate(mapped.new_entry());
     }
     let encoded = plan.encode(&functions);
-    drop(functions);
+    functions.into_par_iter().for_each(drop);
     let data_start = linked.end();
     let data =
         RuntimeData::new(encoded, probing.sharing, input.path, place).named(naming, input, place);
@@ -116,7 +109,7 @@ pub fn add_probes(
     let (runtime, zeroed) = data.runtime(data_start, &probing, &plan, state)?;
     let frame_program = code.frame_program(&runtime, program.frames.new_rows());
     linked.replace_frame_program(&blank_program, &frame_program);
-    linked.move_counters(binary, &uses, |index| {
+    linked.fill_in_counters(binary, &uses, |index| {
         state + layout.state_size + offsets[index]
     })?;
 
@@ -163,27 +156,27 @@ fn probing<'a>(program: &'a Program<'a>, settings: &Settings) -> Result<Probing<
     let is_per_thread = has_sets
         && binary.is_executable()
         && (!program.needs_counter_base(code) || Rule::CounterBase.is_off());
+    let sharing = if is_per_thread {
+        Sharing::PerThread
+    } else if has_sets && settings.expects_threads {
+        Sharing::Striped
+    } else {
+        Sharing::Atomic
+    };
     Ok(Probing {
         program,
         code,
-        sharing: if is_per_thread {
-            Sharing::PerThread
-        } else if has_sets && settings.expects_threads {
-            Sharing::Striped
-        } else {
-            Sharing::Atomic
-        },
+        sharing,
+        usual_increment: code.increment(sharing, Keeping::Nothing, 0),
         // The run-time code comes first and the zero-filled data last, so probes know where to call.
         runtime: first_free_address(binary),
         watches_forks: is_per_thread || naming == Naming::WithProcessId,
     })
 }
 
-/// `counters` has the address of each object's first.
 fn link<'a>(
     probing: &Probing<'a>,
     objects: &mut [Object<'a>],
-    counters: &[u64],
     frame_program: &[u8],
 ) -> Result<Linked> {
     let layout = probing.code.layout();
@@ -194,7 +187,6 @@ fn link<'a>(
         margin: 0,
         frozen: &[],
         padding_price: f32::INFINITY,
-        counters: Some(counters),
         origin: Origin::Instrumented,
         is_compact: false,
         runtime_frame: Some(NewFde {
@@ -208,7 +200,12 @@ fn link<'a>(
     emit::link(probing.program, objects, &setting)
 }
 
-type Functions<'a> = (Vec<Object<'a>>, Vec<PackedFunction>, Vec<Reason>);
+type Functions<'a> = (
+    Vec<Object<'a>>,
+    Vec<CounterUses>,
+    Vec<PackedFunction>,
+    Vec<Reason>,
+);
 
 fn instrument_functions<'a>(
     input: &Input<'a>,
@@ -226,13 +223,31 @@ fn instrument_functions<'a>(
     let has_copy = |address| {
         (program.function_entered_at(address)).is_some_and(|it| reach.reason(it).is_none())
     };
-    let ((objects, plans), left_alone): ((Vec<Object>, _), Vec<_>) =
-        program.functions().partition_map(|function| {
-            let lift = || lift_unless_skipped(program, function, &skipped);
-            let cfg = reach.reason(function).map_or_else(lift, Err);
-            (cfg.and_then(|cfg| probing.instrument(cfg, &input.names, reach.far(), &has_copy)))
-                .map_or_else(|reason| Either::Right((function, reason)), Either::Left)
-        });
+    let instrument = |function| {
+        let lift = || lift_unless_skipped(Purpose::Counting, program, function, &skipped);
+        let cfg = reach.reason(function).map_or_else(lift, Err)?;
+        probing.instrument(cfg, &input.names, reach.far(), &has_copy)
+    };
+    let results: Vec<_> = (program
+        .functions()
+        .with_max_len(FUNCTIONS_PER_JOB)
+        .map(instrument))
+    .collect();
+    let (mut objects, mut plans) = (
+        Vec::with_capacity(results.len()),
+        Vec::with_capacity(results.len()),
+    );
+    let (mut uses, mut left_alone) = (Vec::with_capacity(results.len()), Vec::new());
+    for (function, result) in (0..).map(FunctionId).zip(results) {
+        match result {
+            Ok((object, own_uses, plan)) => {
+                uses.push(own_uses);
+                objects.push(object);
+                plans.push(plan);
+            }
+            Err(reason) => left_alone.push((function, reason)),
+        }
+    }
     input.release_pages();
     let sizes = (objects.iter()).map(|it| (it.function, it.fragments[0].size().into()));
     reach.leave_alone(left_alone.iter().copied(), sizes)?;
@@ -244,5 +259,5 @@ fn instrument_functions<'a>(
             "every function is left alone, so a run would have counted nothing; `--shuffle 1 --dry-run` gives the reasons",
         ));
     }
-    Ok((objects, plans, left_alone))
+    Ok((objects, uses, plans, left_alone))
 }

@@ -6,7 +6,7 @@ use crate::arch::{FarJumps, Keeping, Probes, Sharing};
 use crate::base::rules::Rule;
 use crate::counts::plan::{FunctionPlan, PackedFunction, PlannedCall};
 use crate::counts::{OUTSIDE, Shape};
-use crate::emit::{self, Object};
+use crate::emit::{self, CounterUses, Object};
 use crate::improve::{add_restoring_stubs, bridge};
 use crate::ir::Snippet;
 use crate::ir::address_map::Temperature;
@@ -23,6 +23,8 @@ pub struct Probing<'a> {
     pub program: &'a Program<'a>,
     pub code: &'static dyn Probes,
     pub sharing: Sharing,
+    /// For a place where the flags are dead, and no register is free.
+    pub usual_increment: Vec<Snippet>,
     /// The address of the run-time code.
     pub runtime: u64,
     /// Whether a forked child needs counters other than its parent's.
@@ -125,7 +127,7 @@ impl<'a> Probing<'a> {
         names: &Names,
         far: Option<&dyn FarJumps>,
         has_copy: &dyn Fn(u64) -> bool,
-    ) -> Result<(Object<'a>, PackedFunction), Reason> {
+    ) -> Result<(Object<'a>, CounterUses, PackedFunction), Reason> {
         let program = self.program;
         if (cfg.rows.as_ref()).is_some_and(|rows| !self.code.can_describe(rows)) {
             return Err(Reason::UnwindTable);
@@ -133,7 +135,7 @@ impl<'a> Probing<'a> {
         if let Some(far) = far {
             fit_far_patches(program, far, &mut cfg);
         }
-        let counting = edges::choose(program, self.code, &cfg).ok_or(Reason::Exclusive)?;
+        let counting = edges::choose(self, &cfg).ok_or(Reason::Exclusive)?;
         let (shape, calls) = (Shape::of(program, &cfg, names), known_calls(program, &cfg));
         let mut expected_transfers = 0;
         for id in cfg.ids() {
@@ -142,8 +144,12 @@ impl<'a> Probing<'a> {
 
         // A detour on a branch's untaken side follows the branch, and the others go last.
         let (mut followers, mut last) = (vec![None; cfg.blocks.len()], Vec::new());
+        let mut scratch = Vec::new();
         for (counter, &(_, probe)) in (0..).zip(&counting.probes) {
-            match (self.add_probe(&mut cfg, probe, counter), probe.spot) {
+            match (
+                self.add_probe(&mut cfg, probe, counter, &mut scratch),
+                probe.spot,
+            ) {
                 (Some(detour), Spot::Detour(from, 1)) => followers[from.index()] = Some(detour),
                 (detour, _) => last.extend(detour),
             }
@@ -171,11 +177,13 @@ impl<'a> Probing<'a> {
             trampolines = cfg.trampolines.clone();
             last.extend(cfg.ids().skip(count));
         }
+        let mut blocks = Vec::with_capacity(cfg.blocks.len());
+        (check.into_iter().chain(body).chain(last)).for_each(|block| blocks.push(block));
         let layout = FragmentPlan {
             temperature: Temperature::Hot,
-            blocks: check.into_iter().chain(body).chain(last).collect(),
+            blocks,
         };
-        let object = emit::assemble(program, &cfg, &cfg, &[layout], f32::INFINITY)
+        let mut object = emit::assemble(program, &cfg, &cfg, &[layout], f32::INFINITY)
             .with_trampolines(&cfg, trampolines);
 
         let mut landings: Vec<_> = cfg
@@ -189,8 +197,10 @@ impl<'a> Probing<'a> {
         landings.sort_unstable();
         landings.dedup();
         let probes = counting.probes.iter().map(|&(edge, _)| edge).collect();
+        let uses = object.split_off_counter_uses();
         Ok((
-            object.shrunk(),
+            object,
+            uses,
             FunctionPlan {
                 shape,
                 ends_in_jump: cfg.blocks[..counting.is_open.len()]
@@ -218,10 +228,18 @@ impl<'a> Probing<'a> {
     }
 
     /// Gives the block that it made, if it needed one.
-    fn add_probe(&self, cfg: &mut Cfg, probe: Probe, counter: u32) -> Option<BlockId> {
-        let (id, like) = match probe.spot {
+    fn add_probe(
+        &self,
+        cfg: &mut Cfg,
+        probe: Probe,
+        counter: u32,
+        scratch: &mut Vec<Piece>,
+    ) -> Option<BlockId> {
+        let (id, (like, position)) = match probe.spot {
             Spot::Start(id) => (id, self.after_branch_mark(cfg, id)),
-            Spot::End(id) | Spot::Detour(id, _) => (id, at_exit(cfg, &cfg[id])),
+            Spot::End(id) | Spot::Detour(id, _) => {
+                (id, (at_exit(cfg, &cfg[id]), cfg[id].pieces.len()))
+            }
         };
         let mut free = self.code.free_registers(self.program.binary, probe.before);
         if let Some(rows) = cfg.rows.as_ref().filter(|_| free != 0) {
@@ -232,34 +250,28 @@ impl<'a> Probing<'a> {
                 .fold(free, |free, number| free & !(1 << number));
         }
         let mut writer = Writer::new(cfg, like);
-        let keeping = writer.keeping(self.code, probe.keeps_flags);
-        let increment = self.code.increment(self.sharing, keeping, free);
+        writer.pieces = std::mem::take(scratch);
+        writer.pieces.clear();
+        let increment = match (writer.keeping(self.code, probe.keeps_flags), free) {
+            (Keeping::Nothing, 0) => &self.usual_increment,
+            (keeping, _) => &self.code.increment(self.sharing, keeping, free),
+        };
         let routine = increment.len() - usize::from(self.sharing == Sharing::Striped);
         writer.put_all(&increment[..routine], Target::Counter(counter));
         writer.put_all(
             &increment[routine..],
             Target::Old(self.runtime + self.code.layout().count),
         );
-        let pieces = writer.pieces;
-        match probe.spot {
-            Spot::Start(_) => {
-                let position = cfg[id]
-                    .pieces
-                    .iter()
-                    .take(1)
-                    .filter(|first| self.branch_mark_size(cfg, first).is_some())
-                    .count();
-                cfg[id].pieces.splice(position..position, pieces);
-            }
-            Spot::End(_) => cfg[id].pieces.extend(pieces),
-            Spot::Detour(_, number) => {
-                let to = cfg[id].exit.edges().nth(number)?.to;
-                let detour = add_block(cfg, pieces, like, to);
-                cfg[id].exit.edges_mut().nth(number)?.to = Target::Block(detour);
-                return Some(detour);
-            }
-        }
-        None
+        *scratch = writer.pieces;
+        let Spot::Detour(_, number) = probe.spot else {
+            cfg[id].pieces.extend_from_slice(scratch);
+            cfg[id].pieces[position..].rotate_right(scratch.len());
+            return None;
+        };
+        let to = cfg[id].exit.edges().nth(number as usize)?.to;
+        let detour = add_block(cfg, scratch.clone(), like, to);
+        cfg[id].exit.edges_mut().nth(number as usize)?.to = Target::Block(detour);
+        Some(detour)
     }
 
     fn branch_mark_size(&self, cfg: &Cfg, piece: &Piece) -> Option<u32> {
@@ -267,15 +279,16 @@ impl<'a> Probing<'a> {
         Some(self.program.arch.branch_mark(bytes)?.len() as u32)
     }
 
-    /// Indirect branches must land on the branch mark, so it becomes a piece of its own that probes follow.
-    fn after_branch_mark(&self, cfg: &mut Cfg, id: BlockId) -> Piece {
+    /// Indirect branches must land on the branch mark, so it becomes a piece of its own that probes follow. Gives
+    /// what a probe at the block's start stands for, and how many pieces precede it.
+    fn after_branch_mark(&self, cfg: &mut Cfg, id: BlockId) -> (Piece, usize) {
         let first = at_start(cfg, &cfg[id]);
         let Some(size) = self.branch_mark_size(cfg, &first) else {
-            return first;
+            return (first, 0);
         };
         if first.size == size {
             let next = cfg[id].pieces.get(1).copied();
-            return next.unwrap_or_else(|| at_exit(cfg, &cfg[id]));
+            return (next.unwrap_or_else(|| at_exit(cfg, &cfg[id])), 1);
         }
         let rest = Piece {
             origin: first.origin + u64::from(size),
@@ -293,7 +306,7 @@ impl<'a> Probing<'a> {
                 rest,
             ],
         );
-        rest
+        (rest, 1)
     }
 
     /// Adds the probe for the indirect call or jump `piece`, if it can.
@@ -400,5 +413,9 @@ fn known_calls(program: &Program, cfg: &Cfg) -> Vec<PlannedCall> {
             })
         })
     };
-    cfg.ids().flat_map(calls_of).collect()
+    let mut calls = Vec::with_capacity(cfg.blocks.len());
+    cfg.ids()
+        .flat_map(calls_of)
+        .for_each(|call| calls.push(call));
+    calls
 }

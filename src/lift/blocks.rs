@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::clones::{ClonedLoad, Clones};
+use super::function::Purpose;
 use super::labels::{is_marked_call, referenced_instructions};
 use super::listing::Listing;
 use super::references::Use;
@@ -13,8 +14,11 @@ use crate::ir::{
     Block, BlockId, Cfg, Edge, Exceptions, Exit, Fixup, Handler, Piece, Role, Source, Table, Target,
 };
 use crate::ir::{Field, Flow, Instruction, Leftovers, Operand, Snippet};
+use crate::unwind::RowId;
 
 struct Builder<'l, 'a> {
+    /// How many pieces each block has room to gain.
+    spare: usize,
     listing: &'l Listing<'a>,
     resolution: &'l Resolution,
     skeleton: &'l Skeleton,
@@ -30,6 +34,7 @@ struct Builder<'l, 'a> {
 
 /// `trampolines` are instructions that start blocks of `skeleton`.
 pub fn build_cfg<'a>(
+    purpose: Purpose,
     listing: &Listing<'a>,
     resolution: &Resolution,
     skeleton: &Skeleton,
@@ -37,17 +42,20 @@ pub fn build_cfg<'a>(
     trampolines: &[usize],
 ) -> Option<Cfg<'a>> {
     let reached = skeleton.reached();
-    let reachable: Vec<_> = (reached
-        .ones()
-        .take_while(|&node| node < skeleton.block_count))
-    .collect();
+    let mut reachable = Vec::with_capacity(skeleton.order.len());
+    reachable.extend(
+        reached
+            .ones()
+            .take_while(|&node| node < skeleton.block_count),
+    );
+    let spare = usize::from(purpose == Purpose::Counting);
     let mut ids = vec![None; skeleton.block_count];
     for (id, &node) in reachable.iter().enumerate() {
         ids[node] = Some(BlockId(id as u32));
     }
     let cfg = Cfg {
         function: listing.function,
-        blocks: Vec::with_capacity(reachable.len()),
+        blocks: Vec::with_capacity(reachable.len() + spare * (1 + reachable.len() / 2)),
         target_sets: resolution
             .destinations
             .sets
@@ -72,6 +80,7 @@ pub fn build_cfg<'a>(
         *readers.entry((load.table, &load.leftovers)).or_default() += 1;
     }
     let mut builder = Builder {
+        spare,
         readers,
         listing,
         resolution,
@@ -101,7 +110,7 @@ pub fn build_cfg<'a>(
             actions,
         }
     });
-    let mut pieces = Vec::new();
+    let mut pieces = Vec::with_capacity(16);
     for node in reachable {
         let block = builder.block(&skeleton.nodes[node], &mut pieces)?;
         builder.cfg.blocks.push(block);
@@ -196,7 +205,10 @@ impl Builder<'_, '_> {
         pieces.clear();
         let mut next = first;
         while next < last + usize::from(!has_branch) {
-            next += self.add_instruction(pieces, next)?;
+            next += match self.lengthen_last(pieces, next) {
+                true => 1,
+                false => self.add_instruction(pieces, next)?,
+            };
         }
         if let (Flow::Call(_) | Flow::IndirectCall, Some(call)) = (instruction.flow, pieces.last())
             && let Some(after) = listing.program.binary.cursor(instruction.end())
@@ -212,9 +224,11 @@ impl Builder<'_, '_> {
             .last()
             .unwrap_or(first);
         let origin = listing.instructions()[padded].address..instruction.end();
+        let mut own = Vec::with_capacity(pieces.len() + self.spare);
+        own.extend_from_slice(pieces);
         Some(Block {
             origin,
-            pieces: pieces.clone(),
+            pieces: own,
             exit,
             exit_origin,
             exit_row,
@@ -223,7 +237,28 @@ impl Builder<'_, '_> {
         })
     }
 
+    /// The usual case of [`Self::add_instruction`]: one that names no address is more of the piece before it.
+    #[inline]
+    fn lengthen_last(&self, pieces: &mut [Piece], index: usize) -> bool {
+        let (listing, instruction) = (self.listing, &self.listing.instructions()[index]);
+        let Some(last) = pieces.last_mut() else {
+            return false;
+        };
+        let (row, handler) = (listing.row_of[index], listing.handler_of(index));
+        let is_more = matches!(
+            (instruction.flow, &instruction.operands),
+            (Flow::Next, [None, None])
+        ) && goes_on_at(last, instruction.address, row, handler)
+            && !self.cloned.loads.contains_key(&index)
+            && (listing.body)
+                .spacer(index, listing.instructions()[index - 1].flow == Flow::Next)
+                .is_none();
+        last.size += u32::from(is_more) * u32::from(instruction.size);
+        is_more
+    }
+
     /// Gives how many instructions it took.
+    #[inline]
     fn add_instruction(&mut self, pieces: &mut Vec<Piece>, index: usize) -> Option<usize> {
         let instruction = &self.listing.instructions()[index];
         let role = match instruction.flow {
@@ -412,15 +447,24 @@ impl Builder<'_, '_> {
     }
 }
 
+/// Whether an ordinary instruction at `origin` can be more of `piece`.
+#[inline]
+fn goes_on_at(piece: &Piece, origin: u64, row: RowId, handler: Option<u32>) -> bool {
+    piece.fixup.is_none()
+        && (piece.role, piece.source) == (Role::Plain, Source::Input)
+        && (
+            piece.origin + u64::from(piece.size),
+            piece.row,
+            piece.handler,
+        ) == (origin, row, handler)
+}
+
 /// Adds `piece`, as more of the last one if that can be.
 fn append(pieces: &mut Vec<Piece>, piece: Piece) {
     match pieces.last_mut() {
         Some(last)
-            if last.fixup.is_none()
-                && (last.role, piece.role, last.source)
-                    == (Role::Plain, Role::Plain, Source::Input)
-                && (last.origin + u64::from(last.size), last.row, last.handler)
-                    == (piece.origin, piece.row, piece.handler) =>
+            if piece.role == Role::Plain
+                && goes_on_at(last, piece.origin, piece.row, piece.handler) =>
         {
             last.size += piece.size;
             last.fixup = piece.fixup;

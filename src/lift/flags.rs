@@ -106,7 +106,11 @@ impl Program<'_> {
 
     /// Whether code in `part` reads the flags that a call comes back with.
     fn has_flag_reader(&self, part: &Part) -> bool {
+        let offsets = &self.return_offsets[part.calls.start as usize..part.calls.end as usize];
         let mut is_dead = self.arch.dead_finder(self.binary, Subject::FlagsAtReturn);
+        if (offsets.iter()).all(|&offset| is_dead(part.start + u64::from(offset))) {
+            return false;
+        }
         let is_reader = |call: &Instruction| {
             matches!(call.flow, Flow::Call(_) | Flow::IndirectCall)
                 && call.end() < part.end

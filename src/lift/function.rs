@@ -14,11 +14,28 @@ use super::tables::{Resolution, resolve};
 use crate::arch::Idiom;
 use crate::ir::{Cfg, Flow, FunctionId};
 
+/// What a graph is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Its copy may leave blocks in the old body, so it must know where that has room for jumps.
+    Optimizing,
+    /// Every block is copied, and most get a probe.
+    Counting,
+}
+
 pub fn lift_function<'a>(
     program: &'a Program<'a>,
     function: FunctionId,
 ) -> Result<Cfg<'a>, Reason> {
-    let (entry, lifted) = (program.entry(function), lift(program, function));
+    lift_for(Purpose::Optimizing, program, function)
+}
+
+pub fn lift_for<'a>(
+    purpose: Purpose,
+    program: &'a Program<'a>,
+    function: FunctionId,
+) -> Result<Cfg<'a>, Reason> {
+    let (entry, lifted) = (program.entry(function), lift(purpose, program, function));
     match &lifted {
         Ok(cfg) => trace!(
             "{entry:#x}: blocks {}, entry patch {:x?}, trampolines {}, needs old address {}, has known flow {}",
@@ -33,7 +50,11 @@ pub fn lift_function<'a>(
     lifted
 }
 
-fn lift<'a>(program: &'a Program<'a>, function: FunctionId) -> Result<Cfg<'a>, Reason> {
+fn lift<'a>(
+    purpose: Purpose,
+    program: &'a Program<'a>,
+    function: FunctionId,
+) -> Result<Cfg<'a>, Reason> {
     if let Some(reason) = program.skip_reason(function) {
         return Err(reason);
     }
@@ -55,8 +76,15 @@ fn lift<'a>(program: &'a Program<'a>, function: FunctionId) -> Result<Cfg<'a>, R
         Skeleton::build(&listing, &leaders, &resolution.destinations)
     });
     let skeleton = with_trampolines.as_ref().unwrap_or(&resolution.skeleton);
-    let mut cfg = build_cfg(&listing, &resolution, skeleton, &clones, &trampolines)
-        .ok_or(Reason::UnknownInstruction)?;
+    let mut cfg = build_cfg(
+        purpose,
+        &listing,
+        &resolution,
+        skeleton,
+        &clones,
+        &trampolines,
+    )
+    .ok_or(Reason::UnknownInstruction)?;
 
     debug_assert!(
         cfg.blocks
@@ -76,8 +104,10 @@ fn lift<'a>(program: &'a Program<'a>, function: FunctionId) -> Result<Cfg<'a>, R
         || (resolution.tables.iter()).any(|table| {
             table.base == Some(listing.entry()) || table.targets.contains(&listing.entry())
         });
-    cfg.has_known_flow = !cfg.needs_old_address && overwriter.has_known_flow();
-    overwriter.mark_room_for_jumps(&mut cfg);
+    if purpose == Purpose::Optimizing {
+        cfg.has_known_flow = !cfg.needs_old_address && overwriter.has_known_flow();
+        overwriter.mark_room_for_jumps(&mut cfg);
+    }
     cfg.rows = cfg.rows.or(listing.rows);
     Ok(cfg)
 }

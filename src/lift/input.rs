@@ -1,8 +1,6 @@
 //! Opens and analyzes the program that a command works on.
 
 use std::path::Path;
-use std::sync::mpsc;
-use std::time::Duration;
 
 use super::{Names, Program};
 use crate::arch;
@@ -44,7 +42,8 @@ pub fn with_input_and<T, M: Send>(
             .and_then(|bytes| binary.parse_companion(bytes).ok())
             .map(|debug| debug.symbols());
         check_rewritable(&binary)?;
-        let (program, other) = rayon::join(|| Program::analyze(&binary), meanwhile);
+        let (program, other) =
+            file.releasing_pages(|| rayon::join(|| Program::analyze(&binary), meanwhile));
         let program = program?;
         let names = Names::new(&program, debug_symbols);
         work(
@@ -61,28 +60,16 @@ pub fn with_input_and<T, M: Send>(
 }
 
 impl Input<'_> {
-    /// Runs `work`, which reads once through much of the file, and lets go of the pages behind it as it goes.
-    pub fn releasing_pages<T>(&self, work: impl FnOnce() -> T) -> T {
-        const INTERVAL: Duration = Duration::from_millis(50);
-        let (running, ended) = mpsc::channel::<()>();
-        let file = self.file;
-        std::thread::scope(|scope| {
-            // Without the thread it only takes more memory.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
-                while ended.recv_timeout(INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
-                    file.release_pages();
-                }
-                file.release_pages();
-            });
-            let _running = running;
-            work()
-        })
-    }
-
     /// How many bytes of the file are loaded.
     pub fn loaded_size(&self) -> u64 {
         let sections = self.program.binary.loaded_sections().iter();
         sections.map(|section| section.size).sum()
+    }
+
+    /// How many of those are code.
+    pub fn code_size(&self) -> u64 {
+        let sections = self.program.binary.loaded_sections().iter();
+        sections.filter(|it| it.is_code()).map(|it| it.size).sum()
     }
 
     /// Most of the file is needed only to find its functions, and mapped pages count as memory.

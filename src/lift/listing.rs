@@ -208,12 +208,18 @@ impl<'a> Listing<'a> {
             self.parts.push((addresses, first..self.instructions.len()));
         }
         let (mut padding, mut longest_padding) = (0, 0);
+        let follows_call = |index: usize| {
+            let before = self.instructions[..index].last();
+            before.is_some_and(|it| matches!(it.flow, Flow::Call(_) | Flow::IndirectCall))
+        };
         for (index, instruction) in self.instructions.iter().enumerate() {
             padding = (padding + 1) * usize::from(instruction.flow == Flow::Padding);
             longest_padding = longest_padding.max(padding);
             match instruction.flow {
                 Flow::IndirectJump => self.indirect_jumps.push(index),
-                Flow::Return if self.body.follows_call_for_more_stack(index) => {
+                Flow::Return
+                    if follows_call(index) && self.body.follows_call_for_more_stack(index) =>
+                {
                     return Err(Reason::SplitStack);
                 }
                 Flow::Return

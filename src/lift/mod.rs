@@ -33,7 +33,7 @@ mod tests;
 mod unwind_users;
 
 pub use far_patches::fit_far_patches;
-pub use function::lift_function;
+pub use function::{Purpose, lift_for, lift_function};
 pub use imports::hook_kind;
 pub use input::{Input, with_input, with_input_and};
 pub use names::{Names, regex_problem};

@@ -28,6 +28,8 @@ pub struct Part {
     pub ends_in_call: bool,
     /// Whether code adds to its address, and so may enter it anywhere.
     pub is_base: bool,
+    /// Its share of [`Scan::return_offsets`](super::scan::Scan::return_offsets).
+    pub calls: Range<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +54,7 @@ impl Part {
             runs_on: true,
             ends_in_call: false,
             is_base: false,
+            calls: 0..0,
         }
     }
 

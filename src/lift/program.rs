@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use object::elf;
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::fragments::find_parents;
@@ -35,6 +36,9 @@ pub struct Program<'a> {
     /// Each function's parts, its entry's first.
     functions: Vec<SmallVec<[u32; 2]>>,
     calls: Vec<DirectCall>,
+    pub(super) return_offsets: Vec<u32>,
+    /// The addresses of the dynamic symbols.
+    exported: OnceLock<FxHashSet<u64>>,
     /// By function. Only guesses need them.
     site_counts: OnceLock<Vec<u32>>,
     /// Whether no code that a pointer can call reads the flags that it is called with.
@@ -116,6 +120,8 @@ impl<'a> Program<'a> {
             parts,
             functions,
             calls: scan.calls,
+            return_offsets: scan.return_offsets,
+            exported: OnceLock::new(),
             site_counts: OnceLock::new(),
             entries_ignore_flags: OnceLock::new(),
             returns_ignore_flags: OnceLock::new(),
@@ -258,6 +264,18 @@ impl<'a> Program<'a> {
 
     pub(super) fn probes(&self, range: Range<u64>) -> &[u64] {
         within(&self.probes, range, |&probe| probe)
+    }
+
+    /// Whether a tracer may replace one of its instructions.
+    pub fn is_probed(&self, function: FunctionId) -> bool {
+        (self.ranges(function)).any(|range| !self.probes(range).is_empty())
+    }
+
+    /// Whether another module may take `address` by a name.
+    pub fn is_exported(&self, address: u64) -> bool {
+        let symbols = self.binary.dynamic_symbols();
+        let collect = || symbols.iter().map(|it| it.address).collect();
+        self.exported.get_or_init(collect).contains(&address)
     }
 
     /// The first address above `address` that something refers to.

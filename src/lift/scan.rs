@@ -38,6 +38,8 @@ pub struct AddressTaker {
 pub struct Scan {
     /// By address.
     pub calls: Vec<DirectCall>,
+    /// Where each call comes back to, from the start of its part, unless that is the part's end.
+    pub return_offsets: Vec<u32>,
     /// Pairs of different parts, of which the first jumps to the second.
     pub jumps: Vec<(u32, u32)>,
     /// Where other code branches to, other than the starts of parts.
@@ -68,6 +70,7 @@ struct Verdict {
     may_return: bool,
     runs_on: bool,
     ends_in_call: bool,
+    call_count: u32,
 }
 
 struct Scanner<'s> {
@@ -121,14 +124,16 @@ pub fn scan(binary: &Binary, parts: &mut Parts, dynamic: &[Relocation]) -> Scan 
     let firsts = (0..shared.len().max(1))
         .into_par_iter()
         .step_by(PARTS_PER_TASK);
-    let tasks: Vec<Scan> = firsts.map(scan_from).collect();
+    let tasks: Vec<Scan> = firsts.with_max_len(1).map(scan_from).collect();
 
     let mut all = Scan::default();
     all.calls
         .reserve(tasks.iter().map(|task| task.calls.len()).sum());
-    let mut next_part = 0;
+    (all.return_offsets).reserve(tasks.iter().map(|task| task.return_offsets.len()).sum());
+    let (mut next_part, mut next_call) = (0, 0);
     for mut task in tasks {
         all.calls.append(&mut task.calls);
+        all.return_offsets.append(&mut task.return_offsets);
         all.jumps.append(&mut task.jumps);
         all.landings.append(&mut task.landings);
         all.references.append(&mut task.references);
@@ -146,7 +151,8 @@ pub fn scan(binary: &Binary, parts: &mut Parts, dynamic: &[Relocation]) -> Scan 
             part.may_return = verdict.may_return;
             part.runs_on = verdict.runs_on;
             part.ends_in_call = verdict.ends_in_call;
-            next_part += 1;
+            part.calls = next_call..next_call + verdict.call_count;
+            (next_part, next_call) = (next_part + 1, part.calls.end);
         }
         for callee in task.called {
             parts[callee as usize].is_called = true;
@@ -202,11 +208,15 @@ impl Scanner<'_> {
         self.arch.skim(code, part.start, &self.absolute, skimmed);
         self.found.uses_counter_base |= skimmed.uses_counter_base;
         let (mut skip_reason, mut may_return, mut has_overlap) = (None, false, false);
+        let earlier_calls = self.found.return_offsets.len();
         for instruction in &skimmed.notable {
             match instruction.flow {
                 Flow::Invalid => skip_reason = Some(Reason::UnknownInstruction),
                 Flow::StackLimitCheck => skip_reason = skip_reason.or(Some(Reason::SplitStack)),
                 Flow::Return | Flow::IndirectJump => may_return = true,
+                Flow::Call(_) | Flow::IndirectCall if instruction.end() < part.end => {
+                    (self.found.return_offsets).push((instruction.end() - part.start) as u32)
+                }
                 _ => {}
             }
             if let Some(target) = instruction.branch_target() {
@@ -241,6 +251,7 @@ impl Scanner<'_> {
             skip_reason: skip_reason.or(listed),
             may_return,
             runs_on,
+            call_count: (self.found.return_offsets.len() - earlier_calls) as u32,
             ends_in_call: matches!(last_flow, Flow::Call(_) | Flow::IndirectCall),
         });
     }

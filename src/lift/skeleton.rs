@@ -24,9 +24,9 @@ pub struct Skeleton {
     /// The blocks in instruction order, then one node for each set of destinations.
     pub nodes: Vec<Node>,
     pub block_count: usize,
-    /// The nodes that control can reach, in reverse postorder.
+    /// The nodes that control can reach, in reverse postorder if there is an indirect jump to follow values to.
     pub order: Vec<u32>,
-    /// By instruction.
+    /// By instruction, other than padding.
     pub node_of: Vec<u32>,
     only_predecessor: Vec<Option<u32>>,
 }
@@ -115,6 +115,36 @@ impl Listing<'_> {
     }
 }
 
+fn ways_on(node: &Node) -> impl Iterator<Item = u32> {
+    let pads = node.landing_pads.iter().map(|&(_, pad)| pad);
+    node.successors.iter().copied().chain(pads)
+}
+
+fn reachable(nodes: &[Node]) -> Vec<u32> {
+    let (mut found, mut is_found) = (Vec::with_capacity(nodes.len()), vec![false; nodes.len()]);
+    found.push(0);
+    is_found[0] = true;
+    let mut next = 0;
+    while let Some(&node) = found.get(next) {
+        for to in ways_on(&nodes[node as usize]) {
+            if !std::mem::replace(&mut is_found[to as usize], true) {
+                found.push(to);
+            }
+        }
+        next += 1;
+    }
+    found
+}
+
+/// The entry is taken to lead to `labels` too.
+fn in_reverse_postorder(nodes: &[Node], mut labels: Option<u32>) -> Vec<u32> {
+    let mut graph = Adjacency::with_capacity(nodes.len(), 2 * nodes.len());
+    for node in nodes {
+        graph.push(ways_on(node).chain(labels.take()).map(BlockId));
+    }
+    (reverse_postorder(&graph).into_iter().map(|node| node.0)).collect()
+}
+
 impl Skeleton {
     pub fn build(
         listing: &Listing,
@@ -127,17 +157,21 @@ impl Skeleton {
         let mut nodes: Vec<Node> =
             Vec::with_capacity(leaders.count_ones(..) + destinations.sets.len());
         let mut node_of = vec![0; instructions.len()];
-        for index in
-            (0..instructions.len()).filter(|&index| instructions[index].flow != Flow::Padding)
-        {
-            match nodes.last_mut() {
-                Some(node) if !leaders.contains(index) => node.instructions.end = index + 1,
-                _ => nodes.push(Node {
-                    instructions: index..index + 1,
-                    ..Node::default()
-                }),
-            }
-            node_of[index] = nodes.len() as u32 - 1;
+        let is_real = |&index: &usize| instructions[index].flow != Flow::Padding;
+        let first = (0..instructions.len()).find(is_real).unwrap_or(0);
+        let later = leaders
+            .ones()
+            .filter(|&index| index > first)
+            .filter(is_real);
+        let mut starts = std::iter::once(first).chain(later).peekable();
+        while let Some(start) = starts.next() {
+            let next = starts.peek().copied().unwrap_or(instructions.len());
+            let end = (start..next).rfind(is_real).unwrap_or(start) + 1;
+            node_of[start..end].fill(nodes.len() as u32);
+            nodes.push(Node {
+                instructions: start..end,
+                ..Node::default()
+            });
         }
         let block_count = nodes.len();
         let set_node = |set: u32| block_count as u32 + set;
@@ -182,19 +216,11 @@ impl Skeleton {
             ..Node::default()
         }));
 
-        let mut graph = Adjacency::with_capacity(nodes.len(), 2 * nodes.len());
         // A label gets a copy even if the jumps to it are reached only from labels.
-        let mut labels = destinations.labels.map(set_node);
-        for node in &nodes {
-            let pads = node.landing_pads.iter().map(|&(_, pad)| pad);
-            let onward = node.successors.iter().copied().chain(pads);
-            graph.push(onward.chain(labels.take()).map(BlockId));
-        }
-        let order: Vec<u32> = reverse_postorder(&graph)
-            .into_iter()
-            .map(|node| node.0)
-            .collect();
-
+        let order = match listing.indirect_jumps.is_empty() {
+            true => reachable(&nodes),
+            false => in_reverse_postorder(&nodes, destinations.labels.map(set_node)),
+        };
         let mut skeleton = Self {
             only_predecessor: Vec::new(),
             nodes,

@@ -18,6 +18,7 @@ pub use settings::{Scoring, SplitStrategy};
 pub use shuffle::shuffled;
 pub use ways_out::add_cold_ways_out;
 
+use crate::base::FUNCTIONS_PER_JOB;
 use crate::ir::address_map::Temperature;
 use crate::ir::{Block, BlockId, Cfg, Exit};
 use crate::lift::Program;
@@ -194,6 +195,7 @@ pub fn plan(
     let turnovers = weight.map(|weight| weight * budget::cache_turnovers(cfgs));
     let mut orders: Vec<_> = cfgs
         .par_iter()
+        .with_max_len(FUNCTIONS_PER_JOB)
         .map(|cfg| block_order(program, cfg, budget, turnovers))
         .collect();
     let trampolines = match strategy {

@@ -1,11 +1,11 @@
 //! One function's instructions, as the decoder gave them.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 
-use iced_x86::{Code, InstructionInfoFactory, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Decoder, DecoderOptions, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
-use super::decode::decode_raw;
+use super::decode::decode_all;
 use super::dispatch::{constant_of, writes};
 use super::{clones, named, numbered};
 use crate::arch::{
@@ -13,9 +13,14 @@ use crate::arch::{
 };
 use crate::ir::{self, Instruction};
 
+#[derive(Default)]
 pub struct Decoded {
-    raw: Vec<iced_x86::Instruction>,
-    factory: RefCell<InstructionInfoFactory>,
+    /// Each part's address and bytes.
+    parts: Vec<(u64, Vec<u8>)>,
+    count: usize,
+    /// Few functions without an indirect jump need these.
+    raw: OnceCell<Vec<iced_x86::Instruction>>,
+    factory: OnceCell<RefCell<InstructionInfoFactory>>,
 }
 
 /// Both forms side by side, for the analyses.
@@ -25,18 +30,21 @@ pub struct Function<'f> {
 }
 
 impl Decoded {
-    pub fn new() -> Self {
-        Self {
-            raw: Vec::new(),
-            factory: RefCell::new(InstructionInfoFactory::new()),
-        }
+    fn raw(&self) -> &[iced_x86::Instruction] {
+        self.raw.get_or_init(|| {
+            let mut raw = Vec::with_capacity(self.count);
+            for (address, code) in &self.parts {
+                raw.extend(Decoder::with_ip(64, code, *address, DecoderOptions::NONE));
+            }
+            raw
+        })
     }
 
     fn with<'f>(&'f self, instructions: &'f [Instruction]) -> Function<'f> {
-        debug_assert_eq!(instructions.len(), self.raw.len());
+        debug_assert_eq!(instructions.len(), self.raw().len());
         Function {
             instructions,
-            raw: &self.raw,
+            raw: self.raw(),
         }
     }
 }
@@ -51,16 +59,14 @@ impl Body for Decoded {
     ) {
         // Instructions average about four bytes.
         instructions.reserve(code.len() / 3);
-        self.raw.reserve(code.len() / 3);
-        decode_raw(code, address, absolute, |instruction, raw| {
-            instructions.push(instruction);
-            self.raw.push(*raw);
-        });
+        decode_all(code, address, absolute, |it| instructions.push(it));
+        self.parts.push((address, code.to_vec()));
+        (self.count, self.raw) = (instructions.len(), OnceCell::new());
     }
 
     /// No other callee takes its arguments in `r10` and `r11`.
     fn follows_call_for_more_stack(&self, index: usize) -> bool {
-        let [.., first, second, call] = &self.raw[..index] else {
+        let [.., first, second, call] = &self.raw()[..index] else {
             return false;
         };
         let written = [first, second].map(|raw| raw.op0_register().full_register());
@@ -71,7 +77,10 @@ impl Body for Decoded {
     }
 
     fn effect(&self, index: usize, register: ir::Register) -> Effect {
-        let (raw, mut factory) = (&self.raw[index], self.factory.borrow_mut());
+        let factory = self
+            .factory
+            .get_or_init(|| InstructionInfoFactory::new().into());
+        let (raw, mut factory) = (&self.raw()[index], factory.borrow_mut());
         let mut used = factory.info(raw).used_registers().iter();
         if !used.any(|it| writes(it.access()) && it.register().full_register() == named(register)) {
             Effect::Keeps
@@ -85,7 +94,7 @@ impl Body for Decoded {
     }
 
     fn may_load_entry(&self) -> bool {
-        self.raw.iter().any(|raw| {
+        self.raw().iter().any(|raw| {
             raw.code() == Code::Cdqe
                 || (raw.code() == Code::Movsxd_r64_rm32 && raw.memory_index() != Register::None)
         })
@@ -124,10 +133,10 @@ impl Body for Decoded {
     }
 
     fn adds_to_base(&self, load: &TableLoad) -> bool {
-        clones::adds_to_base(&self.raw[load.instruction], load)
+        clones::adds_to_base(&self.raw()[load.instruction], load)
     }
 
     fn cloned_load(&self, request: &CloneRequest) -> Option<Replacement> {
-        clones::replacement(self.raw[request.load.instruction], request)
+        clones::replacement(self.raw()[request.load.instruction], request)
     }
 }

@@ -34,40 +34,34 @@ impl Decode for X86_64 {
         absolute: &Range<u64>,
         visit: &mut dyn FnMut(Instruction),
     ) {
-        decode_raw(code, address, absolute, |instruction, _| visit(instruction));
+        decode_all(code, address, absolute, visit);
     }
 
     fn skim(&self, code: &[u8], address: u64, absolute: &Range<u64>, found: &mut Skimmed) {
         found.reset(code.len());
-        let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
-        let mut raw = iced_x86::Instruction::default();
-        let mut offset = 0;
-        while offset < code.len() {
-            let (here, rest) = (address + offset as u64, &code[offset..]);
-            found.starts.insert(offset);
-            if let Some(size) = plain_size(rest, absolute) {
-                offset += size;
-                continue;
-            }
-            let decode = || {
-                decoder.set_position(offset).ok()?;
-                decoder.set_ip(here);
-                Some(decode_next(&mut decoder, &mut raw, absolute))
-            };
-            let Some(instruction) = plain_branch(rest, here).or_else(decode) else {
-                return;
-            };
-            match instruction.flow {
-                Flow::Padding => found.has_patch_site |= idioms::is_patch_site(rest, here),
-                Flow::CounterBase => found.uses_counter_base = true,
-                Flow::IndirectCall | Flow::IndirectJump => {
-                    found.uses_counter_base |= idioms::has_gs_prefix(rest)
+        decode_all(
+            code,
+            address,
+            absolute,
+            #[inline(always)]
+            |instruction| {
+                let offset = (instruction.address - address) as usize;
+                found.starts.insert(offset);
+                match instruction.flow {
+                    Flow::Next if instruction.operands.iter().all(Option::is_none) => return,
+                    Flow::Padding => {
+                        found.has_patch_site |=
+                            idioms::is_patch_site(&code[offset..], instruction.address)
+                    }
+                    Flow::CounterBase => found.uses_counter_base = true,
+                    Flow::IndirectCall | Flow::IndirectJump => {
+                        found.uses_counter_base |= idioms::has_gs_prefix(&code[offset..])
+                    }
+                    _ => {}
                 }
-                _ => {}
-            }
-            found.notable.push(instruction);
-            offset += usize::from(instruction.size.max(1));
-        }
+                found.notable.push(instruction);
+            },
+        );
     }
 
     /// Any four bytes could be the end of a `lea` or a branch.
@@ -125,7 +119,7 @@ impl Decode for X86_64 {
 
     fn stubs(&self, code: &[u8], address: u64) -> Vec<(u64, u64)> {
         let (mut stubs, mut mark) = (Vec::new(), None);
-        decode_raw(code, address, &(0..0), |instruction, _| {
+        decode_all(code, address, &(0..0), |instruction| {
             if let (Flow::IndirectJump, Some(slot)) = (instruction.flow, instruction.slot()) {
                 stubs.push((mark.unwrap_or(instruction.address), slot));
             }
@@ -172,7 +166,43 @@ pub fn decode_one(bytes: &[u8], address: u64) -> Instruction {
     }
 }
 
-#[inline]
+/// Leaves to the decoder only what is not plain.
+#[inline(always)]
+pub fn decode_all(
+    code: &[u8],
+    address: u64,
+    absolute: &Range<u64>,
+    mut visit: impl FnMut(Instruction),
+) {
+    let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
+    let mut raw = iced_x86::Instruction::default();
+    let mut offset = 0;
+    while offset < code.len() {
+        let (here, rest) = (address + offset as u64, &code[offset..]);
+        if let Some(size) = plain_size(rest, absolute) {
+            visit(Instruction {
+                address: here,
+                size: size as u8,
+                flow: Flow::Next,
+                operands: [None; 2],
+            });
+            offset += size;
+            continue;
+        }
+        let decode = || {
+            decoder.set_position(offset).ok()?;
+            decoder.set_ip(here);
+            Some(decode_next(&mut decoder, &mut raw, absolute))
+        };
+        let Some(instruction) = plain_branch(rest, here).or_else(decode) else {
+            return;
+        };
+        visit(instruction);
+        offset += usize::from(instruction.size.max(1));
+    }
+}
+
+#[cfg(test)]
 pub fn decode_raw(
     bytes: &[u8],
     address: u64,

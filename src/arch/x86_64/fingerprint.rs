@@ -12,15 +12,11 @@ use crate::ir::Flow;
 /// inverted as the code around them changes.
 type Parts = (usize, Option<usize>);
 
-/// Those of the instruction that `code` starts with.
+/// Those of the instruction that `code` starts with. `padded` starts with the same bytes.
 #[inline]
-fn parts(code: &[u8]) -> Parts {
-    let padded = code.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; 16];
-        padded[..code.len()].copy_from_slice(code);
-        padded
-    });
-    if let Some(plain) = plain(&padded).filter(|plain| plain.size <= code.len()) {
+fn parts(code: &[u8], padded: &[u8]) -> Parts {
+    let found = padded.first_chunk().and_then(plain);
+    if let Some(plain) = found.filter(|plain| plain.size <= code.len()) {
         return (plain.size, Some(plain.numbers));
     }
     match plain_branch(code, 0) {
@@ -54,8 +50,14 @@ pub(super) fn decoded_parts(code: &[u8]) -> Parts {
 
 pub fn fingerprint(mut code: &[u8]) -> Fingerprint {
     let (mut print, mut strict, mut opcodes) = (Fingerprint::default(), 0, [0u8; 32]);
+    // The last bytes, with room to read a whole instruction's length from any of them.
+    let (mut tail, last) = ([0; 32], &code[code.len().saturating_sub(16)..]);
+    tail[16 - last.len()..16].copy_from_slice(last);
     while !code.is_empty() {
-        let (size, counted) = parts(code);
+        let padded = 16usize
+            .checked_sub(code.len())
+            .map_or(code, |start| &tail[start..]);
+        let (size, counted) = parts(code, padded);
         let instruction;
         (instruction, code) = code.split_at(size.clamp(1, code.len()));
         print.instruction_count += 1;

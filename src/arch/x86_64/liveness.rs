@@ -13,6 +13,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::named;
+use super::plain::{FlagUse, plain_flag_use};
 use crate::arch::{Subject, Trust};
 use crate::elf::Binary;
 
@@ -29,13 +30,13 @@ pub(super) const STATUS_FLAGS: u32 = RflagsBits::OF
     | RflagsBits::CF
     | RflagsBits::PF;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Path {
     address: u64,
     /// The flags that are not yet overwritten; any of them stands for a register.
     pending: u32,
-    /// Of the calls since which nothing has touched the stack, the innermost last.
-    returns: SmallVec<[u64; CALL_DEPTH]>,
+    /// Of the calls since which nothing has touched the stack, the innermost first, and then zeros.
+    returns: [u64; CALL_DEPTH],
 }
 
 /// The instruction at `address`, which is invalid where there is no code.
@@ -48,7 +49,9 @@ pub(super) fn instruction_at(binary: &Binary, address: u64) -> Instruction {
 pub(super) struct Reader<'r> {
     binary: &'r Binary<'r>,
     addresses: Range<u64>,
-    decoder: Decoder<'r>,
+    bytes: &'r [u8],
+    /// Many questions are answered without one.
+    decoder: Option<Decoder<'r>>,
 }
 
 impl<'r> Reader<'r> {
@@ -58,19 +61,28 @@ impl<'r> Reader<'r> {
         Self {
             binary,
             addresses: start..start + bytes.len() as u64,
-            decoder: Decoder::new(64, bytes, DecoderOptions::NONE),
+            bytes,
+            decoder: None,
         }
+    }
+
+    /// From `address` to the end of its segment.
+    #[inline]
+    fn code(&mut self, address: u64) -> &'r [u8] {
+        if !self.addresses.contains(&address) {
+            *self = Self::new(self.binary, address);
+        }
+        &self.bytes[(address - self.addresses.start) as usize..]
     }
 
     /// As [`instruction_at`].
     pub fn at(&mut self, address: u64) -> Instruction {
-        if !self.addresses.contains(&address) {
-            *self = Self::new(self.binary, address);
-        }
-        let position = (address - self.addresses.start) as usize;
-        self.decoder.set_ip(address);
-        (self.decoder.set_position(position))
-            .map_or_else(|_| Instruction::new(), |()| self.decoder.decode())
+        let rest = self.code(address).len();
+        let (bytes, decoder) = (self.bytes, &mut self.decoder);
+        let decoder = decoder.get_or_insert_with(|| Decoder::new(64, bytes, DecoderOptions::NONE));
+        decoder.set_ip(address);
+        (decoder.set_position(bytes.len() - rest))
+            .map_or_else(|_| Instruction::new(), |()| decoder.decode())
     }
 }
 
@@ -131,16 +143,34 @@ fn search(reader: &mut Reader, subject: Subject, address: u64, seen: &mut FxHash
         WORK_LIMIT
     };
     let mut factory = None;
-    let mut paths: SmallVec<[Path; 4]> = smallvec::smallvec![Path {
+    let mut paths = SmallVec::<[Path; 4]>::new();
+    let mut first = Some(Path {
         address,
         pending: STATUS_FLAGS,
-        returns: SmallVec::new(),
-    }];
-    'paths: while let Some(mut path) = paths.pop() {
+        returns: [0; CALL_DEPTH],
+    });
+    'paths: while let Some(mut path) = first.take().or_else(|| paths.pop()) {
         loop {
-            let raw = reader.at(path.address);
             work -= 1;
-            if work == 0 || (raw.is_invalid() && !is_lenient) {
+            if work == 0 {
+                return false;
+            }
+            let code = reader.code(path.address);
+            match plain_flag_use(code).filter(|_| !matches!(subject, Subject::Register(_))) {
+                Some((_, FlagUse::Overwrites)) => continue 'paths,
+                // None of the rules below applies to it.
+                Some((size, FlagUse::Keeps))
+                    if path.returns[0] == 0
+                        && dispatching.is_empty()
+                        && !(ends_at_calls && may_be_return(&code[size..])) =>
+                {
+                    path.address += size as u64;
+                    continue;
+                }
+                _ => {}
+            }
+            let raw = reader.at(path.address);
+            if raw.is_invalid() && !is_lenient {
                 return false;
             }
             let flow = raw.flow_control();
@@ -184,8 +214,8 @@ fn search(reader: &mut Reader, subject: Subject, address: u64, seen: &mut FxHash
                 }
                 FlowControl::IndirectBranch if dispatching.contains(&raw.ip()) => continue 'paths,
                 FlowControl::Next => {
-                    if !path.returns.is_empty() && touches_stack(&raw) {
-                        path.returns.clear();
+                    if path.returns[0] != 0 && touches_stack(&raw) {
+                        path.returns = [0; CALL_DEPTH];
                     }
                     continue;
                 }
@@ -195,19 +225,16 @@ fn search(reader: &mut Reader, subject: Subject, address: u64, seen: &mut FxHash
                 }
                 FlowControl::IndirectCall if passes_calls => continue,
                 FlowControl::Call => {
-                    if path.returns.len() == CALL_DEPTH {
-                        path.returns.remove(0);
-                    }
-                    path.returns.push(raw.next_ip());
+                    path.returns = [raw.next_ip(), path.returns[0]];
                     path.address = raw.near_branch_target();
                 }
                 FlowControl::UnconditionalBranch => path.address = raw.near_branch_target(),
                 FlowControl::ConditionalBranch => {
                     let taken = Path {
                         address: raw.near_branch_target(),
-                        ..path.clone()
+                        ..path
                     };
-                    paths.extend(seen.insert(taken.clone()).then_some(taken));
+                    paths.extend(seen.insert(taken).then_some(taken));
                     continue;
                 }
                 _ => {
@@ -216,14 +243,16 @@ fn search(reader: &mut Reader, subject: Subject, address: u64, seen: &mut FxHash
                         || (passes_calls
                             && raw.code() == Code::Jmp_rm64
                             && raw.is_ip_rel_memory_operand());
-                    match path.returns.pop().filter(|_| comes_back) {
-                        Some(address) => path.address = address,
-                        None if is_lenient => continue 'paths,
-                        None => return false,
+                    match path.returns {
+                        [back, outer] if back != 0 && comes_back => {
+                            (path.address, path.returns) = (back, [outer, 0])
+                        }
+                        _ if is_lenient => continue 'paths,
+                        _ => return false,
                     }
                 }
             }
-            if !seen.insert(path.clone()) {
+            if !seen.insert(path) {
                 continue 'paths;
             }
         }
@@ -247,6 +276,15 @@ fn is_jump_by_return(reader: &mut Reader, raw: &Instruction) -> bool {
             && raw.memory_base() == Register::RSP
             && raw.memory_displacement64() == 0);
     writes_top && reader.at(raw.next_ip()).mnemonic() == Mnemonic::Ret
+}
+
+/// It may be one if it starts with a return's opcode, or with more of a prefix than one REX byte.
+fn may_be_return(code: &[u8]) -> bool {
+    let ([0x40..=0x4f, rest @ ..] | rest) = code;
+    matches!(
+        rest.first(),
+        Some(0xc2 | 0xc3 | 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf2 | 0xf3)
+    )
 }
 
 fn loads_narrow_entry(raw: &Instruction) -> bool {

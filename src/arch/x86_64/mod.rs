@@ -56,7 +56,7 @@ impl Arch for X86_64 {
 
 impl Analyze for X86_64 {
     fn new_body(&self) -> Box<dyn Body> {
-        Box::new(body::Decoded::new())
+        Box::new(body::Decoded::default())
     }
 
     fn is_dead(&self, binary: &Binary, subject: Subject, address: u64) -> bool {

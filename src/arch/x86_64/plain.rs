@@ -56,6 +56,8 @@ const FORMS: [[Form; 256]; 2] = {
 /// An instruction that does no more than go on to the next.
 pub struct Plain {
     pub size: usize,
+    /// Where its opcode is, past any prefix and escape.
+    opcode: usize,
     /// Where its displacement and its immediate start, which are its last bytes.
     pub numbers: usize,
     displacement: usize,
@@ -63,13 +65,14 @@ pub struct Plain {
 
 /// The size of the instruction that `code` starts with, if it is known to be [`Plain`], and to hold no number within
 /// `absolute`.
-#[inline]
+#[inline(always)]
 pub fn plain_size(code: &[u8], absolute: &Range<u64>) -> Option<usize> {
     let code: &[u8; 16] = code.first_chunk()?;
     let Plain {
         size,
         numbers,
         displacement,
+        ..
     } = plain(code)?;
     let is_address = |start: usize, end: usize| {
         let number = i32::from_le_bytes(std::array::from_fn(|byte| code[start + byte]));
@@ -84,11 +87,14 @@ pub fn plain_size(code: &[u8], absolute: &Range<u64>) -> Option<usize> {
 /// The instruction that `code` starts with, if it is known to be that.
 #[inline(always)]
 pub fn plain(code: &[u8; 16]) -> Option<Plain> {
-    let has_prefix = code[0] & 0xf0 == 0x40;
-    let is_wide = has_prefix & (code[0] & 0x08 != 0);
-    let is_escaped = code[usize::from(has_prefix)] == ESCAPE;
+    // Shifts are quicker than loads that wait for one another.
+    let word = u64::from_le_bytes(std::array::from_fn(|byte| code[byte]));
+    let has_prefix = word & 0xf0 == 0x40;
+    let is_wide = has_prefix & (word & 0x08 != 0);
+    let rest = word >> (8 * u32::from(has_prefix));
+    let is_escaped = rest as u8 == ESCAPE;
     let at = usize::from(has_prefix) + usize::from(is_escaped);
-    let (opcode, operands, scaled) = (code[at], code[at + 1], code[at + 2]);
+    let [opcode, operands, scaled, ..] = (rest >> (8 * u32::from(is_escaped))).to_le_bytes();
     let (form, fields) = FORMS[usize::from(is_escaped)][usize::from(opcode)];
 
     // Without branches, which would be mispredicted at every other instruction.
@@ -109,9 +115,36 @@ pub fn plain(code: &[u8; 16]) -> Option<Plain> {
     let numbers = at + 1 + usize::from(has_operands) * (1 + usize::from(has_scale));
     Some(Plain {
         size: numbers + displacement + usize::from(form & IMMEDIATE),
+        opcode: at,
         numbers,
         displacement,
     })
+}
+
+/// What an instruction that reads none of the status flags does to them all.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FlagUse {
+    Keeps,
+    Overwrites,
+}
+
+/// The size of the instruction that `code` starts with, if it is known to be [`Plain`] and to have a [`FlagUse`].
+#[inline]
+pub fn plain_flag_use(code: &[u8]) -> Option<(usize, FlagUse)> {
+    let code = code.first_chunk()?;
+    let Plain { size, opcode, .. } = plain(code)?;
+    let is_escaped = code[..opcode].last() == Some(&ESCAPE);
+    let adds_carry = matches!(code[opcode + 1] >> 3 & 7, 2 | 3);
+    let usage = match (is_escaped, code[opcode]) {
+        (true, 0x10 | 0x11 | 0x28 | 0x29 | 0x57 | 0xb6 | 0xb7 | 0xbe | 0xbf)
+        | (false, 0x50..=0x5f | 0x63 | 0x88..=0x8d | 0xb0..=0xbf | 0xc6 | 0xc7) => FlagUse::Keeps,
+        (false, 0x00..=0x0d | 0x20..=0x3d | 0x84 | 0x85 | 0xa8 | 0xa9 | 0xf6 | 0xf7) => {
+            FlagUse::Overwrites
+        }
+        (false, 0x80..=0x83) if !adds_carry => FlagUse::Overwrites,
+        _ => return None,
+    };
+    Some((size, usage))
 }
 
 /// The direct branch, call or return that `code` starts with, if it has no prefix.
@@ -155,6 +188,7 @@ mod tests {
     use super::*;
     use crate::arch::x86_64::decode::{decode_one, decode_raw};
     use crate::arch::x86_64::fingerprint::decoded_parts;
+    use crate::arch::x86_64::liveness::{STATUS_FLAGS, overwritten_flags};
 
     #[test]
     fn every_branch_agrees_with_the_decoder() {
@@ -209,6 +243,12 @@ mod tests {
                         (size, Some(numbers)),
                         "{code:02x?}"
                     );
+                    if let Some((_, usage)) = plain_flag_use(&code) {
+                        let raw = iced_x86::Decoder::new(64, &code, 0).decode();
+                        let written = u32::from(usage == FlagUse::Overwrites) * STATUS_FLAGS;
+                        let found = (raw.rflags_read(), overwritten_flags(&raw));
+                        assert_eq!(found, (0, written), "{code:02x?}");
+                    }
                     plain += 1;
                 }
             }
