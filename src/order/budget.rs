@@ -37,12 +37,8 @@ pub struct Budget {
     /// A block that ran less often is cold.
     least_count: u64,
     is_compact: bool,
-}
-
-/// About how often the cache's contents are replaced.
-pub(super) fn cache_turnovers(cfgs: &[Cfg]) -> f64 {
-    let sums: Vec<_> = cfgs.par_iter().map(Cfg::bytes_run).collect();
-    sums.into_iter().sum::<f64>() / BYTES_RUN_PER_TURNOVER
+    /// About how often the cache's contents were replaced.
+    pub(super) cache_turnovers: f64,
 }
 
 fn old_size(block: &Block) -> u64 {
@@ -55,20 +51,23 @@ impl Budget {
         let cfgs = &selection.cfgs;
         let sizes = sizes_by_count(cfgs);
         let executed: u64 = sizes.iter().map(|&(_, size)| size).sum();
+        let bytes_run: f64 = sizes.iter().map(|it| it.0 as f64 * it.1 as f64).sum();
+        let cache_turnovers = bytes_run / BYTES_RUN_PER_TURNOVER;
         let (mut least_count, mut staying) = (1, FxHashSet::default());
         if is_compact {
-            least_count = least_usual_count(&sizes, COMPACT_SELDOM_SHARE);
+            least_count = least_usual_count(&sizes, cache_turnovers, COMPACT_SELDOM_SHARE);
             let seldom = cfgs.par_iter().filter(|cfg| runs_seldom(cfg, least_count));
             staying = seldom.map(|cfg| cfg.function).collect();
         // Samples say little of code that seldom runs.
         } else if executed > SMALL_PROGRAM && !selection.is_partial {
-            let least = least_usual_count(&sizes, SELDOM_SHARE).max(2);
+            let least = least_usual_count(&sizes, cache_turnovers, SELDOM_SHARE).max(2);
             staying = closest_together(cfgs, least, executed / STAYING_DIVISOR);
         }
         selection.leave_alone(|function| staying.contains(&function).then_some(Reason::SeldomRun));
         Self {
             least_count,
             is_compact,
+            cache_turnovers,
         }
     }
 
@@ -106,9 +105,8 @@ fn sizes_by_count(cfgs: &[Cfg]) -> Vec<(u64, u64)> {
 }
 
 /// The code that ran less often than this makes at most `share` of the misses.
-fn least_usual_count(sizes: &[(u64, u64)], share: f64) -> u64 {
-    let bytes_run: f64 = sizes.iter().map(|it| it.0 as f64 * it.1 as f64).sum();
-    let turnovers = (bytes_run / BYTES_RUN_PER_TURNOVER).max(1.0);
+fn least_usual_count(sizes: &[(u64, u64)], turnovers: f64, share: f64) -> u64 {
+    let turnovers = turnovers.max(1.0);
     let misses = |&(count, size): &(u64, u64)| turnovers.min(count as f64) * size as f64;
     let mut left = share * sizes.iter().map(misses).sum::<f64>();
     let seldom = sizes.iter().take_while(|class| {

@@ -49,6 +49,8 @@ pub struct Layout {
     pub order: Vec<(u32, u32)>,
     /// How many cache-line fetches a byte of padding must save.
     pub padding_price: f32,
+    /// About how often the profiled run replaced the cache's contents.
+    cache_turnovers: f64,
 }
 
 /// A function's blocks in their new order, of which the first `executed` ran.
@@ -89,11 +91,19 @@ impl FunctionLayout {
         taken.fold(0, u64::saturating_add)
     }
 
+    /// By block, whether it has a copy.
+    fn copied_blocks(&self, cfg: &Cfg) -> Vec<bool> {
+        let mut has_copy = vec![false; cfg.blocks.len()];
+        let copied = self.fragments.iter().flat_map(|plan| &plan.blocks);
+        copied.for_each(|id| has_copy[id.index()] = true);
+        has_copy
+    }
+
     /// The blocks that ran but have no copy, each with the next if that has none either.
     fn in_old_body(&self, cfg: &Cfg) -> impl Iterator<Item = (BlockId, Option<BlockId>)> {
-        let mut stays = Vec::from_iter(cfg.ids().map(|id| cfg.is_intact(id) && cfg[id].count != 0));
-        let copied = self.fragments.iter().flat_map(|plan| &plan.blocks);
-        copied.for_each(|id| stays[id.index()] = false);
+        let stay =
+            |(id, has_copy): (BlockId, bool)| !has_copy && cfg[id].count != 0 && cfg.is_intact(id);
+        let stays = Vec::from_iter(cfg.ids().zip(self.copied_blocks(cfg)).map(stay));
         cfg.ids().filter_map(move |id| {
             let next = BlockId(id.0 + 1);
             let falls_through = stays.get(next.index()) == Some(&true);
@@ -139,6 +149,7 @@ impl Layout {
         mut functions: Vec<FunctionLayout>,
         order: &[u32],
         padding_price: f32,
+        cache_turnovers: f64,
     ) -> Self {
         for (index, cfg) in cfgs.iter().enumerate() {
             if let Some(leader) = cfg.shares_copy_of {
@@ -159,6 +170,7 @@ impl Layout {
             order: owners.flat_map(fragments_of).collect(),
             functions,
             padding_price,
+            cache_turnovers,
         }
     }
 }
@@ -192,7 +204,7 @@ pub fn plan(
     } else {
         program.arch.packing_weight()
     };
-    let turnovers = weight.map(|weight| weight * budget::cache_turnovers(cfgs));
+    let turnovers = weight.map(|weight| weight * budget.cache_turnovers);
     let mut orders: Vec<_> = cfgs
         .par_iter()
         .with_max_len(FUNCTIONS_PER_JOB)
@@ -242,6 +254,7 @@ pub fn plan(
             .collect(),
         &function_order,
         price,
+        budget.cache_turnovers,
     )
 }
 

@@ -36,5 +36,6 @@ pub fn shuffled(cfgs: &[Cfg], may_be_partial: Vec<bool>, seed: u64) -> Layout {
             .collect(),
         &order,
         0.0,
+        0.0,
     )
 }

@@ -3,7 +3,6 @@
 //! A conditional branch that reaches the cold section, but not the old body, needs a jump on the way. Beside hot code
 //! those take a fiftieth of the cache. In the cold fragment they take none of it.
 
-use super::budget::cache_turnovers;
 use super::{FragmentPlan, Layout};
 use crate::ir::address_map::Temperature;
 use crate::ir::{Block, Cfg, Edge, Exit, Target};
@@ -20,14 +19,13 @@ pub fn add_cold_ways_out(
     layout: &mut Layout,
     is_shuffle: bool,
 ) {
-    let least = LEAST_COUNT.max((cache_turnovers(cfgs) / RAREST) as u64);
+    let least = LEAST_COUNT.max((layout.cache_turnovers / RAREST) as u64);
     for (index, (cfg, function)) in cfgs.iter_mut().zip(&mut layout.functions).enumerate() {
         if !cfg.has_near_fragments {
             continue;
         }
+        let has_copy = function.copied_blocks(cfg);
         let plans = &mut function.fragments;
-        let mut has_copy = vec![false; cfg.blocks.len()];
-        (plans.iter().flat_map(|it| &it.blocks)).for_each(|id| has_copy[id.index()] = true);
         let mut added = Vec::new();
         let not_cold = plans
             .iter()
