@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::elf::Binary;
 use crate::ir::Snippet;
+use crate::ir::counter_file::snapshots::Snapshots;
 use crate::unwind::{RowId, RowWriter, Rows};
 
 /// A probe keeps every live register, and the part of the stack that a function may use without claiming it.
@@ -93,6 +94,8 @@ pub struct RuntimeLayout {
     pub check: u64,
     /// And of the one that counts an indirect call or jump.
     pub record: u64,
+    /// And of one that also keeps the clock for [`Snapshots`], if there is one.
+    pub record_with_clock: Option<u64>,
     /// And of the one that adds to a counter, for [`Sharing::Striped`].
     pub count: u64,
     pub code_size: u64,
@@ -138,6 +141,7 @@ pub struct Runtime {
     pub table_bits: u32,
     pub set_count: u64,
     pub set_size: u64,
+    pub snapshots: Option<Snapshots>,
     pub header: Text,
     pub plan: Text,
     pub warning: Text,
@@ -155,7 +159,7 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn file_size(&self) -> u64 {
-        self.set_count * self.set_size
+        (self.snapshots).map_or(self.set_count * self.set_size, Snapshots::end)
     }
 }
 

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
-use rbolt_passes::flow::counters::solve;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::native::Native;
-use super::plan::{FunctionPlan, Link, PLAN_EXTENSION, Plan, PlannedEdge};
+use super::phases::Phase;
+use super::plan::{FunctionPlan, Link, PLAN_EXTENSION, Plan};
 use super::records::{OUTSIDE, Profile, Transfer};
 use super::standalone::{holds_plan, plan_in};
 use super::sums::Sums;
@@ -141,6 +141,8 @@ fn into_profile(sums: Sums, plan: Plan) -> Native {
     }
 
     add_arrivals_from_outside(&mut profile, entered);
+    let phases = sums.phases.par_iter().map(|it| Phase::of(&plan, it));
+    profile.phases = phases.collect();
     profile.normalize();
     Native {
         identity: plan.identity,
@@ -201,34 +203,12 @@ fn add_arrivals_from_outside(profile: &mut Profile, mut entered: Vec<Entered>) {
 /// The function's own records, and its blocks that have other ways in.
 fn solve_function(function: &FunctionPlan, counters: &[u64]) -> (Profile, Vec<Entered>) {
     let blocks = &function.shape.blocks;
-    let values: Vec<_> = function
-        .probes
-        .iter()
-        .copied()
-        .zip(counters.iter().copied())
-        .collect();
-    let solution = solve(
-        blocks.len(),
-        &PlannedEdge::flow_graph(&function.edges, &function.is_open),
-        &values,
-    );
-    let counted = || {
-        function
-            .edges
-            .iter()
-            .zip(solution.counts.iter().map(|count| count.unwrap_or(0)))
-    };
-
-    let mut runs = vec![0u64; blocks.len()];
-    for (edge, count) in counted() {
-        if let Link::To(to) = edge.link {
-            runs[to as usize] = runs[to as usize].saturating_add(count);
-        }
-    }
+    let counts = function.edge_counts(counters);
+    let counted = || function.edges.iter().zip(counts.iter().copied());
+    let runs = function.runs(&counts);
     let mut entered = Vec::new();
     for (edge, count) in counted().filter(|(edge, _)| edge.link == Link::Entered) {
         let block = &blocks[edge.block as usize];
-        runs[edge.block as usize] = count;
         entered.push(Entered {
             way_in: block.code.start..=block.start(),
             is_entry: edge.block == 0,

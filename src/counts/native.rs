@@ -2,6 +2,7 @@
 
 use object::elf::Machine;
 
+use super::phases::Phase;
 use super::records::{Profile, Transfer};
 use super::shape::Shape;
 use crate::base::bytes::{Append, Cursor};
@@ -10,7 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::elf::Binary;
 
 const MAGIC: &[u8; 8] = b"RBOLTPRF";
-const VERSION: u32 = 4;
+const VERSION: u32 = 5;
 /// That of the files from before formats named one.
 pub const FIRST_MACHINE: Machine = object::elf::EM_X86_64;
 
@@ -69,6 +70,7 @@ impl Native {
         ));
         out.extend(pack_transfers(&self.profile.observed_branches));
         out.push(self.profile.is_carried_over.into());
+        out.extend(chunks::pack(&self.profile.phases, |out, it| it.encode(out)));
         out.put_u64(xxhash_rust::xxh3::xxh3_64(&out));
         out
     }
@@ -117,6 +119,10 @@ impl Native {
             },
             mispredictions: Vec::new(),
             is_carried_over: version >= 3 && cursor.u8()? != 0,
+            phases: match version {
+                ..5 => Vec::new(),
+                _ => chunks::unpack(cursor, |cursor| Phase::decode(cursor).map(Some))?,
+            },
         };
         Some(Self {
             identity,

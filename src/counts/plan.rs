@@ -3,6 +3,7 @@
 
 use object::elf::Machine;
 use rbolt_passes::flow;
+use rbolt_passes::flow::counters::solve;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::native::FIRST_MACHINE;
@@ -12,6 +13,7 @@ use crate::base::bytes::{Append, Cursor};
 use crate::base::chunks;
 use crate::elf::Binary;
 use crate::ir::counter_file;
+use crate::ir::counter_file::snapshots::Snapshots;
 
 pub const FOLDER_VARIABLE: &str = "RBOLT_PROFILE_DIR";
 pub const PLAN_EXTENSION: &str = "plan";
@@ -23,6 +25,8 @@ const WITH_SETS: u32 = 2;
 const WITH_MACHINE: u32 = 2;
 /// Here a set may hold counts though no thread has marked it as taken.
 const WITH_STRIPES: u32 = 3;
+/// This has one set, and snapshots after it.
+const WITH_SNAPSHOTS: u32 = 4;
 pub const COUNTER_KIND: u32 = 0;
 const PLAN_KIND: u32 = 1;
 const BASELINE_KIND: u32 = 2;
@@ -102,8 +106,9 @@ fn header(version: u32, kind: u32, plan_id: u64) -> Vec<u8> {
     bytes
 }
 
-pub fn counter_header(plan_id: u64, sharing: Sharing) -> Vec<u8> {
+pub fn counter_header(plan_id: u64, sharing: Sharing, has_snapshots: bool) -> Vec<u8> {
     let version = match sharing {
+        Sharing::Atomic if has_snapshots => WITH_SNAPSHOTS,
         Sharing::Atomic => FIRST_VERSION,
         Sharing::PerThread => WITH_SETS,
         Sharing::Striped => WITH_STRIPES,
@@ -117,15 +122,19 @@ pub fn baseline_header(plan_id: u64) -> Vec<u8> {
 
 impl Header {
     pub fn is_known(&self) -> bool {
-        (FIRST_VERSION..=WITH_STRIPES).contains(&self.version)
+        (FIRST_VERSION..=WITH_SNAPSHOTS).contains(&self.version)
     }
 
     pub fn has_sets(&self) -> bool {
-        self.version >= WITH_SETS
+        matches!(self.version, WITH_SETS | WITH_STRIPES)
     }
 
     pub fn has_stripes(&self) -> bool {
         self.version == WITH_STRIPES
+    }
+
+    pub fn has_snapshots(&self) -> bool {
+        self.version == WITH_SNAPSHOTS
     }
 
     pub fn read(bytes: &[u8]) -> Option<Self> {
@@ -197,6 +206,14 @@ impl Plan {
     pub fn set_size(&self) -> u64 {
         self.file_size()
             .next_multiple_of(counter_file::SET_ALIGNMENT)
+    }
+
+    /// Where they are, in a file that has them.
+    pub fn snapshots(&self) -> Snapshots {
+        Snapshots {
+            counters: self.counter_offset(0),
+            count: self.counter_count,
+        }
     }
 
     /// The plan's id, which is a hash of it, and its file.
@@ -293,6 +310,29 @@ impl PackedFunction {
 }
 
 impl FunctionPlan {
+    /// By edge, given its `counters` from the first on.
+    pub fn edge_counts(&self, counters: &[u64]) -> Vec<u64> {
+        let values = Vec::from_iter(self.probes.iter().copied().zip(counters.iter().copied()));
+        let graph = PlannedEdge::flow_graph(&self.edges, &self.is_open);
+        let counts = solve(self.shape.blocks.len(), &graph, &values).counts;
+        counts.into_iter().map(|it| it.unwrap_or(0)).collect()
+    }
+
+    /// How often each block ran.
+    pub fn runs(&self, edge_counts: &[u64]) -> Vec<u64> {
+        let counted = || self.edges.iter().zip(edge_counts);
+        let mut runs = vec![0u64; self.shape.blocks.len()];
+        for (edge, &count) in counted() {
+            if let Link::To(to) = edge.link {
+                runs[to as usize] = runs[to as usize].saturating_add(count);
+            }
+        }
+        for (edge, &count) in counted().filter(|(edge, _)| edge.link == Link::Entered) {
+            runs[edge.block as usize] = count;
+        }
+        runs
+    }
+
     pub fn pack(self, expected_transfers: u64) -> PackedFunction {
         let mut record = Vec::with_capacity(self.shape.name.len() + 32 * self.shape.blocks.len());
         self.encode_all_but_landings(&mut record);

@@ -1,8 +1,9 @@
-//! A profile in the one form that every format is turned into. All of it adds up, so merging is exact.
+//! A profile in the one form that every format is turned into. Its counts add up, so merging is exact.
 
 use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::phases::{self, Phase};
 use crate::base::sorted::within;
 use crate::ir::Flow;
 use crate::ir::FunctionId;
@@ -40,6 +41,8 @@ pub struct Profile {
     /// How many of the jumps and calls the processor guessed wrong. Only llvm-bolt has a use for them, so rbolt's own
     /// format leaves them out.
     pub mispredictions: Vec<Transfer>,
+    /// Only the build that was profiled has a use for them.
+    pub phases: Vec<Phase>,
     /// Whether any of it came from another build, so that code without counts may well run.
     pub is_carried_over: bool,
 }
@@ -119,6 +122,7 @@ impl Profile {
         self.unmatched_blocks.append(&mut other.unmatched_blocks);
         self.observed_branches.append(&mut other.observed_branches);
         self.mispredictions.append(&mut other.mispredictions);
+        self.phases.append(&mut other.phases);
         self.is_carried_over |= other.is_carried_over;
     }
 
@@ -150,6 +154,7 @@ impl Profile {
             add(kept.0 == next.0, &mut kept.1, next.1)
         });
         merge(&mut self.unmatched_blocks, |kept, next| kept == next);
+        phases::thin(&mut self.phases);
     }
 
     pub fn is_sampled(&self) -> bool {

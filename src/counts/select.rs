@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use rayon::iter::Either;
 use rayon::prelude::*;
 
-use super::{Calibration, FEW_SAMPLES, Fit, Loaded, Transfer};
+use super::{Calibration, FEW_SAMPLES, Fit, Loaded, Phase, Transfer};
 use crate::base::FUNCTIONS_PER_JOB;
 use crate::base::error::{Error, Result};
 use crate::ir::FunctionId;
@@ -32,6 +32,7 @@ pub struct Selection<'a> {
     pub weights: Vec<u64>,
     pub fit: Fit,
     pub facts: ProfileFacts,
+    pub phases: Vec<Phase>,
     /// How many timer samples the profile has of this program.
     pub sample_count: u64,
     pub has_branch_samples: bool,
@@ -172,6 +173,7 @@ pub fn executed<'a>(
     let mut selection = Selection {
         fit: loaded.fit,
         facts,
+        phases: profile.phases,
         sample_count,
         has_branch_samples: loaded.has_branch_samples,
         is_partial: sample_count != 0 || profile.is_carried_over,

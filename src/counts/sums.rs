@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use rbolt_common::page::number::count;
 use rustc_hash::FxHashMap;
 
+use super::phases::{self, Increases};
 use super::plan::{Header, Plan, baseline_header};
 use crate::base::bytes::{Append, Cursor};
 use crate::base::error::{Error, Result};
@@ -23,6 +24,7 @@ pub struct Sums {
     pub counters: Vec<u64>,
     /// By site and target, as the table stores them.
     pub transfers: FxHashMap<u64, u64>,
+    pub phases: Vec<Increases>,
     lost: u64,
     /// How many threads and children were given a set that another had been given.
     sharers: u64,
@@ -32,6 +34,9 @@ impl Sums {
     pub fn add_file(&mut self, plan: &Plan, bytes: &[u8]) -> Option<()> {
         self.add(plan, bytes)?;
         let header = Header::read(bytes)?;
+        if header.has_snapshots() {
+            self.phases.extend(phases::increases(plan, bytes)?);
+        }
         if !header.has_sets() {
             return Some(());
         }
@@ -142,6 +147,8 @@ impl Sums {
             ));
             return Ok(());
         }
+        // They may be of the warm-up.
+        self.phases.clear();
         for (index, count) in counters {
             self.counters[index as usize] -= count;
         }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::padding::Heat;
+use super::phases::PhaseRuns;
 use super::relax::{Place, Relaxed, StandsFor, relax};
 use crate::base::rules::Rule;
 use crate::elf::Binary;
@@ -26,6 +27,7 @@ pub struct Object<'a> {
     pub(super) entry_patch: Option<Range<u64>>,
     /// Where the old body gets a jump to the copy of a block, ascending.
     pub(super) trampolines: Vec<(u64, BlockId)>,
+    pub(super) phase_runs: Vec<PhaseRuns>,
     pub(super) needs_old_address: bool,
     pub(super) is_far: bool,
     /// The index of the object whose code serves this one too.
@@ -81,6 +83,7 @@ pub fn assemble<'a>(
             .map(|exceptions| exceptions.actions.clone()),
         entry_patch: cfg.entry_patch.clone(),
         trampolines: Vec::new(),
+        phase_runs: Vec::new(),
         needs_old_address: cfg.needs_old_address || cfg.is_far,
         is_far: cfg.is_far,
         shares_copy_of: cfg.shares_copy_of,

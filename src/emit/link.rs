@@ -119,19 +119,20 @@ fn code_section(placement: &Placement, temperature: Temperature) -> Option<NewSe
     let trap = placement.program.arch.trap_byte();
     let (mut rest, mut rest_address) = (bytes.as_mut_slice(), addresses.start);
     let mut slices = Vec::new();
-    for &(index, number) in placement.setting.order {
+    let place = |&(index, number): &(u32, u32)| {
         let (index, number) = (index as usize, number as usize);
-        let (fragment, address) = (
-            &placement.objects[index].fragments[number],
-            placement.fragments[index][number],
-        );
-        if fragment.temperature == temperature {
-            let (gap, slice);
-            (gap, rest) = rest.split_at_mut((address - rest_address) as usize);
-            (slice, rest) = rest.split_at_mut(fragment.code.len());
-            rest_address = address + slice.len() as u64;
-            slices.push((index, fragment, address, gap, slice));
-        }
+        let fragment = &placement.objects[index].fragments[number];
+        (fragment.temperature == temperature)
+            .then(|| (index, fragment, placement.fragments[index][number]))
+    };
+    let mut placed = Vec::from_iter(placement.setting.order.iter().filter_map(place));
+    placed.sort_by_key(|&(.., address)| address);
+    for (index, fragment, address) in placed {
+        let (gap, slice);
+        (gap, rest) = rest.split_at_mut((address - rest_address) as usize);
+        (slice, rest) = rest.split_at_mut(fragment.code.len());
+        rest_address = address + slice.len() as u64;
+        slices.push((index, fragment, address, gap, slice));
     }
     rest.fill(trap);
     slices

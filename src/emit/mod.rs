@@ -11,6 +11,7 @@ mod link;
 mod old_entries;
 mod optimized;
 mod padding;
+mod phases;
 mod place;
 mod planned;
 mod redirect;

@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 
+use super::phases::runs_of_hot_blocks;
 use super::start_up::{StartUp, Wishes};
 use super::{Linked, Place, Setting, assemble, link};
 use crate::base::error::Result;
@@ -84,12 +85,13 @@ fn emit<'a>(
     let (mut objects, figures): (Vec<_>, Vec<_>) = (cfgs, &layout.functions, followers)
         .into_par_iter()
         .map(|(cfg, function, follower)| {
-            let object = follower
+            let mut object = follower
                 .unwrap_or_else(|| assemble(program, cfg, cfg, &function.fragments, price))
                 .with_trampolines(
                     cfg,
                     function.trampolines.iter().chain(&cfg.trampolines).copied(),
                 );
+            object.phase_runs = runs_of_hot_blocks(cfg, &object, &selection.phases);
             let figures = (function.taken_branches(cfg), cfg.bytes_run());
             if !choices.keeps_blocks {
                 (cfg.blocks, cfg.rows) = (Vec::new(), None);

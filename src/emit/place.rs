@@ -93,6 +93,7 @@ impl<'p, 'a> Placement<'p, 'a> {
             .map(|object| !is_instrumented && placement.can_move_pointer(object))
             .collect();
         placement.place_code();
+        placement.spread_hot_code();
         for (index, object) in objects.iter().enumerate() {
             if let Some(leader) = object.shares_copy_of {
                 placement.fragments[index] = placement.fragments[leader as usize].clone();
@@ -197,6 +198,13 @@ impl<'p, 'a> Placement<'p, 'a> {
                 section_start..end
             };
         }
+    }
+
+    /// Whether the first fragment of the object at `index` may start at `address`.
+    pub(super) fn can_stand_at(&self, index: usize, address: u64) -> bool {
+        let code = &self.objects[index].fragments[0].code;
+        self.program.arch.can_stand_at(code, address)
+            && address.is_multiple_of(self.required_alignment(index))
     }
 
     /// The first address from `start` on at which the fragment may stand. Whole lines come first, if it is padded.

@@ -103,8 +103,10 @@ pub fn add_probes(
     let encoded = plan.encode(&functions);
     functions.into_par_iter().for_each(drop);
     let data_start = linked.end();
-    let data =
-        RuntimeData::new(encoded, probing.sharing, input.path, place).named(naming, input, place);
+    let has_snapshots = layout.record_with_clock.is_some() && naming == Naming::InFolder;
+    let snapshots = Some(plan.snapshots()).filter(|it| has_snapshots && it.are_worthwhile());
+    let data = RuntimeData::new(encoded, probing.sharing, snapshots, input.path, place)
+        .named(naming, input, place);
     let state = address_after_additions(binary, data_start + data.size());
     let (runtime, zeroed) = data.runtime(data_start, &probing, &plan, state)?;
     let frame_program = code.frame_program(&runtime, program.frames.new_rows());

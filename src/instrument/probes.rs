@@ -1,6 +1,8 @@
 //! Adds the probes to one function. Each keeps every register, the red zone and any flag that may be live, and
 //! can be unwound from as the place that it stands for can.
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::edges::{self, Probe, Spot};
 use crate::arch::{FarJumps, Keeping, Probes, Sharing};
 use crate::base::rules::Rule;
@@ -16,6 +18,8 @@ use crate::order::FragmentPlan;
 
 /// How many targets an indirect call is expected to have, for sizing their table.
 const TARGETS_PER_CALL: u64 = 4;
+/// One in this many indirect calls and jumps keeps the clock for snapshots. All would cost an interpreter too much.
+const SITES_PER_CLOCK: u64 = 4;
 /// About, for sizing a block's list of pieces.
 const SNIPPETS_PER_PROBE: usize = 6;
 
@@ -323,7 +327,10 @@ impl<'a> Probing<'a> {
         };
         let earlier = (writer.pieces.iter()).rposition(|earlier| earlier.origin != piece.origin);
         let guards = writer.pieces.split_off(earlier.map_or(0, |last| last + 1));
-        let routine = Target::Old(self.runtime + self.code.layout().record);
+        let layout = self.code.layout();
+        let keeps_clock = xxh3_64(&site.to_le_bytes()).is_multiple_of(SITES_PER_CLOCK);
+        let offset = layout.record_with_clock.filter(|_| keeps_clock);
+        let routine = Target::Old(self.runtime + offset.unwrap_or(layout.record));
         writer.put_all(&probe.setup, routine);
         writer.put(&probe.load, routine);
         writer

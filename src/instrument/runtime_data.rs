@@ -9,6 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::counts::plan::{self, Plan};
 use crate::counts::standalone::Tail;
 use crate::ir::counter_file;
+use crate::ir::counter_file::snapshots::Snapshots;
 use crate::lift::Input;
 use crate::write::NewSection;
 use rbolt_common::text::printable;
@@ -21,6 +22,7 @@ pub struct RuntimeData {
     texts: [Vec<u8>; 9],
     number_offset: u64,
     naming: Naming,
+    snapshots: Option<Snapshots>,
 }
 
 impl RuntimeData {
@@ -28,6 +30,7 @@ impl RuntimeData {
     pub fn new(
         (id, bytes): (u64, Vec<u8>),
         sharing: Sharing,
+        snapshots: Option<Snapshots>,
         program: &Path,
         folder: &Path,
     ) -> Self {
@@ -44,7 +47,7 @@ impl RuntimeData {
             printable(&folder.to_string_lossy())
         );
         let texts = [
-            plan::counter_header(id, sharing),
+            plan::counter_header(id, sharing, snapshots.is_some()),
             bytes,
             warning.into_bytes(),
             [folder.as_os_str().as_bytes(), b"\0"].concat(),
@@ -58,6 +61,7 @@ impl RuntimeData {
             texts,
             number_offset: stem.len() as u64,
             naming: Naming::InFolder,
+            snapshots,
         }
     }
 
@@ -124,6 +128,7 @@ impl RuntimeData {
             table_bits: plan.table_bits,
             set_count,
             set_size,
+            snapshots: self.snapshots,
             header,
             plan: plan_text,
             warning,
@@ -141,9 +146,10 @@ impl RuntimeData {
                 probing.program.binary.abi.reach
             ))
         })?;
-        // A striped counter's offset is known only to be below a power of two.
+        // A striped counter's offset, and one in the snapshots, is known only to be below a power of two.
         let slack = u64::from(probing.sharing == Sharing::Striped) * set_size;
-        let size = (runtime.file_size() + slack).next_multiple_of(probing.program.binary.page_size);
+        let reach = (self.snapshots).map_or(runtime.file_size() + slack, Snapshots::reach);
+        let size = reach.next_multiple_of(probing.program.binary.page_size);
         Ok((code, probing.code.layout().state_size + size))
     }
 }

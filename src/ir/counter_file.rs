@@ -1,6 +1,8 @@
 //! The layout of a counter file, which `docs/formats.md` describes. An instrumented program's run time writes it, on
 //! any instruction set, and `counts` reads it.
 
+pub mod snapshots;
+
 pub const HEADER_SIZE: u64 = 24;
 /// The negated thread pointer of the last thread that took the set; 0 if none ever did.
 pub const OWNER: u64 = 24;

@@ -1,6 +1,7 @@
 //! Decides the order of blocks and functions and where each function is split, by handing the graphs to the passes.
 
 mod budget;
+pub mod cache_sets;
 mod call_graph;
 mod cold;
 mod settings;

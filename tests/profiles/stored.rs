@@ -87,6 +87,19 @@ fn versions_2_to_4_of_the_profile_are_read() {
     }
 }
 
+/// These are of a program for AArch64 that has enough counters to make snapshots.
+#[test]
+fn snapshots_and_version_5_of_the_profile_are_read() {
+    let folder = Folder::new();
+    let counters = zstd::decode_all(&include_bytes!("stored/4.counts.zst")[..]).unwrap();
+    write_counts(&folder, include_bytes!("stored/snapshots.plan"), &counters);
+    folder.write("profile", include_bytes!("stored/5.profile"));
+    for profile in ["counts", "profile"] {
+        let shown = folder.shell(&format!("rbolt profile show {profile}"));
+        assert!(shown.contains("108,884 branches and calls"), "{shown}");
+    }
+}
+
 #[test]
 fn later_versions_and_damage_are_named() {
     let folder = Folder::new();

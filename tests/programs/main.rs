@@ -21,6 +21,7 @@ mod matrix;
 mod mutations;
 mod output;
 mod packing;
+mod phases;
 mod profiles;
 mod proofs;
 mod shortcuts;
@@ -87,6 +88,7 @@ fn main() -> std::process::ExitCode {
         mutations::TESTS,
         output::TESTS,
         packing::TESTS,
+        phases::TESTS,
         profiles::TESTS,
         proofs::TESTS,
         size::TESTS,

@@ -8,10 +8,13 @@ mod entry_check;
 mod huge_heap;
 mod huge_pages;
 mod named_file;
+mod snapshots;
 mod transfers;
 
 use rustc_hash::FxHashMap;
 
+use self::entry_check::entry_check;
+use self::transfers::record;
 use super::abi::{BORROWED, SP, ZERO};
 use super::assembler::Assembler;
 use super::word::{SIZE, words};
@@ -19,13 +22,15 @@ use crate::arch::{Runtime, RuntimeLayout};
 use crate::ir::Flow;
 use crate::unwind::Rows;
 
+const RECORD_WITH_CLOCK: u64 = 0xd00;
 pub const LAYOUT: RuntimeLayout = RuntimeLayout {
     check: 0,
     record: 0xc00,
+    record_with_clock: Some(RECORD_WITH_CLOCK),
     count: 0,
-    code_size: 0xe00,
+    code_size: 0x1000,
     initializer_size: 0x40,
-    frame_program_size: 0x140,
+    frame_program_size: 0x180,
     state_size: STATE_SIZE,
 };
 
@@ -39,9 +44,9 @@ const LOCK: u64 = 8;
 const HAS_WARNED: u64 = WIPED_SIZE + 8;
 
 pub fn assemble(runtime: &Runtime) -> Option<Vec<u8>> {
-    let routine = |offset: u64, end: u64, write: fn(&mut Assembler, &Runtime)| {
+    let routine = |offset: u64, end: u64, write: &dyn Fn(&mut Assembler)| {
         let mut assembler = Assembler::new(runtime.address + offset);
-        write(&mut assembler, runtime);
+        write(&mut assembler);
         let mut code = assembler.finish()?;
         assert!(
             (code.len() as u64) < end - offset,
@@ -50,14 +55,15 @@ pub fn assemble(runtime: &Runtime) -> Option<Vec<u8>> {
         code.resize((end - offset) as usize, 0);
         Some(code)
     };
-    let check = routine(LAYOUT.check, LAYOUT.record, entry_check::entry_check)?;
-    Some(
-        [
-            check,
-            routine(LAYOUT.record, LAYOUT.code_size, transfers::record)?,
-        ]
-        .concat(),
-    )
+    let (plain, clocked) = (LAYOUT.record, RECORD_WITH_CLOCK);
+    let routines = [
+        routine(LAYOUT.check, plain, &|a| entry_check(a, runtime))?,
+        routine(plain, clocked, &|a| record(a, runtime, None))?,
+        routine(clocked, LAYOUT.code_size, &|a| {
+            record(a, runtime, runtime.snapshots)
+        })?,
+    ];
+    Some(routines.concat())
 }
 
 /// The routines move the stack pointer only by pushing and popping pairs, and save a register the first time that they

@@ -1,6 +1,6 @@
 //! Counts indirect calls and jumps by site and target, in a hash table with linear probing in the counter file.
 
-use super::STATE_SIZE;
+use super::{STATE_SIZE, snapshots};
 use crate::arch::Runtime;
 use crate::arch::aarch64::abi::ZERO;
 use crate::arch::aarch64::assembler::Assembler;
@@ -8,6 +8,7 @@ use crate::arch::aarch64::assembler::Value::{Address, Number, Sum};
 use crate::arch::aarch64::make::{self, if_negative, if_zero};
 use crate::arch::aarch64::word::PAGE_SIZE;
 use crate::ir::Field;
+use crate::ir::counter_file::snapshots::Snapshots;
 use crate::ir::counter_file::{LOST, SLOT_SIZE, SPILL, TABLE};
 
 /// The golden ratio's fraction, which spreads nearby keys.
@@ -17,8 +18,19 @@ const PLACE: u8 = 15;
 const WORK: u8 = 16;
 const KEY: u8 = 17;
 
-pub fn record(a: &mut Assembler, runtime: &Runtime) {
-    let [hashed, add, outside, missed, search, tried, taken, settled] = a.labels();
+/// Given a `layout` of snapshots, it also keeps their clock.
+pub fn record(a: &mut Assembler, runtime: &Runtime, layout: Option<Snapshots>) {
+    let [
+        hashed,
+        add,
+        outside,
+        missed,
+        search,
+        tried,
+        taken,
+        settled,
+        tick,
+    ] = a.labels();
     let (counters, size) = (
         runtime.state + STATE_SIZE,
         runtime.image.end - runtime.image.start,
@@ -57,6 +69,9 @@ pub fn record(a: &mut Assembler, runtime: &Runtime) {
     a.set(PLACE, Sum(PLACE, TABLE as i32 + 8));
     a.place(add);
     a.put_all(make::increment(PLACE, WORK, KEY));
+    if layout.is_some() {
+        snapshots::branch_at_tick(a, tick);
+    }
     a.put(make::RET);
 
     a.place(outside);
@@ -96,4 +111,9 @@ pub fn record(a: &mut Assembler, runtime: &Runtime) {
     a.set(PLACE, Sum(1, 8));
     a.put(make::pop(0, 1));
     a.jump(add);
+
+    if let Some(layout) = layout {
+        a.place(tick);
+        snapshots::tick(a, layout, counters);
+    }
 }

@@ -25,6 +25,7 @@ type Routine<'r> = &'r dyn Fn(&mut CodeAssembler) -> Assembled;
 pub const LAYOUT: RuntimeLayout = RuntimeLayout {
     check: 0,
     record: 0xc00,
+    record_with_clock: None,
     count: 0xf00,
     code_size: 0x1000,
     initializer_size: 0x40,
