@@ -45,6 +45,7 @@ impl<'a> Frames<'a> {
             row: blank.clone(),
             initial: blank,
             saved: Vec::new(),
+            restores_rule: false,
         };
         let mut cursor = cie.instructions;
         while !cursor.is_empty() {
@@ -71,6 +72,7 @@ impl<'a> Frames<'a> {
         }
         // Restoring a state doesn't restore the size of pushed arguments.
         let is_closed = interpreter.saved.is_empty()
+            && !interpreter.restores_rule
             && interpreter.row.argument_size == interpreter.initial.argument_size
             && last_start <= fde.start + fde.size;
         is_closed.then(|| Run {
@@ -154,6 +156,8 @@ struct Interpreter<'a> {
     row: Row<'a>,
     initial: Row<'a>,
     saved: Vec<Row<'a>>,
+    /// Whether a register got the CIE's rule back. libgcc leaves it with none, from there to the end of the entry.
+    restores_rule: bool,
 }
 
 impl<'a> Interpreter<'a> {
@@ -199,6 +203,7 @@ impl<'a> Interpreter<'a> {
                 } else {
                     operand
                 };
+                self.restores_rule |= self.initial.rule(number).is_some();
                 row.set(number, self.initial.rule(number));
             }
             OFFSET_EXTENDED => row.set(

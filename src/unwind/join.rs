@@ -2,6 +2,9 @@
 //!
 //! An entry and its line in the search table take 25 bytes before they say anything. A joined one has its members'
 //! instructions in turn, and goes back to the first state between them. Their exception tables become one too.
+//!
+//! Only code with the same personality routine, or none, is joined. A process may hold two unwinders, and a routine that
+//! was linked with one crashes if the other calls it.
 
 use std::ops::Range;
 
@@ -9,8 +12,8 @@ use rayon::prelude::*;
 
 use super::frames::{Cie, Fde, Frames};
 use super::interpreter::Run;
-use super::lsda::{Actions, CallSite, Lsda};
-use super::opcodes::{REMEMBER_STATE, RESTORE_STATE};
+use super::lsda::{Actions, Lsda};
+use super::opcodes::{REMEMBER_STATE, RESTORE_STATE, UNDEFINED};
 use super::pointer::Encoding;
 use super::write_frames::close_entry;
 use super::write_lsda::{NewCallSite, NewLsda};
@@ -28,6 +31,8 @@ pub struct Joining<'j, 'a> {
     /// Whether an entry's bounds may be hidden.
     pub may_hide: &'j (dyn Fn(&Fde) -> bool + Sync),
     pub is_padding: &'j (dyn Fn(Range<u64>) -> bool + Sync),
+    /// Whether a pointer may hold this address.
+    pub is_pointed_at: &'j (dyn Fn(u64) -> bool + Sync),
     /// By entry, if all exception tables are to be written anew. If not, an entry that has one stays apart.
     pub tables: Option<&'j [Option<Lsda<'a>>]>,
 }
@@ -38,12 +43,13 @@ struct Member<'m, 'a> {
     table: Option<&'m Lsda<'a>>,
     /// `None` if it stays apart.
     run: Option<Run<'a>>,
+    /// Its start may then be a coroutine's first return address. An unwinder looks up the byte before that, so padding
+    /// there must still end the stack.
+    is_pointed_at: bool,
 }
 
 struct Group<'m, 'a> {
     members: &'m [Member<'m, 'a>],
-    /// The member whose CIE serves all: one with a personality routine, if there is any.
-    leader: &'m Member<'m, 'a>,
     actions: Option<Actions<'a>>,
     program_size: usize,
 }
@@ -68,13 +74,13 @@ impl<'a> Frames<'a> {
         while !rest.is_empty() {
             let group = Group::first_of(rest, joining);
             rest = &rest[group.members.len()..];
-            let mut lsda = group.leader.fde.lsda;
+            let first = group.members[0].fde;
+            let mut lsda = first.lsda;
             if let Some(actions) = &group.actions {
                 lsda = Some(base + tables.len() as u64);
                 group.table(actions).write(tables, base)?;
             }
-            let cie = cies[group.leader.fde.cie as usize];
-            group.write(&mut out, self.address, cie, lsda)?;
+            group.write(&mut out, self, cies[first.cie as usize], lsda)?;
         }
         Some(out)
     }
@@ -90,6 +96,7 @@ impl<'a> Frames<'a> {
                 fde,
                 cie: &self.cies[fde.cie as usize],
                 table,
+                is_pointed_at: may_join && (joining.is_pointed_at)(fde.start),
                 run: may_join.then(|| self.run(fde)).flatten(),
             }
         };
@@ -126,7 +133,7 @@ impl Cie<'_> {
             let bytes = cie.instructions.rest();
             let padding = bytes.iter().rev().take_while(|&&byte| byte == 0).count();
             let factors = (cie.code_factor, cie.data_factor);
-            (factors, &bytes[..bytes.len() - padding])
+            (cie.personality, factors, &bytes[..bytes.len() - padding])
         });
         own == others
     }
@@ -136,7 +143,6 @@ impl<'m, 'a> Group<'m, 'a> {
     fn first_of(all: &'m [Member<'m, 'a>], joining: &Joining) -> Self {
         let mut group = Self {
             members: &all[..1],
-            leader: &all[0],
             actions: all[0].table.map(|table| table.actions.clone()),
             program_size: all[0].fde.instructions.rest().len(),
         };
@@ -154,14 +160,9 @@ impl<'m, 'a> Group<'m, 'a> {
         let [last, next] = members.last_chunk()?;
         let (_, run) = last.run.as_ref().zip(next.run.as_ref())?;
         let program_size = self.program_size + run.bytes.len();
-        let (leader, actions) = match (&self.actions, next.table) {
-            (actions, None) => (self.leader, actions.clone()),
-            (None, Some(table)) => (next, Some(table.actions.clone())),
-            (Some(actions), Some(table)) => {
-                (self.leader.cie.personality == next.cie.personality).then_some(())?;
-                let actions = actions.clone().union(table.actions.clone())?;
-                (self.leader, Some(actions))
-            }
+        let actions = match self.actions.as_ref().zip(next.table) {
+            Some((actions, table)) => Some(actions.clone().union(table.actions.clone())?),
+            None => None,
         };
         let size = next.end() - members[0].fde.start;
         let fits = program_size <= LONGEST_PROGRAM
@@ -170,11 +171,12 @@ impl<'m, 'a> Group<'m, 'a> {
                     .as_ref()
                     .map_or(i32::MAX as u64, |_| LARGEST_WITH_TABLE)
             && last.cie.is_like(next.cie)
-            && (next.fde.start - last.fde.start).is_multiple_of(next.cie.code_factor)
+            && [last.fde.size, next.fde.start - last.end()]
+                .iter()
+                .all(|it| it.is_multiple_of(next.cie.code_factor))
             && (joining.is_padding)(last.end()..next.fde.start);
         fits.then_some(Self {
             members,
-            leader,
             actions,
             program_size,
         })
@@ -184,32 +186,38 @@ impl<'m, 'a> Group<'m, 'a> {
         self.members[0].fde.start..self.members[self.members.len() - 1].end()
     }
 
+    /// Each member, after the padding before it.
+    fn with_padding(&self) -> impl Iterator<Item = (Range<u64>, &Member<'m, 'a>)> {
+        let mut end = self.code().start;
+        (self.members.iter())
+            .map(move |it| (std::mem::replace(&mut end, it.end())..it.fde.start, it))
+    }
+
     fn table<'t>(&self, actions: &'t Actions<'t>) -> NewLsda<'t> {
         let (start, mut call_sites) = (self.code().start, Vec::<NewCallSite>::new());
         let offset = |address: u64| (address - start) as u32;
-        let mut previous_end = start;
-        for member in self.members {
-            // Exceptions pass through code that has no table, but not through code that a table leaves out.
-            let whole = [CallSite {
-                code: member.fde.start..member.end(),
-                landing_pad: None,
-                action: 0,
-            }];
-            for site in member.table.map_or(&whole[..], |it| &it.call_sites) {
-                let goes_on = |last: &&mut NewCallSite| {
-                    (last.code.end, site.code.start) == (offset(previous_end), member.fde.start)
-                        && (last.landing_pad, last.action) == (site.landing_pad, site.action)
-                };
-                match call_sites.last_mut().filter(goes_on) {
-                    Some(last) => last.code.end = offset(site.code.end),
-                    None => call_sites.push(NewCallSite {
-                        code: offset(site.code.start)..offset(site.code.end),
-                        landing_pad: site.landing_pad,
-                        action: site.action,
-                    }),
-                }
+        let mut add = |code: Range<u64>, landing_pad, action, is_needed| {
+            let code = offset(code.start)..offset(code.end);
+            let goes_on = |last: &&mut NewCallSite| {
+                (last.code.end, last.landing_pad, last.action) == (code.start, landing_pad, action)
+            };
+            match call_sites.last_mut().filter(goes_on) {
+                Some(last) => last.code.end = code.end,
+                None if is_needed => call_sites.push(NewCallSite {
+                    code,
+                    landing_pad,
+                    action,
+                }),
+                None => {}
             }
-            previous_end = member.end();
+        };
+        for (padding, member) in self.with_padding() {
+            // An exception can't pass through code that a table leaves out.
+            let ends_stack = member.is_pointed_at && !padding.is_empty();
+            add(padding, None, 0, ends_stack);
+            for site in member.table.iter().flat_map(|it| &it.call_sites) {
+                add(site.code.clone(), site.landing_pad, site.action, true);
+            }
         }
         NewLsda {
             start,
@@ -218,15 +226,15 @@ impl<'m, 'a> Group<'m, 'a> {
         }
     }
 
-    /// `out` is loaded at `base`, and has the leader's CIE at the offset `cie`.
-    fn write(&self, out: &mut Vec<u8>, base: u64, cie: usize, lsda: Option<u64>) -> Option<()> {
-        let (start, code) = (out.len(), self.code());
+    /// `out` takes the place of `old`, and has the first member's CIE at the offset `cie`.
+    fn write(&self, out: &mut Vec<u8>, old: &Frames, cie: usize, lsda: Option<u64>) -> Option<()> {
+        let (start, code, base) = (out.len(), self.code(), old.address);
         let &Cie {
             has_augmentation,
             address_encoding,
             lsda_encoding,
             ..
-        } = self.leader.cie;
+        } = self.members[0].cie;
         out.put_u32(0);
         out.put_u32((start + 4 - cie) as u32);
         address_encoding.append(out, base, code.start)?;
@@ -239,26 +247,36 @@ impl<'m, 'a> Group<'m, 'a> {
         }
         match self.members {
             [only] => out.extend(only.fde.instructions.rest()),
-            _ => self.write_program(out)?,
+            _ => self.write_program(out, old.abi.return_column)?,
         }
         close_entry(out, start);
         Some(())
     }
 
-    fn write_program(&self, out: &mut Vec<u8>) -> Option<()> {
-        let (mut address, mut is_remembered) = (self.code().start, false);
-        for (count, member) in (1..).zip(self.members) {
-            let run = member.run.as_ref()?;
-            if run.bytes.is_empty() && !is_remembered {
-                continue;
+    fn write_program(&self, out: &mut Vec<u8>, return_column: u8) -> Option<()> {
+        let (code, code_factor) = (self.code(), self.members[0].cie.code_factor);
+        let (mut address, mut is_remembered) = (code.start, false);
+        let mut add = |part: Range<u64>, run: &Run| {
+            if part.is_empty() || (run.bytes.is_empty() && !is_remembered) {
+                return;
             }
-            let distance = (member.fde.start - address) / member.cie.code_factor;
-            advance(out, distance as u32);
+            advance(out, ((part.start - address) / code_factor) as u32);
             out.extend(is_remembered.then_some(RESTORE_STATE));
-            is_remembered = run.changes_row && count < self.members.len();
+            is_remembered = run.changes_row && part.end < code.end;
             out.extend(is_remembered.then_some(REMEMBER_STATE));
             out.extend(run.bytes);
             address = run.last_start;
+        };
+        for (padding, member) in self.with_padding() {
+            let end_of_stack = Run {
+                bytes: &[UNDEFINED, return_column],
+                last_start: padding.start,
+                changes_row: true,
+            };
+            if member.is_pointed_at {
+                add(padding, &end_of_stack);
+            }
+            add(member.fde.start..member.end(), member.run.as_ref()?);
         }
         Some(())
     }

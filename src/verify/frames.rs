@@ -10,6 +10,7 @@ use goblin::elf::program_header::PT_GNU_EH_FRAME;
 use rayon::prelude::*;
 
 use super::Checked;
+use super::census::Census;
 use super::exceptions::{CallSite, read_call_sites};
 use super::image::Image;
 use super::joined;
@@ -169,7 +170,12 @@ impl<'a> FrameIndex<'a> {
 
     /// Checks that the old code can be unwound as before, though the tables in `holes` are gone. Gives the code of the
     /// entries that differ only in their instructions, which is left to `far_patches`.
-    pub fn check_kept_in(&self, new: &Self, holes: &[Range<u64>]) -> Checked<Vec<Range<u64>>> {
+    pub fn check_kept_in(
+        &self,
+        new: &Self,
+        census: &Census,
+        holes: &[Range<u64>],
+    ) -> Checked<Vec<Range<u64>>> {
         let compare = |unwinders: &mut _, (members, offset): (&[Entry], usize)| {
             let (before, after) = (self.fde(members[0].1)?, new.fde(offset)?);
             let code = |fde: &Fde| fde.initial_address()..fde.end_address();
@@ -190,7 +196,8 @@ impl<'a> FrameIndex<'a> {
                 let extents = members.iter().map(|it| Ok(code(&self.fde(it.1)?)));
                 let extents = extents.collect::<Checked<Vec<_>>>()?;
                 let is_kept = !has_lost_table
-                    && joined::is_as_before(self.image, unwinders, &extents, code(&after))?;
+                    && (members.len() == 1 || !new.restores_rule(&after).map_err(unreadable)?)
+                    && joined::is_as_before(self.image, census, unwinders, &extents, code(&after))?;
                 let start = members[0].0;
                 return (is_kept.then_some(None)).ok_or_else(|| {
                     format!("the unwind entry of the old code at {start:#x} changed")
@@ -299,6 +306,7 @@ impl<'a> FrameIndex<'a> {
             section: &self.section,
             stack_pointer: self.image.abi.stack_pointer,
             link_register: self.image.abi.link_register,
+            return_column: fde.cie().return_address_register(),
             is_signal_frame: fde.is_signal_trampoline(),
         };
         let mut rows = Vec::with_capacity(fde.entry_len() / 3);
@@ -336,6 +344,38 @@ impl<'a> FrameIndex<'a> {
     fn has_table(&self, fde: &Fde, table: u64) -> bool {
         let own = self.bases.eh_frame.section.unwrap_or(0) + fde.offset() as u64;
         table != 0 && !(own..own + fde.entry_len() as u64 + 4).contains(&table)
+    }
+
+    /// Whether it gives a register the CIE's rule back. libgcc leaves that one with none, for all the code that follows.
+    fn restores_rule(&self, fde: &Fde<'a>) -> gimli::Result<bool> {
+        use CallFrameInstruction::*;
+        let (mut common, mut ruled) = (
+            fde.cie().instructions(&self.section, &self.bases),
+            Vec::new(),
+        );
+        while let Some(instruction) = common.next()? {
+            if let Undefined { register }
+            | Offset { register, .. }
+            | OffsetExtendedSf { register, .. }
+            | ValOffset { register, .. }
+            | ValOffsetSf { register, .. }
+            | Register {
+                dest_register: register,
+                ..
+            }
+            | Expression { register, .. }
+            | ValExpression { register, .. } = instruction
+            {
+                ruled.push(register);
+            }
+        }
+        let mut own = fde.instructions(&self.section, &self.bases);
+        while let Some(instruction) = own.next()? {
+            if matches!(instruction, Restore { register } if ruled.contains(&register)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// libgcc keeps this value across `DW_CFA_restore_state`, and gimli's rows don't.

@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use super::Checked;
+use super::census::{Census, ReferenceKind};
 use super::image::Image;
 use super::isa::Flow;
-use super::unwinder::Unwinder;
+use super::unwinder::{Handling, Unwinder};
 
 /// `members` are the code of the input's entries, ascending, for which one entry of the output covers `code`.
 pub fn is_as_before(
     old: &Image,
+    census: &Census,
     [before, after]: &mut [Unwinder; 2],
     members: &[Range<u64>],
     code: Range<u64>,
@@ -21,19 +23,31 @@ pub fn is_as_before(
         if member.start < address || !is_padding(old, address..member.start) {
             return Ok(false);
         }
+        // Without an entry, the stack ended here. A coroutine's first return address may be the start of a function.
+        while address < member.start && is_pointed_at(census, member.start) {
+            let is = after.at(address)?;
+            if !is.basis.ends_stack || is.handling != Handling::PASSES_THROUGH {
+                return Ok(false);
+            }
+            address = is.code.end.max(address + 1);
+        }
         address = member.start;
         while address < member.end {
             let (was, is) = (before.at(address)?, after.at(address)?);
-            // A personality routine lets an exception pass where its table says so.
-            if (was.row, was.handling) != (is.row, is.handling)
-                || was.personality.is_some_and(|it| Some(it) != is.personality)
-            {
+            if (was.row, was.handling, was.personality) != (is.row, is.handling, is.personality) {
                 return Ok(false);
             }
             address = was.code.end.min(is.code.end).max(address + 1);
         }
     }
     Ok(address == code.end)
+}
+
+/// Whether a function is exported, or its address surely taken.
+fn is_pointed_at(census: &Census, entry: u64) -> bool {
+    let mut references = census.references(entry..entry + 1).iter();
+    references.any(|it| matches!(it.kind, ReferenceKind::Operand | ReferenceKind::Word))
+        || census.exported.binary_search(&entry).is_ok()
 }
 
 /// Other code between two entries would get a row that is not its own.

@@ -148,7 +148,7 @@ fn compare(
     );
     let ((census, old_frames), new_frames) = (of_input?, new_frames?);
     let (replaced, mut findings) = (
-        old_frames.check_kept_in(&new_frames, &loaded.holes)?,
+        old_frames.check_kept_in(&new_frames, &census, &loaded.holes)?,
         patched?,
     );
     routines::check_entry(old, new)?;

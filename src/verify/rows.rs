@@ -39,6 +39,8 @@ pub struct RowBasis {
     link_register: Option<u16>,
     /// The CFA's offset from the stack pointer, if it is just that.
     frame_size: Option<i64>,
+    /// Whether the return address is undefined.
+    pub ends_stack: bool,
 }
 
 /// What added code has taken for itself, at one of its instructions.
@@ -76,6 +78,7 @@ pub struct RowReader<'a> {
     pub section: &'a EhFrame<Slice<'a>>,
     pub stack_pointer: u16,
     pub link_register: Option<u16>,
+    pub return_column: gimli::Register,
     pub is_signal_frame: bool,
 }
 
@@ -135,6 +138,7 @@ impl<'a> RowReader<'a> {
                 rules = rules.wrapping_add(hash_of_saved(register.0, offset));
                 continue;
             }
+            basis.ends_stack |= (*register, rule) == (self.return_column, &RegisterRule::Undefined);
             let rule = self.rule(rule);
             match rule {
                 // These say what no rule does: that the return address is unsigned, and where it came.

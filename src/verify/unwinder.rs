@@ -43,6 +43,11 @@ pub struct Unwinder<'a> {
 }
 
 impl Handling {
+    pub const PASSES_THROUGH: Self = Self::Unwind {
+        landing_pad: None,
+        actions: 0,
+    };
+
     pub fn landing_pad(self) -> Option<u64> {
         match self {
             Self::Terminate => None,
@@ -96,17 +101,13 @@ impl<'a> Unwinder<'a> {
 
     #[inline]
     pub fn at(&mut self, address: u64) -> Checked<Unwinding> {
-        let passes_through = Handling::Unwind {
-            landing_pad: None,
-            actions: 0,
-        };
         if !self.turn_to(address)? {
             return Ok(Unwinding {
                 code: address..self.index.next_start(address).unwrap_or(u64::MAX),
                 row: None,
                 basis: RowBasis::default(),
                 personality: None,
-                handling: passes_through,
+                handling: Handling::PASSES_THROUGH,
             });
         }
         let frame = &self.frames[self.current];
@@ -121,7 +122,7 @@ impl<'a> Unwinder<'a> {
         let (row, later) = (frame.rows[..next].last(), frame.rows.get(next));
         let mut code = row.map_or(frame.code.start, |row| row.start)
             ..later.map_or(frame.code.end, |later| later.start.min(frame.code.end));
-        let mut handling = passes_through;
+        let mut handling = Handling::PASSES_THROUGH;
         if let Some(sites) = &frame.call_sites {
             let next = sites.partition_point(|site| site.code.end <= address);
             let bounds = match sites.get(next) {

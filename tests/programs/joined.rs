@@ -11,6 +11,9 @@ crate::tests![
     a_program_that_names_its_exception_tables_keeps_them,
     code_without_an_entry_gets_none,
     changed_joined_entries,
+    code_without_a_personality_gets_none,
+    a_restored_return_address_spoils_no_neighbour,
+    padding_still_ends_a_coroutine_s_stack,
 ];
 
 const COUNT: usize = 140;
@@ -21,7 +24,7 @@ fn with_handlers() -> Folder {
     let folder = Folder::new();
     let step = |number: usize| {
         let call = format!("step{}(x) + 1", number - 1);
-        let body = match number % 7 {
+        let body = match number % 14 {
             0 | 1 => format!("return {call};"),
             2 => format!(
                 "try {{ return {call}; }} catch (int y) {{ if (y != {number}) throw; return y; }}"
@@ -150,6 +153,106 @@ fn code_without_an_entry_gets_none() {
         folder.write(file, bytes);
     }
     folder.assert_refuses("rbolt verify app out", "of the old code");
+}
+
+/// `pthread_exit` unwinds with libgcc, and this program's personality routine works only with LLVM's unwinder.
+fn code_without_a_personality_gets_none() {
+    let folder = Folder::new();
+    folder.write(
+        "app.cpp",
+        r#"#include <pthread.h>
+           #include <stdio.h>
+           __asm__(".pushsection .gcc_except_table, \"a\"; .zero 32768; .popsection");
+           struct Noisy { ~Noisy() { puts("cleaned"); } };
+           void cleans() { Noisy noisy; throw 1; }
+           void *leaves(void *) { pthread_exit(0); }
+           int main() { pthread_t thread; pthread_create(&thread, 0, leaves, 0); return pthread_join(thread, 0); }"#,
+    );
+    folder.shell(&format!(
+        "clang++ -O1 -fPIE -pie -stdlib=libc++ -static-libstdc++ app.cpp -l:libunwind.so.1 -o app; ./app; {REWRITE}; ./out"
+    ));
+    assert_eq!(sizes(&folder, "out")[2], 0);
+}
+
+/// Replaces the one place in `file`'s `.eh_frame` that has the bytes `old`.
+fn change_entry(folder: &Folder, file: &str, old: &[u8], new: &[u8]) {
+    let mut bytes = folder.read(file);
+    let frames = inspect::parse(&bytes)
+        .section_by_name(".eh_frame")
+        .unwrap()
+        .file_range();
+    let (start, size) = frames.unwrap();
+    let places =
+        (start as usize..(start + size) as usize).filter(|&it| bytes[it..].starts_with(old));
+    let [place] = Vec::from_iter(places)[..] else {
+        panic!("{file} doesn't have {old:x?} once");
+    };
+    bytes[place..place + new.len()].copy_from_slice(new);
+    folder.write(file, bytes);
+}
+
+/// libgcc takes `DW_CFA_restore` to mean that the register is not saved, whatever the CIE says.
+fn a_restored_return_address_spoils_no_neighbour() {
+    let folder = Folder::new();
+    folder.write(
+        "app.c",
+        r#"#include <execinfo.h>
+           #include <stdio.h>
+           __asm__(".text; .type pops, @function; pops: .cfi_startproc; pop %rdi; .cfi_def_cfa_offset 0; .cfi_register %rip, %rdi;"
+                   "push %rdi; .cfi_def_cfa_offset 8;" RULE "; ret; .cfi_endproc; .size pops, . - pops");
+           int depth(void) { void *frames[64]; return backtrace(frames, 64); }
+           int main(void) { printf("%d\n", depth()); }"#,
+    );
+    for rule in [".cfi_restore %rip", ".cfi_offset %rip, -8"] {
+        folder.shell(&format!(
+            r#"gcc -DRULE='"{rule}"' app.c -o app; {REWRITE}; cmp <(./app) <(./out)"#
+        ));
+    }
+    // The second rule becomes the first.
+    for file in ["app", "out"] {
+        change_entry(&folder, file, &[0x0e, 8, 0x90, 1], &[0x0e, 8, 0xd0, 0]);
+    }
+    folder.assert_refuses("rbolt verify app out", "of the old code");
+}
+
+/// The thread's first frame returns to the start of `finish`, and an unwinder looks up the byte before that.
+fn padding_still_ends_a_coroutine_s_stack() {
+    let folder = Folder::new();
+    folder.write(
+        "app.cpp",
+        r#"#include <pthread.h>
+           #include <stdio.h>
+           __asm__(".pushsection .gcc_except_table, \"a\"; .zero 32768; .popsection");
+           struct Noisy { ~Noisy() { puts("cleaned"); } };
+           void before() { GUARD; puts("before"); }
+           void finish() { GUARD; puts("finish"); }
+           void leaves() { pthread_exit(0); }
+           alignas(16) static void *stack[8192];
+           extern "C" void enter(void **stack, void (*function)());
+           __asm__(".text; .type enter, @function; enter: mov %rdi, %rsp; jmp *%rsi; .size enter, . - enter");
+           int main() {
+             for (void *&word : stack) word = (void *) 42;
+             stack[8001] = (void *) finish;
+             enter(stack + 8001, leaves);
+           }"#,
+    );
+    for guard in ["Noisy noisy", ""] {
+        folder.shell(&format!(
+            "g++ -O1 -fno-toplevel-reorder -falign-functions=64 '-DGUARD={guard}' app.cpp -o app; ./app; {REWRITE}; ./out"
+        ));
+    }
+    // Another register becomes undefined in place of the return address.
+    let bytes = folder.read("out");
+    let subject = Subject::of(folder);
+    let frames = subject.section(".eh_frame");
+    let program =
+        (frames.start..).zip(inspect::bytes_at(&inspect::parse(&bytes), frames).windows(3));
+    let rules = Vec::from_iter(
+        program
+            .filter(|it| it.1 == [0x0a, 0x07, 16])
+            .map(|it| it.0 + 2),
+    );
+    subject.assert_catches(rules, 1, "of the old code");
 }
 
 fn changed_joined_entries() {

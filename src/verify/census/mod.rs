@@ -76,6 +76,8 @@ pub struct Census<'a> {
     pub stray_calls: Vec<Range<u64>>,
     /// The functions' starts that a pointer may hold.
     pub pointed_at: Vec<u64>,
+    /// The addresses of the functions in `.dynsym`, ascending.
+    pub exported: Vec<u64>,
     /// The starts that follow something other than padding after the end of a function.
     prefixed: FxHashSet<u64>,
 }
@@ -119,6 +121,7 @@ impl<'a> Census<'a> {
             relocations: Vec::new(),
             functions,
             pointed_at: Vec::new(),
+            exported: Vec::new(),
             prefixed: FxHashSet::default(),
         };
         let mut relocations = old.loader_relocations();
@@ -142,8 +145,10 @@ impl<'a> Census<'a> {
             .for_each(|&table| census.read_table(table));
 
         let exported = old.dynamic_symbols().iter().filter(|it| it.is_function());
+        census.exported = exported.map(|symbol| symbol.address).collect();
+        census.exported.sort_unstable();
         let mut pointed_at: Vec<_> = (census.references.iter().map(|it| it.target))
-            .chain(exported.map(|symbol| symbol.address))
+            .chain(census.exported.iter().copied())
             .filter(|&address| census.is_function_start(address))
             .collect();
         pointed_at.sort_unstable();
