@@ -156,7 +156,7 @@ fn add_comparison(
         || piece.fixup.is_some() != own.is_some()
         || !(has_fixed_address || can_borrow())
         // Flags that are set for nothing but the callee may be read in another file.
-|| promotion.ends_with_unread_flags(&plain_code(program, cfg, &cfg[id].pieces[..position]))
+        || promotion.ends_with_unread_flags(&plain_code(program, cfg, &cfg[id].pieces[..position]))
     {
         return None;
     }
