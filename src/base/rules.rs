@@ -55,6 +55,8 @@ pub enum Rule {
     Addends,
     /// And only if nothing but padding precedes the function.
     Prefixes,
+    /// The byte before its new address has no unwind entry.
+    StackEnds,
     /// A number that equals an address stays, unless a relocation shows it to be one.
     Numbers,
     /// An address moves in all of its uses or in none.

@@ -33,10 +33,8 @@ pub fn join_old(program: &Program, start: u64) -> Option<OldEntries> {
         (binary.read(gap.start, gap.end - gap.start))
             .is_some_and(|bytes| program.arch.is_code_padding(bytes))
     };
-    let is_pointed_at =
-        |entry: u64| !program.references(entry..entry + 1).is_empty() || program.is_exported(entry);
     let joining = Joining {
-        is_pointed_at: &is_pointed_at,
+        is_pointed_at: &|entry| program.is_pointed_at(entry),
         may_hide: &may_hide,
         is_padding: &is_padding,
         tables: old_tables.as_deref(),

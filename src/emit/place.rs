@@ -142,14 +142,24 @@ impl<'p, 'a> Placement<'p, 'a> {
                 || Rule::Numbers.is_off())
     }
 
+    /// Whether no unwind entry may cover the byte before a fragment. A pointer to it may be a coroutine's first return
+    /// address. An unwinder then looks up that byte, and must find that the stack ends.
+    pub fn needs_gap(&self, index: usize, number: usize) -> bool {
+        let entry = self.program.entry(self.objects[index].function);
+        number == 0
+            && self.pointer_moves[index]
+            && self.program.is_pointed_at(entry)
+            && Rule::StackEnds.is_on()
+    }
+
     /// Programs keep tags in the low bits of pointers, so one that moves stays as aligned as it may have asked to be.
     fn required_alignment(&self, index: usize) -> u64 {
         let entry = self.program.entry(self.objects[index].function);
-        let limit = match self.program.references(entry..entry + 1) {
-            _ if !self.pointer_moves[index] => 1,
+        let limit = match self.pointer_moves[index] {
+            false => 1,
             // C++ marks virtual members by an odd address.
-            [] if !self.program.is_exported(entry) => 2,
-            _ => self.program.binary.section_at(entry).map_or(2, |section| {
+            true if !self.program.is_pointed_at(entry) => 2,
+            true => self.program.binary.section_at(entry).map_or(2, |section| {
                 section.alignment.clamp(2, self.program.binary.page_size)
             }),
         };
@@ -175,6 +185,7 @@ impl<'p, 'a> Placement<'p, 'a> {
                     1
                 };
                 end += u64::from(self.lead(index, number));
+                end += u64::from(end != section_start && self.needs_gap(index, number));
                 let mut address = end.next_multiple_of(if fragment.is_padded {
                     alignment.max(CACHE_LINE.into())
                 } else {

@@ -28,6 +28,7 @@ struct Placed<'p> {
     /// The addresses of the traps before it.
     lead: Range<u64>,
     may_share: bool,
+    needs_gap: bool,
 }
 
 impl Placed<'_> {
@@ -109,6 +110,7 @@ fn placed_fragments<'p>(placement: &'p Placement) -> Vec<Placed<'p>> {
             object,
             fragment,
             lead: address - u64::from(placement.lead(index, number))..address,
+            needs_gap: placement.needs_gap(index, number),
             may_share: may_hide_start
                 && object.personality.is_none()
                 && object.actions.is_none()
@@ -127,6 +129,7 @@ fn groups<'f, 'p>(mut rest: &'f [Placed<'p>]) -> Vec<&'f [Placed<'p>]> {
         let joins = |next: &&Placed| {
             first.may_share
                 && next.may_share
+                && !next.needs_gap
                 && next.fragment.temperature == first.fragment.temperature
                 && next.end() - first.lead.start <= LARGEST_SHARED
         };

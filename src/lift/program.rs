@@ -271,6 +271,11 @@ impl<'a> Program<'a> {
         (self.ranges(function)).any(|range| !self.probes(range).is_empty())
     }
 
+    /// Whether a pointer may hold `address`.
+    pub fn is_pointed_at(&self, address: u64) -> bool {
+        !self.references(address..address + 1).is_empty() || self.is_exported(address)
+    }
+
     /// Whether another module may take `address` by a name.
     pub fn is_exported(&self, address: u64) -> bool {
         let symbols = self.binary.dynamic_symbols();

@@ -278,6 +278,10 @@ impl<'a> FrameIndex<'a> {
         read().map_err(unreadable)
     }
 
+    pub fn covers(&self, address: u64) -> Checked<bool> {
+        Ok(self.fde_at(address)?.is_some())
+    }
+
     fn fde_at(&self, address: u64) -> Checked<Option<Fde<'a>>> {
         let earlier = &self.entries[..self.entries.partition_point(|&(start, _)| start <= address)];
         let fde = earlier.last().map(|&(_, offset)| self.fde(offset));

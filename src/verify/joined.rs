@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Checked;
-use super::census::{Census, ReferenceKind};
+use super::census::Census;
 use super::image::Image;
 use super::isa::Flow;
 use super::unwinder::{Handling, Unwinder};
@@ -24,7 +24,7 @@ pub fn is_as_before(
             return Ok(false);
         }
         // Without an entry, the stack ended here. A coroutine's first return address may be the start of a function.
-        while address < member.start && is_pointed_at(census, member.start) {
+        while address < member.start && census.is_pointed_at(member.start) {
             let is = after.at(address)?;
             if !is.basis.ends_stack || is.handling != Handling::PASSES_THROUGH {
                 return Ok(false);
@@ -41,13 +41,6 @@ pub fn is_as_before(
         }
     }
     Ok(address == code.end)
-}
-
-/// Whether a function is exported, or its address surely taken.
-fn is_pointed_at(census: &Census, entry: u64) -> bool {
-    let mut references = census.references(entry..entry + 1).iter();
-    references.any(|it| matches!(it.kind, ReferenceKind::Operand | ReferenceKind::Word))
-        || census.exported.binary_search(&entry).is_ok()
 }
 
 /// Other code between two entries would get a row that is not its own.

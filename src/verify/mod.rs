@@ -172,7 +172,12 @@ fn compare(
         release_pages,
     })?);
     findings.sort();
-    pointers::check(old, &census, &counterparts, &findings)?;
+    pointers::check(
+        [&old_frames, &new_frames],
+        &census,
+        &counterparts,
+        &findings,
+    )?;
     overwrites::check(old, &old_frames, &census, &findings)?;
     far_patches::check(
         [&old_frames, &new_frames],

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::Checked;
 use super::census::{Census, ReferenceKind, TakenAddress};
 use super::counterparts::{ChangedValue, Counterparts, Findings};
-use super::image::Image;
+use super::frames::FrameIndex;
 
 /// What is done with a function's address, from the least demanding.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,12 +24,13 @@ pub enum AddressUse {
 
 /// `findings`' lists are sorted.
 pub fn check(
-    old: &Image,
+    [old_frames, new_frames]: [&FrameIndex; 2],
     census: &Census,
     counterparts: &Counterparts,
     findings: &Findings,
 ) -> Checked {
     debug_assert!(findings.changed_values.is_sorted() && findings.jumps.is_sorted());
+    let old = old_frames.image;
     let two_addresses = |address: u64| {
         format!("the code at {address:#x} now has two addresses: some uses moved and some did not")
     };
@@ -56,6 +57,16 @@ pub fn check(
         if census.has_prefix(entry) {
             return Err(format!(
                 "the address of the function at {entry:#x} moved, and what lies before it did not"
+            ));
+        }
+        // A coroutine's first return address may be the start of a function.
+        if let Some(copy) = counterparts.entry(entry)
+            && census.is_pointed_at(entry)
+            && new_frames.covers(copy.wrapping_sub(1))?
+            && !old_frames.covers(entry.wrapping_sub(1))?
+        {
+            return Err(format!(
+                "the address of the function at {entry:#x} moved, and a stack that returns to it no longer ends there"
             ));
         }
         for reference in census.references(entry..entry + 1) {

@@ -2,7 +2,7 @@
 
 use object::{Object, ObjectSection};
 
-use crate::common::Folder;
+use crate::common::{Folder, stderr};
 use crate::inspect;
 use crate::verification::{Subject, assert_catches_call_site};
 
@@ -240,6 +240,18 @@ fn padding_still_ends_a_coroutine_s_stack() {
         folder.shell(&format!(
             "g++ -O1 -fno-toplevel-reorder -falign-functions=64 '-DGUARD={guard}' app.cpp -o app; ./app; {REWRITE}; ./out"
         ));
+    }
+    // With relocations, `finish` has its copy's address.
+    let moving = "rbolt moving -o moved --compact --shuffle";
+    folder.shell("g++ -O1 -falign-functions=64 -DGUARD -Wl,--emit-relocs app.cpp -o moving");
+    folder.shell(&format!(
+        "for seed in 1 2 3 4; do {moving} $seed; ./moved; done"
+    ));
+    if cfg!(debug_assertions) {
+        let broken =
+            format!("for seed in 1 2 3 4; do RBOLT_WITHOUT_RULE=StackEnds {moving} $seed; done");
+        let said = stderr(&folder.try_shell(&broken));
+        assert!(said.contains("no longer ends there"), "{said}");
     }
     // Another register becomes undefined in place of the return address.
     let bytes = folder.read("out");

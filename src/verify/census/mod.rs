@@ -157,6 +157,13 @@ impl<'a> Census<'a> {
         census
     }
 
+    /// Whether a function is exported, or its address surely taken.
+    pub fn is_pointed_at(&self, entry: u64) -> bool {
+        let mut references = self.references(entry..entry + 1).iter();
+        references.any(|it| matches!(it.kind, ReferenceKind::Operand | ReferenceKind::Word))
+            || self.exported.binary_search(&entry).is_ok()
+    }
+
     pub fn references(&self, targets: Range<u64>) -> &[Reference] {
         let rest = &self.references[self
             .references
