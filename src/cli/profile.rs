@@ -8,7 +8,7 @@ use super::{optimize::pattern, print, warn};
 use crate::counts::{FEW_SAMPLES, Format, Overview, Sources};
 use crate::instrument::Settings;
 use anyhow::Context;
-use rbolt_common::page::number::count;
+use rbolt_common::page::number::{count, counted};
 use rbolt_common::text::{demangle, printable};
 
 #[derive(clap::Args)]
@@ -201,6 +201,10 @@ fn show(overview: &Overview, top: usize, out: &mut impl Write) -> io::Result<()>
             "  {} branches and calls counted",
             count(overview.transfers)
         )?;
+    }
+    if overview.phases != 0 {
+        let phases = counted(overview.phases as u64, "phase", "phases");
+        writeln!(out, "  {phases} to spread code over the cache by")?;
     }
     if overview.samples != 0 {
         let advice = if overview.samples < FEW_SAMPLES {

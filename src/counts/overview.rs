@@ -22,6 +22,7 @@ pub struct Overview {
     /// Executions of branches and calls.
     pub transfers: u64,
     pub samples: u64,
+    pub phases: usize,
     /// Known only with the program.
     pub fit: Option<Fit>,
     pub facts: Option<ProfileFacts>,
@@ -87,6 +88,7 @@ impl Overview {
     }
 
     fn add_totals(&mut self, profile: &Profile) {
+        self.phases += profile.phases.len();
         self.transfers = profile
             .jumps
             .iter()

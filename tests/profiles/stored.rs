@@ -97,6 +97,7 @@ fn snapshots_and_version_5_of_the_profile_are_read() {
     for profile in ["counts", "profile"] {
         let shown = folder.shell(&format!("rbolt profile show {profile}"));
         assert!(shown.contains("108,884 branches and calls"), "{shown}");
+        assert!(shown.contains(" 2 phases "), "{shown}");
     }
 }
 

@@ -18,6 +18,8 @@ const PHASE_TICKS: u64 = 32;
 const COUNTERS_PER_TICK: u64 = 24;
 /// It also grows by the ticks so far, shifted by this, so that the kept phases span most of a run of any length.
 const GROWTH_SHIFT: u32 = 3;
+/// No other thread starts a snapshot for this long. After that one does, if a signal has cut this one short.
+const RETRY_TICKS: i32 = 1 << 14;
 
 const AREA: u8 = 15;
 const WORK: u8 = 16;
@@ -37,8 +39,7 @@ pub fn tick(a: &mut Assembler, snapshots: Snapshots, file: u64) {
     a.access(make::LOAD, SPARE, AREA, DUE);
     a.compute(make::SUB, SPARE, WORK, SPARE);
     a.branch(if_negative(SPARE), done);
-    // Nothing is due for other threads meanwhile.
-    a.set(SPARE, Number(1 << 62));
+    a.set(SPARE, Sum(WORK, RETRY_TICKS));
     a.access(make::STORE, SPARE, AREA, DUE);
 
     let [offset, counters, words] = [0, 1, 2];
