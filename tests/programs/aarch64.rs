@@ -20,6 +20,7 @@ crate::tests!(
     hot_branches_leave_for_the_old_body_by_the_cold_fragment,
     an_interpreter_s_dispatch_is_short,
     marks_are_enforced,
+    a_masked_address_is_still_measured,
     counts_are_exact_with_threads_and_forks,
     outputs_load_on_every_page_size,
     the_oldest_processors_run_all_added_code,
@@ -106,6 +107,32 @@ fn trained(folder: &Folder) -> impl Fn(&str) -> String {
         folder.shell(&format!(
             "llvm-objdump --no-show-raw-insn --disassemble-symbols={name} out"
         ))
+    }
+}
+
+/// Speculative load hardening passes each loaded value through an `and`.
+fn a_masked_address_is_still_measured() {
+    let folder = Folder::new();
+    for way in [
+        "MINUS_ONE",
+        "IN_LOCALS",
+        "IN_GLOBALS",
+        "AROUND_ANOTHER",
+        "AFTER_DISPATCH -DSPILLED",
+    ] {
+        for level in ["-O0", "-O2"] {
+            let flags =
+                format!("--target=aarch64-linux-gnu {level} -mspeculative-load-hardening -D{way}");
+            folder.compile(
+                "clang",
+                "tests/programs/cases/measured_code.c",
+                &flags,
+                "app",
+            );
+            folder.shell(&format!(
+                "rbolt app -o out --shuffle 484029; cmp <({QEMU} app) <({QEMU} out) # {flags}"
+            ));
+        }
     }
 }
 

@@ -221,6 +221,8 @@ fn judge(binary: &Binary, word: Word, address: u64, held: u32) -> (Handling, boo
         // `mvn`, and `and` with a number, as for the address of its page.
         _ if word.is(0x7f20_03e0, 0x2a20_03e0) => (Handling::Measured, false),
         _ if word.is(0xff80_0000, 0x9200_0000) => (Handling::Computed, true),
+        // Logic with a register may leave it as it is, as the masks of speculative load hardening do.
+        _ if word.is(0x1f00_0000, 0x0a00_0000) => (Handling::Computed, true),
         _ if word.is_memory() && bit(word.rn()) & held != 0 => (Handling::Read, false),
         _ => (Handling::Plain, false),
     }

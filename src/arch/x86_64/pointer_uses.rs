@@ -313,7 +313,7 @@ fn is_conditional_move(raw: &Instruction) -> bool {
 /// What `raw` does with the address as one of its operands, and the registers that it copies it to.
 fn as_operand(binary: &Binary, raw: &Instruction) -> (Handling, u16) {
     use Mnemonic::{
-        Add, Call, Cmp, Cmpxchg, Jmp, Lea, Mov, Neg, Not, Push, Stosq, Sub, Test, Xchg,
+        Add, And, Call, Cmp, Cmpxchg, Jmp, Lea, Mov, Neg, Not, Or, Push, Stosq, Sub, Test, Xchg,
     };
     let to = raw.op0_register();
     let is_vector = |operand| raw.op_register(operand).is_vector_register();
@@ -324,6 +324,8 @@ fn as_operand(binary: &Binary, raw: &Instruction) -> (Handling, u16) {
         Cmp if is_order_asked(binary, raw.next_ip()) => (Handling::Measured, 0),
         Sub | Neg | Not => (Handling::Measured, 0),
         Add | Lea => (Handling::Offset, bit(to)),
+        // A mask may leave it as it is, as those of speculative load hardening do.
+        And | Or => (Handling::Computed, bit(to)),
         Call | Cmp | Cmpxchg | Jmp | Push | Stosq | Test => (Handling::Plain, 0),
         // Compilers gather pointers in vector registers to store several at once.
         _ if (0..raw.op_count()).any(is_vector) => (Handling::Plain, 0),

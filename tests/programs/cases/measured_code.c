@@ -3,7 +3,7 @@
 //@ link: pie no-pie
 //@ code: O2 O0
 //@ flags: [gcc] -fno-toplevel-reorder
-//@ each: -DMINUS_ONE | -DIN_LOCALS | -DIN_GLOBALS | -DAROUND_ANOTHER | -DAFTER_LONG_PATH | -DAFTER_DISPATCH | -DAFTER_DISPATCH -DSPILLED | -DCOPIED
+//@ each: -DMINUS_ONE | -DMASKED | -DIN_LOCALS | -DIN_GLOBALS | -DAROUND_ANOTHER | -DAFTER_LONG_PATH | -DAFTER_DISPATCH | -DAFTER_DISPATCH -DSPILLED | -DCOPIED
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -21,6 +21,9 @@ KEEP void last(void) { counter = 3; }
 
 #if defined MINUS_ONE
 KEEP int ask(void) { return first(), seen - 1 - (uintptr_t)first < 32; }
+#elif defined MASKED
+volatile uintptr_t none, all = -1;
+KEEP int ask(void) { return first(), seen - (((uintptr_t)first | none) & all) < 32; }
 #elif defined IN_LOCALS
 KEEP int ask(void) {
   uintptr_t start = (uintptr_t)first, end = (uintptr_t)second;

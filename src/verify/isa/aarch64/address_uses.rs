@@ -31,7 +31,10 @@ pub fn worst(old: &Image, start: u64) -> AddressUse {
             return AddressUse::Place;
         }
         let effects = instruction.effects();
-        let copy = if instruction.is_move() && holds(instruction.other()) {
+        // Speculative load hardening masks it with all ones.
+        let is_masked = instruction.matches(0xffe0_fc00, 0x8a00_0000)
+            && (holds(instruction.from()) || holds(instruction.other()));
+        let copy = if is_masked || (instruction.is_move() && holds(instruction.other())) {
             set_of(instruction.to())
         } else {
             0
