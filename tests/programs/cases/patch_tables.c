@@ -33,7 +33,7 @@ on:
   return 1;
 }
 
-static char *listed(int index) { return (char *)(FORM == 4 ? 0 : (uintptr_t)&table[index]) + table[index]; }
+static char *listed(int index) { return (char *)((FORM == 4 ? 0 : (uintptr_t)&table[index]) + table[index]); }
 
 int main(void) {
   int (*volatile call)(void) = feature;
