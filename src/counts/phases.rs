@@ -3,8 +3,9 @@
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::plan::{FunctionPlan, Plan};
+use super::plan::Plan;
 use crate::base::bytes::{Append, Cursor};
+use crate::base::sorted::within;
 use crate::ir::counter_file::snapshots::{KEPT, LANE_BITS, LANES, MADE, SLOTS};
 
 /// More gain nothing, and take longer to place code by.
@@ -44,22 +45,18 @@ pub fn increases(plan: &Plan, file: &[u8]) -> Option<Vec<Increases>> {
 }
 
 impl Phase {
-    pub fn of(plan: &Plan, mut increases: &[(u64, u64)]) -> Self {
+    pub fn of(plan: &Plan, increases: &[(u64, u64)]) -> Self {
         let mut blocks = Vec::new();
         for function in &plan.functions {
-            let FunctionPlan { first_counter, .. } = *function;
-            let mut split_off = |end: u64| {
-                let before = increases.iter().take_while(|it| it.0 < end).count();
-                increases.split_off(..before).unwrap_or_default()
-            };
-            split_off(first_counter);
-            let own = split_off(first_counter + function.probes.len() as u64);
+            let first = function.first_counter;
+            let indexes = first..first + function.probes.len() as u64;
+            let own = within(increases, indexes, |it| it.0);
             if own.is_empty() {
                 continue;
             }
             let mut counters = vec![0; function.probes.len()];
             for &(index, rise) in own {
-                counters[(index - first_counter) as usize] = rise;
+                counters[(index - first) as usize] = rise;
             }
             let runs = function.runs(&function.edge_counts(&counters));
             let starts = function.shape.blocks.iter().map(|block| block.start());
