@@ -155,16 +155,21 @@ fn code_without_an_entry_gets_none() {
     folder.assert_refuses("rbolt verify app out", "of the old code");
 }
 
+/// With an `app.cpp` that has `source`, a class that needs a cleanup, and exception tables large enough to be moved.
+fn with_cleanups(source: &str) -> Folder {
+    let prelude = r#"#include <pthread.h>
+        #include <stdio.h>
+        __asm__(".pushsection .gcc_except_table, \"a\"; .zero 32768; .popsection");
+        struct Noisy { ~Noisy() { puts("cleaned"); } };"#;
+    let folder = Folder::new();
+    folder.write("app.cpp", format!("{prelude}\n{source}"));
+    folder
+}
+
 /// `pthread_exit` unwinds with libgcc, and this program's personality routine works only with LLVM's unwinder.
 fn code_without_a_personality_gets_none() {
-    let folder = Folder::new();
-    folder.write(
-        "app.cpp",
-        r#"#include <pthread.h>
-           #include <stdio.h>
-           __asm__(".pushsection .gcc_except_table, \"a\"; .zero 32768; .popsection");
-           struct Noisy { ~Noisy() { puts("cleaned"); } };
-           void cleans() { Noisy noisy; throw 1; }
+    let folder = with_cleanups(
+        r#"void cleans() { Noisy noisy; throw 1; }
            void *leaves(void *) { pthread_exit(0); }
            int main() { pthread_t thread; pthread_create(&thread, 0, leaves, 0); return pthread_join(thread, 0); }"#,
     );
@@ -217,14 +222,8 @@ fn a_restored_return_address_spoils_no_neighbour() {
 
 /// The thread's first frame returns to the start of `finish`, and an unwinder looks up the byte before that.
 fn padding_still_ends_a_coroutine_s_stack() {
-    let folder = Folder::new();
-    folder.write(
-        "app.cpp",
-        r#"#include <pthread.h>
-           #include <stdio.h>
-           __asm__(".pushsection .gcc_except_table, \"a\"; .zero 32768; .popsection");
-           struct Noisy { ~Noisy() { puts("cleaned"); } };
-           void before() { GUARD; puts("before"); }
+    let folder = with_cleanups(
+        r#"void before() { GUARD; puts("before"); }
            void finish() { GUARD; puts("finish"); }
            void leaves() { pthread_exit(0); }
            alignas(16) static void *stack[8192];
